@@ -99,10 +99,7 @@ pub fn from_envtest(index: &str, into: &Path) -> Result<(), String> {
 fn run(command: &mut Command) -> Result<Vec<u8>, String> {
     match command.stdin(Stdio::null()).output() {
         Ok(output) if output.status.success() => Ok(output.stdout),
-        Ok(output) => Err(format!(
-            "{command:?} failed: {}",
-            String::from_utf8_lossy(&output.stderr)
-        )),
+        Ok(output) => Err(format!("{command:?} failed: {}", String::from_utf8_lossy(&output.stderr))),
         Err(error) => Err(format!("{command:?}: {error}")),
     }
 }

@@ -31,14 +31,7 @@ pub struct Client {
 
 impl Client {
     pub fn new(port: u16, token: String, api: Api, tls: Arc<ClientConfig>) -> Self {
-        Self {
-            port,
-            token,
-            api,
-            tls,
-            idle: Arc::default(),
-            uids: Arc::default(),
-        }
+        Self { port, token, api, tls, idle: Arc::default(), uids: Arc::default() }
     }
 
     fn connection(&self) -> io::Result<Connection> {
@@ -59,10 +52,7 @@ impl Client {
     pub fn forward(&self, request: &Request) -> io::Result<Response> {
         let mut connection = self.connection()?;
         let response = request.exchange(&mut connection)?;
-        if !response
-            .headers
-            .contains(&("connection".into(), "close".into()))
-        {
+        if !response.headers.contains(&("connection".into(), "close".into())) {
             lock(&self.idle).push((connection, Instant::now()));
         }
         Ok(response)
@@ -76,10 +66,7 @@ impl Client {
         let mut response = None;
         // A watch cache that is still filling answers 429.
         eventually("the API server to take a request", || {
-            response
-                .insert(self.try_send(request.clone()).unwrap())
-                .status
-                != 429
+            response.insert(self.try_send(request.clone()).unwrap()).status != 429
         });
         response.unwrap()
     }
@@ -91,11 +78,7 @@ impl Client {
     #[track_caller]
     pub fn must(&self, method: &str, path: &str, body: &Value) -> Value {
         let response = self.call(method, path, body);
-        assert!(
-            response.is_success(),
-            "{method} {path}: {}",
-            response.text()
-        );
+        assert!(response.is_success(), "{method} {path}: {}", response.text());
         response.json()
     }
 
@@ -112,11 +95,7 @@ impl Client {
     }
 
     pub fn path(&self, object: &Value) -> String {
-        format!(
-            "{}/{}",
-            self.collection(object.kind(), object.namespace()),
-            object.name()
-        )
+        format!("{}/{}", self.collection(object.kind(), object.namespace()), object.name())
     }
 
     /// Creates an object, with its status and its deletion timestamp if it has them.
@@ -126,9 +105,7 @@ impl Client {
         let metadata = object["metadata"].as_object_mut().unwrap();
         let made_up = metadata.remove("uid");
         let terminating = metadata.remove("deletionTimestamp").is_some();
-        let owners = metadata
-            .get_mut("ownerReferences")
-            .and_then(Value::as_array_mut);
+        let owners = metadata.get_mut("ownerReferences").and_then(Value::as_array_mut);
         for owner in owners.into_iter().flatten() {
             if let Some(real) = lock(&self.uids).get(owner["uid"].text()) {
                 owner["uid"] = real.clone();
@@ -141,11 +118,7 @@ impl Client {
             response = self.call("POST", &collection, &object);
             !response.text().contains("no PriorityClass with name")
         });
-        assert!(
-            response.is_success(),
-            "POST {collection}: {}",
-            response.text()
-        );
+        assert!(response.is_success(), "POST {collection}: {}", response.text());
         let mut made = response.json();
         if let Some(Value::String(made_up)) = made_up {
             lock(&self.uids).insert(made_up, made.uid().into());
@@ -163,10 +136,7 @@ impl Client {
     /// Creates objects in order.
     #[track_caller]
     pub fn create_all(&self, objects: impl IntoIterator<Item = Value>) -> Vec<Value> {
-        objects
-            .into_iter()
-            .map(|object| self.create(object))
-            .collect()
+        objects.into_iter().map(|object| self.create(object)).collect()
     }
 
     /// Creates objects that do not depend on each other, several at a time.
@@ -175,9 +145,7 @@ impl Client {
         let next = || lock(&objects).next();
         thread::scope(|scope| {
             for _ in 0..8 {
-                scope.spawn(|| {
-                    std::iter::from_fn(next).for_each(|object| drop(self.create(object)))
-                });
+                scope.spawn(|| std::iter::from_fn(next).for_each(|object| drop(self.create(object))));
             }
         });
     }
@@ -185,11 +153,7 @@ impl Client {
     pub fn find(&self, kind: &str, namespace: &str, name: &str) -> Option<Value> {
         let path = format!("{}/{name}", self.collection(kind, namespace));
         let response = self.call("GET", &path, &Value::Null);
-        assert!(
-            matches!(response.status, 200 | 404),
-            "GET {path}: {}",
-            response.text()
-        );
+        assert!(matches!(response.status, 200 | 404), "GET {path}: {}", response.text());
         response.is_success().then(|| response.json())
     }
 
@@ -210,11 +174,7 @@ impl Client {
         let list = self.must("GET", &self.collection(kind, namespace), &Value::Null);
         // Items of built-in kinds come without their type.
         let typed = json!({"apiVersion": list["apiVersion"], "kind": kind});
-        list["items"]
-            .items()
-            .iter()
-            .map(|item| item.clone().merged(typed.clone()))
-            .collect()
+        list["items"].items().iter().map(|item| item.clone().merged(typed.clone())).collect()
     }
 
     /// Sends a merge patch.
@@ -225,21 +185,13 @@ impl Client {
 
     #[track_caller]
     pub fn set_status(&self, object: &Value, status: Value) -> Value {
-        self.must(
-            "PATCH",
-            &format!("{}/status", self.path(object)),
-            &json!({"status": status}),
-        )
+        self.must("PATCH", &format!("{}/status", self.path(object)), &json!({"status": status}))
     }
 
     /// Deletes with no grace period, since there is no kubelet to end one.
     #[track_caller]
     pub fn delete(&self, object: &Value) {
-        self.must(
-            "DELETE",
-            &format!("{}?gracePeriodSeconds=0", self.path(object)),
-            &Value::Null,
-        );
+        self.must("DELETE", &format!("{}?gracePeriodSeconds=0", self.path(object)), &Value::Null);
     }
 
     pub fn pod(&self, namespace: &str, name: &str) -> Value {
@@ -270,8 +222,6 @@ impl Client {
         let review = json!({"spec": {"user": user,
             "resourceAttributes": {"verb": verbs[0], "resource": resources[0]}}});
         let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
-        eventually("a role to take effect", || {
-            self.must("POST", path, &review)["status"]["allowed"] == true
-        });
+        eventually("a role to take effect", || self.must("POST", path, &review)["status"]["allowed"] == true);
     }
 }

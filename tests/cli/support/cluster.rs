@@ -22,10 +22,7 @@ struct Pool {
     lent: usize,
 }
 
-static POOL: Mutex<Pool> = Mutex::new(Pool {
-    idle: Vec::new(),
-    lent: 0,
-});
+static POOL: Mutex<Pool> = Mutex::new(Pool { idle: Vec::new(), lent: 0 });
 static RETURNED: Condvar = Condvar::new();
 
 /// A test holds one at a time. It is also the administrator's [`Client`].
@@ -70,14 +67,9 @@ impl Cluster {
     }
 
     fn wait_for_turn(reusable: bool) -> Self {
-        let mut pool = RETURNED
-            .wait_while(lock(&POOL), |pool| pool.lent == MOST_LENT)
-            .unwrap();
+        let mut pool = RETURNED.wait_while(lock(&POOL), |pool| pool.lent == MOST_LENT).unwrap();
         pool.lent += 1;
-        Self {
-            plane: None,
-            reusable,
-        }
+        Self { plane: None, reusable }
     }
 
     pub fn plane(&self) -> &Plane {
@@ -152,12 +144,8 @@ impl Deref for Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         // A plane that cannot be reset is stopped; panicking here would abort every test.
-        let reset =
-            |plane: &Plane| thread::scope(|scope| scope.spawn(|| plane.reset()).join().is_ok());
-        let plane = self
-            .plane
-            .take()
-            .filter(|plane| self.reusable && reset(plane));
+        let reset = |plane: &Plane| thread::scope(|scope| scope.spawn(|| plane.reset()).join().is_ok());
+        let plane = self.plane.take().filter(|plane| self.reusable && reset(plane));
         let mut pool = lock(&POOL);
         pool.idle.extend(plane);
         pool.lent -= 1;

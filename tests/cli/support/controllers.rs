@@ -15,10 +15,8 @@ use super::objects::*;
 use super::process::{Daemon, free_ports};
 use super::stand_in::set_exemption;
 
-const WEBHOOKS: [(&str, &str); 2] = [
-    ("mutate", "MutatingWebhookConfiguration"),
-    ("validate", "ValidatingWebhookConfiguration"),
-];
+const WEBHOOKS: [(&str, &str); 2] =
+    [("mutate", "MutatingWebhookConfiguration"), ("validate", "ValidatingWebhookConfiguration")];
 
 fn named_binary(variable: &str, what: &str) -> PathBuf {
     let Some(path) = std::env::var_os(variable) else {
@@ -34,17 +32,9 @@ fn named_binary(variable: &str, what: &str) -> PathBuf {
 
 /// Kubernetes' own Job controller and garbage collector.
 pub fn kube_controllers(cluster: &Cluster) -> Daemon {
-    let flags = [
-        "--kubeconfig=kubeconfig",
-        "--secure-port=0",
-        "--leader-elect=false",
-        "--controllers=garbagecollector,job",
-    ];
-    Daemon::start(
-        cluster.plane().folder(),
-        &binary("kube-controller-manager"),
-        &flags,
-    )
+    let flags =
+        ["--kubeconfig=kubeconfig", "--secure-port=0", "--leader-elect=false", "--controllers=garbagecollector,job"];
+    Daemon::start(cluster.plane().folder(), &binary("kube-controller-manager"), &flags)
 }
 
 pub struct Kueue {
@@ -57,10 +47,7 @@ impl Kueue {
     pub const POD_INTEGRATION: &[&str] = &["pod", "batch/job", "deployment", "statefulset"];
 
     fn binary() -> PathBuf {
-        named_binary(
-            "KUEUE_CONTROLLER",
-            "Kueue's controller (with KUEUE_API=v1beta1 up to v0.14)",
-        )
+        named_binary("KUEUE_CONTROLLER", "Kueue's controller (with KUEUE_API=v1beta1 up to v0.14)")
     }
 
     /// A cluster of its own that holds [`kueue_basics`] and suits the controller, not yet started.
@@ -94,30 +81,17 @@ impl Kueue {
         fs::write(folder.join("kueue.yaml"), config.to_string()).unwrap();
         provide_metrics_certificate(folder);
 
-        let mut daemon = Daemon::start(
-            folder,
-            &Self::binary(),
-            &["--config=kueue.yaml", "--zap-log-level=2"],
-        );
+        let mut daemon = Daemon::start(folder, &Self::binary(), &["--config=kueue.yaml", "--zap-log-level=2"]);
         eventually("Kueue to be ready", || {
             assert!(!daemon.has_exited(), "{}", daemon.log_tail());
-            Request::new("GET", "/readyz", &Value::Null)
-                .send_plain(health)
-                .is_ok_and(|reply| reply.is_success())
+            Request::new("GET", "/readyz", &Value::Null).send_plain(health).is_ok_and(|reply| reply.is_success())
         });
         for (verb, kind) in WEBHOOKS {
-            cluster.create(
-                object(kind, "", "kueue").with("/webhooks", webhooks(cluster, verb, webhook)),
-            );
+            cluster.create(object(kind, "", "kueue").with("/webhooks", webhooks(cluster, verb, webhook)));
         }
-        let kueue = Self {
-            client: Client::clone(cluster),
-            daemon: Some(daemon),
-        };
+        let kueue = Self { client: Client::clone(cluster), daemon: Some(daemon) };
         eventually("Kueue's webhooks to be called", || kueue.is_called());
-        eventually("the ClusterQueue to be active", || {
-            cluster.get("ClusterQueue", "", "main").is("Active")
-        });
+        eventually("the ClusterQueue to be active", || cluster.get("ClusterQueue", "", "main").is("Active"));
         kueue
     }
 
@@ -133,9 +107,7 @@ impl Kueue {
         // The webhook refuses this value, until the exemption holds.
         let canary = pod("default", "canary").labelled(MANAGED, "invalid");
         let path = "/api/v1/namespaces/default/pods?dryRun=All";
-        eventually("the exemption", || {
-            self.client.call("POST", path, &canary).is_success()
-        });
+        eventually("the exemption", || self.client.call("POST", path, &canary).is_success());
     }
 
     /// Stops the controller and leaves its webhooks registered.
@@ -151,13 +123,9 @@ impl Kueue {
     }
 
     fn is_called(&self) -> bool {
-        let invalid =
-            object("ResourceFlavor", "", "canary").with("/spec/nodeLabels/not a key", "x");
+        let invalid = object("ResourceFlavor", "", "canary").with("/spec/nodeLabels/not a key", "x");
         let path = self.client.collection("ResourceFlavor", "") + "?dryRun=All";
-        self.client
-            .call("POST", &path, &self.client.api.convert(invalid))
-            .text()
-            .contains("vresourceflavor")
+        self.client.call("POST", &path, &self.client.api.convert(invalid)).text().contains("vresourceflavor")
     }
 
     /// Waits until the controller has worked through all that happened before: a pod submitted
@@ -165,25 +133,18 @@ impl Kueue {
     pub fn catch_up(&self) {
         let client = &self.client;
         if client.find("Namespace", "", "canary").is_none() {
-            client.create_all([
-                namespace("canary"),
-                cluster_queue("canary"),
-                local_queue("canary", "q", "canary"),
-            ]);
+            client.create_all([namespace("canary"), cluster_queue("canary"), local_queue("canary", "q", "canary")]);
         }
         let name = format!("canary-{}", client.list("Pod", "canary").len());
         let canary = client.create(submitted(pod("canary", &name)));
         assert!(is_gated(&canary), "the pod integration is off");
-        eventually("a new pod to be admitted", || {
-            !is_gated(&client.reload(&canary))
-        });
+        eventually("a new pod to be admitted", || !is_gated(&client.reload(&canary)));
     }
 }
 
 /// A pod as a user submits it to the queue `q`: on no node, and not yet running.
 pub fn submitted(pod: Value) -> Value {
-    pod.labelled(QUEUE_NAME, "q")
-        .merged(json!({"spec": {"nodeName": null}, "status": null}))
+    pod.labelled(QUEUE_NAME, "q").merged(json!({"spec": {"nodeName": null}, "status": null}))
 }
 
 pub fn is_gated(pod: &Value) -> bool {
@@ -192,8 +153,7 @@ pub fn is_gated(pod: &Value) -> bool {
 
 /// Plays the scheduler and the kubelet for a pod that is not gated.
 pub fn start_pod(client: &Client, pod: &Value) -> Value {
-    let binding =
-        json!({"metadata": {"name": pod.name()}, "target": {"kind": "Node", "name": "h100"}});
+    let binding = json!({"metadata": {"name": pod.name()}, "target": {"kind": "Node", "name": "h100"}});
     client.must("POST", &format!("{}/binding", client.path(pod)), &binding);
     client.set_status(pod, running())
 }
@@ -203,27 +163,14 @@ fn provide_metrics_certificate(from: &Path) {
     let folder = Path::new("/etc/kueue/metrics/certs");
     if !folder.join("tls.crt").exists() {
         for name in ["tls.key", "tls.crt"] {
-            let copied = fs::create_dir_all(folder)
-                .and_then(|()| fs::copy(from.join(name), folder.join(name)));
-            assert!(
-                copied.is_ok(),
-                "Kueue needs some tls.crt and tls.key in {}: {copied:?}",
-                folder.display()
-            );
+            let copied = fs::create_dir_all(folder).and_then(|()| fs::copy(from.join(name), folder.join(name)));
+            assert!(copied.is_ok(), "Kueue needs some tls.crt and tls.key in {}: {copied:?}", folder.display());
         }
     }
 }
 
 fn webhooks(cluster: &Cluster, verb: &str, port: u16) -> Value {
-    let kinds = [
-        "Pod",
-        "Job",
-        "Deployment",
-        "StatefulSet",
-        "Workload",
-        "ClusterQueue",
-        "ResourceFlavor",
-    ];
+    let kinds = ["Pod", "Job", "Deployment", "StatefulSet", "Workload", "ClusterQueue", "ResourceFlavor"];
     let hook = |kind: &str| {
         let api = cluster.api.version_of(kind);
         let (group, version) = api.split_once('/').unwrap_or(("", api));
@@ -235,10 +182,7 @@ fn webhooks(cluster: &Cluster, verb: &str, port: u16) -> Value {
         if (verb, kind) == ("validate", "Workload") {
             rule["resources"].push("workloads/status".into());
         }
-        let url = format!(
-            "https://127.0.0.1:{port}/{verb}-{}-{version}-{name}",
-            group.replace('.', "-")
-        );
+        let url = format!("https://127.0.0.1:{port}/{verb}-{}-{version}-{name}", group.replace('.', "-"));
         json!({"name": format!("{}{name}.kb.io", &verb[..1]), "admissionReviewVersions": ["v1"], "sideEffects": "None",
             "timeoutSeconds": 30, "rules": [rule],
             "clientConfig": {"url": url, "caBundle": cluster.plane().authority.bundle()}})
@@ -263,11 +207,9 @@ impl Volcano {
         Self::binaries();
         let cluster = Cluster::private(Api::Volcano, &[]);
         let room = json!({"cpu": "64", "memory": "512Gi", "pods": "110", GPU: "8"});
-        let status = json!({"capacity": room, "allocatable": room, "conditions": [condition("Ready", "True", "Ready")]});
-        cluster.create_all(overlay(
-            volcano_basics(),
-            [node("h100").with("/status", status)],
-        ));
+        let status =
+            json!({"capacity": room, "allocatable": room, "conditions": [condition("Ready", "True", "Ready")]});
+        cluster.create_all(overlay(volcano_basics(), [node("h100").with("/status", status)]));
         // Admission taints a new node as not ready, and no node controller runs to lift that.
         cluster.patch(&node("h100"), json!({"spec": {"taints": null}}));
         cluster
@@ -276,30 +218,22 @@ impl Volcano {
     /// With the shipped actions, none of which evicts.
     pub fn start(cluster: &Cluster) -> Self {
         let folder = cluster.plane().folder();
-        let tier = |plugins: &[&str]| json!({"plugins": plugins.iter().map(|name| json!({"name": name})).collect::<Value>()});
+        let tier =
+            |plugins: &[&str]| json!({"plugins": plugins.iter().map(|name| json!({"name": name})).collect::<Value>()});
         let config = json!({"actions": "enqueue, allocate, backfill",
             "tiers": [tier(&["priority", "gang", "conformance"]), tier(&["predicates", "proportion", "nodeorder"])]});
         // The scheduler watches the folder that holds its configuration.
         fs::create_dir_all(folder.join("volcano")).unwrap();
         fs::write(folder.join("volcano/scheduler.yaml"), config.to_string()).unwrap();
         let [scheduler, controller] = Self::binaries();
-        let flags = [
-            "--kubeconfig=kubeconfig",
-            "--leader-elect=false",
-            "--scheduler-conf=volcano/scheduler.yaml",
-        ];
-        let mut daemons = [
-            Daemon::start(folder, &scheduler, &flags),
-            Daemon::start(folder, &controller, &flags[..2]),
-        ];
+        let flags = ["--kubeconfig=kubeconfig", "--leader-elect=false", "--scheduler-conf=volcano/scheduler.yaml"];
+        let mut daemons = [Daemon::start(folder, &scheduler, &flags), Daemon::start(folder, &controller, &flags[..2])];
         // The scheduler creates this queue, and the controller opens it.
         eventually("Volcano to be ready", || {
             for daemon in &mut daemons {
                 assert!(!daemon.has_exited(), "{}", daemon.log_tail());
             }
-            cluster
-                .find("Queue", "", "default")
-                .is_some_and(|queue| queue["status"]["state"] == "Open")
+            cluster.find("Queue", "", "default").is_some_and(|queue| queue["status"]["state"] == "Open")
         });
         Self { _daemons: daemons }
     }

@@ -21,15 +21,8 @@ pub enum Api {
     Bare,
 }
 
-const KUEUE_KINDS: [&str; 7] = [
-    "Workload",
-    "LocalQueue",
-    "ClusterQueue",
-    "ResourceFlavor",
-    "WorkloadPriorityClass",
-    "AdmissionCheck",
-    "Cohort",
-];
+const KUEUE_KINDS: [&str; 7] =
+    ["Workload", "LocalQueue", "ClusterQueue", "ResourceFlavor", "WorkloadPriorityClass", "AdmissionCheck", "Cohort"];
 
 pub fn upstream() -> Option<PathBuf> {
     std::env::var_os("IMPORTER_TEST_CRDS").map(PathBuf::from)
@@ -37,10 +30,10 @@ pub fn upstream() -> Option<PathBuf> {
 
 pub fn plural(kind: &str) -> String {
     let lower = kind.to_lowercase();
-    if lower.ends_with('s') {
-        lower + "es"
-    } else {
-        lower + "s"
+    match lower.strip_suffix('y') {
+        Some(stem) => format!("{stem}ies"),
+        None if lower.ends_with('s') => lower + "es",
+        None => lower + "s",
     }
 }
 
@@ -50,21 +43,16 @@ impl Api {
     }
 
     pub fn kueue_version(self) -> &'static str {
-        if self == Self::KueueV1beta1 {
-            "v1beta1"
-        } else {
-            "v1beta2"
-        }
+        if self == Self::KueueV1beta1 { "v1beta1" } else { "v1beta2" }
     }
 
     pub fn version_of(self, kind: &str) -> &'static str {
         match kind {
-            _ if KUEUE_KINDS.contains(&kind) && self == Self::KueueV1beta1 => {
-                "kueue.x-k8s.io/v1beta1"
-            }
+            _ if KUEUE_KINDS.contains(&kind) && self == Self::KueueV1beta1 => "kueue.x-k8s.io/v1beta1",
             _ if KUEUE_KINDS.contains(&kind) => "kueue.x-k8s.io/v1beta2",
             "Queue" | "PodGroup" => "scheduling.volcano.sh/v1beta1",
             "Command" => "bus.volcano.sh/v1alpha1",
+            "Numatopology" => "nodeinfo.volcano.sh/v1alpha1",
             "JobSet" => "jobset.x-k8s.io/v1alpha2",
             "Job" | "CronJob" => "batch/v1",
             "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" => "apps/v1",
@@ -104,23 +92,23 @@ impl Api {
         };
         // An owner that is a custom resource.
         crds.push(self.crd("JobSet", "Namespaced", open(json!({}))));
+        if self == Self::Volcano {
+            // The real scheduler does nothing until it can list these.
+            crds.push(self.crd("Numatopology", "Cluster", open(json!({}))));
+        }
         crds
     }
 
     fn read(self, folder: PathBuf) -> Vec<Value> {
-        let files = fs::read_dir(&folder)
-            .unwrap_or_else(|error| panic!("IMPORTER_TEST_CRDS: {}: {error}", folder.display()));
-        let mut crds: Vec<Value> = files
-            .map(|file| serde_yaml::from_slice(&fs::read(file.unwrap().path()).unwrap()).unwrap())
-            .collect();
+        let files =
+            fs::read_dir(&folder).unwrap_or_else(|error| panic!("IMPORTER_TEST_CRDS: {}: {error}", folder.display()));
+        let mut crds: Vec<Value> =
+            files.map(|file| serde_yaml::from_slice(&fs::read(file.unwrap().path()).unwrap()).unwrap()).collect();
         if self == Self::Kueue {
             // With no conversion webhook, the older version would return unconverted objects.
             for crd in &mut crds {
                 let versions = crd["spec"]["versions"].as_array_mut().unwrap();
-                for old in versions
-                    .iter_mut()
-                    .filter(|version| version["name"] == "v1beta1")
-                {
+                for old in versions.iter_mut().filter(|version| version["name"] == "v1beta1") {
                     old["served"] = false.into();
                 }
             }
@@ -137,9 +125,7 @@ impl Api {
             "Workload" | "LocalQueue" => "Namespaced",
             _ => "Cluster",
         };
-        KUEUE_KINDS
-            .map(|kind| self.crd(kind, scope(kind), schema(kind)))
-            .into()
+        KUEUE_KINDS.map(|kind| self.crd(kind, scope(kind), schema(kind))).into()
     }
 
     fn workload(self) -> Value {
@@ -153,11 +139,9 @@ impl Api {
         container["properties"]["ports"] =
             keyed(json!({"containerPort": {"type": "integer"}, "protocol": {"type": "string"}}));
         let containers = json!({"type": "array", "items": container});
-        let pod = open(
-            json!({"containers": containers, "initContainers": containers,
+        let pod = open(json!({"containers": containers, "initContainers": containers,
             "imagePullSecrets": keyed(json!({"name": {"type": "string"}})),
-            "hostAliases": keyed(json!({"ip": {"type": "string"}}))}),
-        );
+            "hostAliases": keyed(json!({"ip": {"type": "string"}}))}));
         let pod_sets = keyed(json!({"name": {"type": "string"}}))
             .with("/items/properties/template", open(json!({"spec": pod})))
             .merged(json!({"minItems": 1, "maxItems": 8}));
@@ -165,14 +149,9 @@ impl Api {
             Self::KueueV1beta1 => "priorityClassName priorityClassSource",
             _ => "priorityClassRef",
         };
-        let spec = closed(&format!(
-            "queueName priority maximumExecutionTimeSeconds {priority}"
-        ))
-        .with(
-            "/properties/active",
-            json!({"type": "boolean", "default": true}),
-        )
-        .with("/properties/podSets", pod_sets);
+        let spec = closed(&format!("queueName priority maximumExecutionTimeSeconds {priority}"))
+            .with("/properties/active", json!({"type": "boolean", "default": true}))
+            .with("/properties/podSets", pod_sets);
         let mut conditions = keyed(json!({"type": {"type": "string"}}));
         for field in ["status", "reason", "message", "lastTransitionTime"] {
             conditions["items"]["properties"][field] = json!({"type": "string"});

@@ -37,11 +37,7 @@ impl Request {
             method: method.into(),
             target: target.into(),
             headers: vec![("content-type".into(), format.into())],
-            body: if body.is_null() {
-                Vec::new()
-            } else {
-                body.to_string().into()
-            },
+            body: if body.is_null() { Vec::new() } else { body.to_string().into() },
         }
     }
 
@@ -66,19 +62,12 @@ impl Request {
     /// A query parameter, still percent-encoded.
     pub fn query(&self, name: &str) -> Option<&str> {
         let pairs = self.target.split_once('?')?.1.split('&');
-        pairs
-            .filter_map(|pair| pair.split_once('='))
-            .find(|(key, _)| *key == name)
-            .map(|(_, value)| value)
+        pairs.filter_map(|pair| pair.split_once('=')).find(|(key, _)| *key == name).map(|(_, value)| value)
     }
 
     /// The namespace, then the resource, name and subresource as far as the path has them.
     fn parts(&self) -> (Option<&str>, Vec<&str>) {
-        let prefix = if self.target.starts_with("/apis/") {
-            4
-        } else {
-            3
-        };
+        let prefix = if self.target.starts_with("/apis/") { 4 } else { 3 };
         let parts: Vec<_> = self.path().split('/').skip(prefix).collect();
         match parts[..] {
             ["namespaces", namespace, _, ..] => (Some(namespace), parts[2..].to_vec()),
@@ -103,8 +92,7 @@ impl Request {
     }
 
     pub fn is_dry_run(&self) -> bool {
-        self.query("dryRun").is_some()
-            || (self.method == "DELETE" && self.json()["dryRun"].is_array())
+        self.query("dryRun").is_some() || (self.method == "DELETE" && self.json()["dryRun"].is_array())
     }
 
     /// Whether it can change what is stored. Dry runs and access reviews cannot.
@@ -123,32 +111,17 @@ impl Request {
     pub fn read(from: &mut impl BufRead) -> io::Result<Self> {
         let (first, headers, body) = read_message(from)?;
         let mut words = first.split(' ').map(String::from);
-        let (method, target) = words
-            .next()
-            .zip(words.next())
-            .ok_or(io::ErrorKind::InvalidData)?;
-        Ok(Self {
-            method,
-            target,
-            headers,
-            body,
-        })
+        let (method, target) = words.next().zip(words.next()).ok_or(io::ErrorKind::InvalidData)?;
+        Ok(Self { method, target, headers, body })
     }
 
     /// Sends it over a connection, and reads the answer.
     pub fn exchange(&self, stream: &mut BufReader<impl Read + Write>) -> io::Result<Response> {
-        let first = format!(
-            "{} {} HTTP/1.1\r\nhost: 127.0.0.1",
-            self.method, self.target
-        );
+        let first = format!("{} {} HTTP/1.1\r\nhost: 127.0.0.1", self.method, self.target);
         write_message(stream.get_mut(), &first, &self.headers, &self.body)?;
         let (first, headers, body) = read_message(stream)?;
         let status = first.split(' ').nth(1).and_then(|code| code.parse().ok());
-        Ok(Response {
-            status: status.ok_or(io::ErrorKind::InvalidData)?,
-            headers,
-            body,
-        })
+        Ok(Response { status: status.ok_or(io::ErrorKind::InvalidData)?, headers, body })
     }
 
     /// Sends it without TLS to a server on loopback.
@@ -162,11 +135,7 @@ impl Request {
 impl Response {
     pub fn new(status: u16, body: &Value) -> Self {
         let headers = vec![("content-type".into(), "application/json".into())];
-        Self {
-            status,
-            headers,
-            body: body.to_string().into(),
-        }
+        Self { status, headers, body: body.to_string().into() }
     }
 
     /// A failure as the API server words it.
@@ -211,20 +180,12 @@ impl Response {
     }
 
     pub fn write(&self, to: &mut impl Write) -> io::Result<()> {
-        write_message(
-            to,
-            &format!("HTTP/1.1 {} Status", self.status),
-            &self.headers,
-            &self.body,
-        )
+        write_message(to, &format!("HTTP/1.1 {} Status", self.status), &self.headers, &self.body)
     }
 }
 
 fn find<'a>(headers: &'a Headers, name: &str) -> Option<&'a str> {
-    headers
-        .iter()
-        .find(|(key, _)| key == name)
-        .map(|(_, value)| value.as_str())
+    headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
 }
 
 fn read_line(from: &mut impl BufRead) -> io::Result<String> {
@@ -260,12 +221,7 @@ fn read_message(from: &mut impl BufRead) -> io::Result<(String, Headers, Vec<u8>
     Ok((first, headers, body))
 }
 
-fn write_message(
-    to: &mut impl Write,
-    first: &str,
-    headers: &Headers,
-    body: &[u8],
-) -> io::Result<()> {
+fn write_message(to: &mut impl Write, first: &str, headers: &Headers, body: &[u8]) -> io::Result<()> {
     let mut head = format!("{first}\r\ncontent-length: {}\r\n", body.len());
     for (name, value) in headers {
         if !["host", "content-length", "transfer-encoding"].contains(&name.as_str()) {
@@ -307,11 +263,7 @@ impl Server {
                 }
             });
         });
-        Self {
-            port,
-            stop,
-            acceptor: Some(acceptor),
-        }
+        Self { port, stop, acceptor: Some(acceptor) }
     }
 }
 
@@ -321,9 +273,6 @@ impl Drop for Server {
         // Wakes the acceptor.
         let _ = TcpStream::connect(("127.0.0.1", self.port));
         let joined = self.acceptor.take().unwrap().join();
-        assert!(
-            joined.is_ok() || thread::panicking(),
-            "a server thread panicked"
-        );
+        assert!(joined.is_ok() || thread::panicking(), "a server thread panicked");
     }
 }

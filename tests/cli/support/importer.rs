@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread;
+use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, Signal, kill_process};
@@ -16,9 +17,9 @@ use rustix::pty;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::eventually;
 use super::objects::Object;
 use super::process::search_path;
+use super::{PATIENCE, within};
 
 /// A file of this repository.
 pub fn repo(path: &str) -> PathBuf {
@@ -91,11 +92,7 @@ impl Importer {
     pub fn spawn(mut self) -> Running {
         let words = self.command.get_args().map(OsStr::to_string_lossy);
         let line = words.collect::<Vec<_>>().join(" ");
-        Running {
-            child: self.command.spawn().unwrap(),
-            line,
-            home: self.home,
-        }
+        Running { child: self.command.spawn().unwrap(), line, home: self.home }
     }
 
     pub fn run(self) -> Output {
@@ -110,13 +107,8 @@ impl Importer {
         pty::unlockpt(&controller).unwrap();
         let name = pty::ptsname(&controller, Vec::new()).unwrap();
         let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let open =
-            || rustix::fs::open(OsStr::from_bytes(name.as_bytes()), flags, Mode::empty()).unwrap();
-        self.command
-            .stdin(open())
-            .stdout(open())
-            .stderr(open())
-            .env("TERM", "xterm");
+        let open = || rustix::fs::open(OsStr::from_bytes(name.as_bytes()), flags, Mode::empty()).unwrap();
+        self.command.stdin(open()).stdout(open()).stderr(open()).env("TERM", "xterm");
         let mut screen = File::from(controller);
         screen.write_all(typed.as_bytes()).unwrap();
         let running = self.spawn();
@@ -127,10 +119,7 @@ impl Importer {
             String::from_utf8_lossy(&shown).into_owned()
         });
         let output = running.wait();
-        Output {
-            stdout: shown.join().unwrap(),
-            ..output
-        }
+        Output { stdout: shown.join().unwrap(), ..output }
     }
 }
 
@@ -157,8 +146,12 @@ impl Running {
         self.read(".stderr")
     }
 
-    pub fn wait(mut self) -> Output {
-        eventually(&format!("`{}` to end", self.line), || self.has_exited());
+    pub fn wait(self) -> Output {
+        self.wait_up_to(PATIENCE)
+    }
+
+    pub fn wait_up_to(mut self, limit: Duration) -> Output {
+        within(limit, &format!("`{}` to end", self.line), || self.has_exited());
         Output {
             line: self.line.clone(),
             status: self.child.wait().unwrap().code(),
@@ -186,10 +179,7 @@ pub struct Output {
 impl Output {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert!(
-            self.status == Some(code),
-            "expected exit {code} from {self}"
-        );
+        assert!(self.status == Some(code), "expected exit {code} from {self}");
         self
     }
 
@@ -213,10 +203,7 @@ impl Output {
     /// Asserts one total of the JSON report.
     #[track_caller]
     pub fn counts(self, key: &str, count: usize) -> Self {
-        assert!(
-            self.json()["summary"][key] == count,
-            "expected {key} = {count} from {self}"
-        );
+        assert!(self.json()["summary"][key] == count, "expected {key} = {count} from {self}");
         self
     }
 
@@ -230,10 +217,7 @@ impl Output {
     /// Asserts the code of one pod in the JSON report.
     #[track_caller]
     pub fn gives(self, pod: &str, code: &str) -> Self {
-        assert!(
-            self.pod(pod)["code"] == code,
-            "expected {code} for {pod} from {self}"
-        );
+        assert!(self.pod(pod)["code"] == code, "expected {code} for {pod} from {self}");
         self
     }
 
@@ -247,10 +231,8 @@ impl Output {
     /// The report's row for `name` or `namespace/name`.
     #[track_caller]
     pub fn pod(&self, name: &str) -> Value {
-        let named = |row: &&Value| {
-            row["name"] == name
-                || format!("{}/{}", row["namespace"].text(), row["name"].text()) == name
-        };
+        let named =
+            |row: &&Value| row["name"] == name || format!("{}/{}", row["namespace"].text(), row["name"].text()) == name;
         let row = self.json()["pods"].items().iter().find(named).cloned();
         assert!(row.is_some(), "expected a row for {name} from {self}");
         row.unwrap()
@@ -265,21 +247,12 @@ impl Output {
 
     #[track_caller]
     pub fn groups(&self, code: &str) -> Vec<Value> {
-        self.json()["groups"]
-            .items()
-            .iter()
-            .filter(|group| group["code"] == code)
-            .cloned()
-            .collect()
+        self.json()["groups"].items().iter().filter(|group| group["code"] == code).cloned().collect()
     }
 
     #[track_caller]
     pub fn codes(&self) -> BTreeSet<String> {
-        self.json()["groups"]
-            .items()
-            .iter()
-            .map(|group| group["code"].text().into())
-            .collect()
+        self.json()["groups"].items().iter().map(|group| group["code"].text().into()).collect()
     }
 
     #[track_caller]
@@ -292,12 +265,7 @@ impl Output {
 
 impl fmt::Display for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [stdout, stderr] =
-            [&self.stdout, &self.stderr].map(|text| &text[..text.floor_char_boundary(4000)]);
-        write!(
-            f,
-            "`{}`, which ended with {:?}\n--- stdout\n{stdout}\n--- stderr\n{stderr}",
-            self.line, self.status
-        )
+        let [stdout, stderr] = [&self.stdout, &self.stderr].map(|text| &text[..text.floor_char_boundary(4000)]);
+        write!(f, "`{}`, which ended with {:?}\n--- stdout\n{stdout}\n--- stderr\n{stderr}", self.line, self.status)
     }
 }

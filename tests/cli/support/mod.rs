@@ -34,12 +34,20 @@ pub use stand_in::StandIn;
 /// How long anything may take before it counts as hung. No test asserts on speed.
 pub const PATIENCE: Duration = Duration::from_secs(180);
 
+/// The same, for a command that writes for thousands of pods.
+pub const LONG_PATIENCE: Duration = Duration::from_secs(1800);
+
 /// Polls until `done` holds.
 #[track_caller]
-pub fn eventually(what: &str, mut done: impl FnMut() -> bool) {
+pub fn eventually(what: &str, done: impl FnMut() -> bool) {
+    within(PATIENCE, what, done);
+}
+
+#[track_caller]
+pub fn within(limit: Duration, what: &str, mut done: impl FnMut() -> bool) {
     let start = Instant::now();
     while !done() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(start.elapsed() < limit, "gave up waiting for {what}");
         let pause = (start.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_secs(1));
         std::thread::sleep(pause);
     }
@@ -47,7 +55,5 @@ pub fn eventually(what: &str, mut done: impl FnMut() -> bool) {
 
 /// Locks a mutex even if a failed test poisoned it, so that one failure stays one failure.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(|poisoned| poisoned.into_inner())
+    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }

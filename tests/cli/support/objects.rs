@@ -82,10 +82,7 @@ impl Object for Value {
     }
 
     fn is(&self, condition: &str) -> bool {
-        self["status"]["conditions"]
-            .items()
-            .iter()
-            .any(|found| found["type"] == condition && found["status"] == "True")
+        self["status"]["conditions"].items().iter().any(|found| found["type"] == condition && found["status"] == "True")
     }
 
     fn is_deleted(&self) -> bool {
@@ -93,10 +90,7 @@ impl Object for Value {
     }
 
     fn is_owned_by(&self, owner: &Value) -> bool {
-        self["metadata"]["ownerReferences"]
-            .items()
-            .iter()
-            .any(|found| found["uid"] == owner.uid())
+        self["metadata"]["ownerReferences"].items().iter().any(|found| found["uid"] == owner.uid())
     }
 
     fn push(&mut self, item: Value) {
@@ -104,13 +98,10 @@ impl Object for Value {
     }
 
     fn with(mut self, path: &str, value: impl Into<Value>) -> Value {
-        let place =
-            path.split('/')
-                .skip(1)
-                .fold(&mut self, |place, key| match key.parse::<usize>() {
-                    Ok(index) => &mut place[index],
-                    Err(_) => &mut place[key],
-                });
+        let place = path.split('/').skip(1).fold(&mut self, |place, key| match key.parse::<usize>() {
+            Ok(index) => &mut place[index],
+            Err(_) => &mut place[key],
+        });
         *place = value.into();
         self
     }
@@ -163,7 +154,8 @@ impl Object for Value {
 pub fn object(kind: &str, namespace: &str, name: &str) -> Value {
     let hash = format!("{:x}", Sha256::digest(format!("{kind}/{namespace}/{name}")));
     let uid = format!("{}-0000-4000-8000-{}", &hash[..8], &hash[8..20]);
-    let object = json!({"apiVersion": Api::Kueue.version_of(kind), "kind": kind, "metadata": {"name": name, "uid": uid}});
+    let object =
+        json!({"apiVersion": Api::Kueue.version_of(kind), "kind": kind, "metadata": {"name": name, "uid": uid}});
     match namespace {
         "" => object,
         _ => object.with("/metadata/namespace", namespace),
@@ -185,9 +177,7 @@ pub fn node(name: &str) -> Value {
 
 fn resources(requests: Value) -> Value {
     // The API server wants a limit for whatever cannot be overcommitted.
-    let limits = requests
-        .clone()
-        .merged(json!({"cpu": null, "memory": null}));
+    let limits = requests.clone().merged(json!({"cpu": null, "memory": null}));
     json!({"requests": requests, "limits": limits})
 }
 
@@ -205,18 +195,13 @@ pub fn pod(namespace: &str, name: &str) -> Value {
     let main = container("main", json!({"cpu": "1", "memory": "1Gi"}));
     object("Pod", namespace, name)
         .labelled("queue", "q")
-        .with(
-            "/spec",
-            json!({"nodeName": "h100", "restartPolicy": "Never", "containers": [main]}),
-        )
+        .with("/spec", json!({"nodeName": "h100", "restartPolicy": "Never", "containers": [main]}))
         .with("/status", running())
 }
 
 /// A [`pod`] in a Kueue pod group of `size`.
 pub fn member(namespace: &str, name: &str, group: &str, size: usize) -> Value {
-    pod(namespace, name)
-        .labelled(GROUP_NAME, group)
-        .annotated(GROUP_SIZE, &size.to_string())
+    pod(namespace, name).labelled(GROUP_NAME, group).annotated(GROUP_SIZE, &size.to_string())
 }
 
 fn template(app: &str, restart_policy: &str) -> Value {
@@ -227,8 +212,7 @@ fn template(app: &str, restart_policy: &str) -> Value {
 
 /// A Deployment, ReplicaSet, StatefulSet or DaemonSet whose pods are like [`pod`].
 pub fn app(kind: &str, namespace: &str, name: &str) -> Value {
-    let spec =
-        json!({"selector": {"matchLabels": {"app": name}}, "template": template(name, "Always")});
+    let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": template(name, "Always")});
     object(kind, namespace, name).with("/spec", spec)
 }
 
@@ -240,10 +224,7 @@ pub fn job(namespace: &str, name: &str, parallelism: usize) -> Value {
             json!({"parallelism": parallelism, "completions": parallelism,
             "suspend": false, "template": template(name, "Never")}),
         )
-        .with(
-            "/status",
-            json!({"startTime": LONG_AGO, "active": parallelism, "ready": parallelism}),
-        )
+        .with("/status", json!({"startTime": LONG_AGO, "active": parallelism, "ready": parallelism}))
 }
 
 /// `count` running pods of `owner`, named after it.
@@ -260,14 +241,8 @@ pub fn flavor(name: &str) -> Value {
 /// A resource group in which each flavor has this nominal quota.
 pub fn resource_group(flavors: &[&str], quota: Value) -> Value {
     let quota = quota.as_object().unwrap();
-    let resources: Value = quota
-        .iter()
-        .map(|(name, amount)| json!({"name": name, "nominalQuota": amount}))
-        .collect();
-    let flavors: Value = flavors
-        .iter()
-        .map(|name| json!({"name": name, "resources": resources}))
-        .collect();
+    let resources: Value = quota.iter().map(|(name, amount)| json!({"name": name, "nominalQuota": amount})).collect();
+    let flavors: Value = flavors.iter().map(|name| json!({"name": name, "resources": resources})).collect();
     json!({"coveredResources": quota.keys().collect::<Vec<_>>(), "flavors": flavors})
 }
 
@@ -278,10 +253,7 @@ pub fn cluster_queue(name: &str) -> Value {
 
 pub fn cluster_queue_with(name: &str, quota: Value) -> Value {
     let groups = [resource_group(&["a100", "h100"], quota)];
-    object("ClusterQueue", "", name).with(
-        "/spec",
-        json!({"namespaceSelector": {}, "resourceGroups": groups}),
-    )
+    object("ClusterQueue", "", name).with("/spec", json!({"namespaceSelector": {}, "resourceGroups": groups}))
 }
 
 pub fn local_queue(namespace: &str, name: &str, cluster_queue: &str) -> Value {
@@ -307,14 +279,8 @@ pub fn workload(name: &str, owner: &Value) -> Value {
 
 /// The status of a Workload that holds this much of `h100` in the ClusterQueue `main`.
 pub fn admitted(usage: Value) -> Value {
-    let flavors: Value = usage
-        .as_object()
-        .unwrap()
-        .keys()
-        .map(|name| (name.as_str(), "h100"))
-        .collect();
-    let conditions =
-        ["QuotaReserved", "Admitted", "PodsReady"].map(|kind| condition(kind, "True", kind));
+    let flavors: Value = usage.as_object().unwrap().keys().map(|name| (name.as_str(), "h100")).collect();
+    let conditions = ["QuotaReserved", "Admitted", "PodsReady"].map(|kind| condition(kind, "True", kind));
     json!({"conditions": conditions, "admission": {"clusterQueue": "main",
         "podSetAssignments": [{"name": "main", "count": 1, "flavors": flavors, "resourceUsage": usage}]}})
 }
@@ -329,8 +295,7 @@ pub fn configuration(settings: Value) -> Value {
 /// The ConfigMap in which a default installation keeps a [`configuration`].
 pub fn config_map(configuration: &Value) -> Value {
     let yaml = serde_yaml::to_string(configuration).unwrap();
-    object("ConfigMap", "kueue-system", "kueue-manager-config")
-        .with("/data/controller_manager_config.yaml", yaml)
+    object("ConfigMap", "kueue-system", "kueue-manager-config").with("/data/controller_manager_config.yaml", yaml)
 }
 
 /// The namespace `a`, nodes and flavors `a100` and `h100`, the ClusterQueue `main`, and the LocalQueue `a/q`.
@@ -361,12 +326,7 @@ pub fn pod_group(namespace: &str, name: &str, queue: &str, phase: &str) -> Value
 
 /// The namespace `a`, the node `h100`, and the queues `root` and `q`.
 pub fn volcano_basics() -> Vec<Value> {
-    vec![
-        namespace("a"),
-        node("h100"),
-        volcano_queue("root"),
-        volcano_queue("q"),
-    ]
+    vec![namespace("a"), node("h100"), volcano_queue("root"), volcano_queue("q")]
 }
 
 /// `base`, in which each of `changes` replaces the object of its kind and name, or is added.
@@ -383,9 +343,7 @@ pub fn overlay(mut base: Vec<Value>, changes: impl IntoIterator<Item = Value>) -
 /// A quantity in thousandths, so that `1Gi` equals `1073741824`.
 #[track_caller]
 pub fn milli(quantity: &Value) -> i128 {
-    let text = quantity
-        .as_str()
-        .map_or_else(|| quantity.to_string(), String::from);
+    let text = quantity.as_str().map_or_else(|| quantity.to_string(), String::from);
     let (number, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let power = |units: &str| units.find(&suffix[..1]).unwrap() as u32 + 1;
     let scale = match suffix {
@@ -395,15 +353,10 @@ pub fn milli(quantity: &Value) -> i128 {
         _ => 1000 * 1000_i128.pow(power("kMGTPE")),
     };
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    format!("{whole}{fraction}").parse::<i128>().unwrap() * scale
-        / 10_i128.pow(fraction.len() as u32)
+    format!("{whole}{fraction}").parse::<i128>().unwrap() * scale / 10_i128.pow(fraction.len() as u32)
 }
 
 /// A resource list by value.
 pub fn amounts(list: &Value) -> std::collections::BTreeMap<String, i128> {
-    list.as_object()
-        .into_iter()
-        .flatten()
-        .map(|(name, quantity)| (name.clone(), milli(quantity)))
-        .collect()
+    list.as_object().into_iter().flatten().map(|(name, quantity)| (name.clone(), milli(quantity))).collect()
 }

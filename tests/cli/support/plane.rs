@@ -38,8 +38,7 @@ impl Plane {
         // Another process can take a port between our choosing it and the server binding it.
         let attempt = || Self::boot(api, apiserver_flags);
         let plane = attempt().or_else(|_| attempt()).or_else(|_| attempt());
-        let mut plane =
-            plane.unwrap_or_else(|log| panic!("the control plane did not start: {log}"));
+        let mut plane = plane.unwrap_or_else(|log| panic!("the control plane did not start: {log}"));
         plane.install_crds();
         plane.pristine = plane.keys();
         plane
@@ -63,17 +62,13 @@ impl Plane {
             ("tls.key", serving.key),
             ("accounts.key", signing.serialize_pem()),
             ("accounts.pub", signing.public_key_pem()),
-            (
-                "tokens.csv",
-                format!("{token},{ADMIN},{ADMIN},system:masters\n"),
-            ),
+            ("tokens.csv", format!("{token},{ADMIN},{ADMIN},system:masters\n")),
             ("kubeconfig", config.to_string()),
         ] {
             fs::write(folder.path.join(name), content).unwrap();
         }
 
-        let [clients, peers] =
-            [etcd_port, peer_port].map(|port| format!("http://127.0.0.1:{port}"));
+        let [clients, peers] = [etcd_port, peer_port].map(|port| format!("http://127.0.0.1:{port}"));
         let etcd = format!(
             "--data-dir=etcd --unsafe-no-fsync --quota-backend-bytes=8589934592 \
              --listen-client-urls={clients} --advertise-client-urls={clients} --listen-peer-urls={peers} \
@@ -88,61 +83,34 @@ impl Plane {
              --service-account-signing-key-file=accounts.key --disable-admission-plugins=ServiceAccount"
         );
         let start = |name, flags: &str, more: &[&str]| {
-            let flags: Vec<_> = flags
-                .split_whitespace()
-                .chain(more.iter().copied())
-                .collect();
+            let flags: Vec<_> = flags.split_whitespace().chain(more.iter().copied()).collect();
             Daemon::start(&folder.path, &binary(name), &flags)
         };
-        let mut servers = [
-            start("kube-apiserver", &apiserver, apiserver_flags),
-            start("etcd", &etcd, &[]),
-        ];
+        let mut servers = [start("kube-apiserver", &apiserver, apiserver_flags), start("etcd", &etcd, &[])];
 
         let client = Client::new(port, token, api, authority.client_config());
-        let answers = |path| {
-            client
-                .try_send(Request::new("GET", path, &Value::Null))
-                .is_ok_and(|reply| reply.is_success())
-        };
+        let answers =
+            |path| client.try_send(Request::new("GET", path, &Value::Null)).is_ok_and(|reply| reply.is_success());
         let mut failure = None;
         eventually("the API server", || {
-            failure = servers
-                .iter_mut()
-                .find_map(|server| server.has_exited().then(|| server.log_tail()));
-            failure.is_some()
-                || (answers("/readyz") && answers("/api/v1/namespaces/default/services/kubernetes"))
+            failure = servers.iter_mut().find_map(|server| server.has_exited().then(|| server.log_tail()));
+            failure.is_some() || (answers("/readyz") && answers("/api/v1/namespaces/default/services/kubernetes"))
         });
         match failure {
             Some(log) => Err(log),
-            None => Ok(Self {
-                client,
-                authority,
-                etcd_port,
-                pristine: BTreeSet::new(),
-                _servers: servers,
-                folder,
-            }),
+            None => Ok(Self { client, authority, etcd_port, pristine: BTreeSet::new(), _servers: servers, folder }),
         }
     }
 
     fn install_crds(&self) {
         for crd in self.client.create_all(self.client.api.crds()) {
             let spec = &crd["spec"];
-            let stored = spec["versions"]
-                .items()
-                .iter()
-                .find(|version| version["storage"] == true);
-            let root = format!(
-                "/apis/{}/{}",
-                spec["group"].text(),
-                stored.unwrap()["name"].text()
-            );
+            let stored = spec["versions"].items().iter().find(|version| version["storage"] == true);
+            let root = format!("/apis/{}/{}", spec["group"].text(), stored.unwrap()["name"].text());
             let get = |path: &str| self.client.call("GET", path, &Value::Null);
             let plural = spec["names"]["plural"].text();
             eventually("a CRD to be served", || {
-                get(&root).text().contains(&format!("\"{plural}\""))
-                    && get(&format!("{root}/{plural}")).is_success()
+                get(&root).text().contains(&format!("\"{plural}\"")) && get(&format!("{root}/{plural}")).is_success()
             });
         }
     }
@@ -161,9 +129,7 @@ impl Plane {
     }
 
     fn etcd(&self, call: &str, body: Value) -> Value {
-        let response = Request::new("POST", &format!("/v3/kv/{call}"), &body)
-            .send_plain(self.etcd_port)
-            .unwrap();
+        let response = Request::new("POST", &format!("/v3/kv/{call}"), &body).send_plain(self.etcd_port).unwrap();
         assert!(response.is_success(), "etcd: {}", response.text());
         response.json()
     }
@@ -171,10 +137,7 @@ impl Plane {
     /// Every stored key with its revision, less what the API server keeps writing for itself.
     pub fn revisions(&self) -> BTreeSet<(String, String)> {
         let [from, to] = ["/registry/", "/registry0"].map(|key| BASE64_STANDARD.encode(key));
-        let range = self.etcd(
-            "range",
-            json!({"key": from, "range_end": to, "keys_only": true}),
-        );
+        let range = self.etcd("range", json!({"key": from, "range_end": to, "keys_only": true}));
         let own = [
             "leases/kube-system/",
             "configmaps/kube-system/",
@@ -184,20 +147,12 @@ impl Plane {
             "apiregistration.k8s.io/",
         ];
         let decode = |entry: &Value| {
-            let key =
-                String::from_utf8(BASE64_STANDARD.decode(entry["key"].text()).unwrap()).unwrap();
+            let key = String::from_utf8(BASE64_STANDARD.decode(entry["key"].text()).unwrap()).unwrap();
             (key, entry["mod_revision"].text().to_string())
         };
-        let theirs = |(key, _): &(String, String)| {
-            !own.iter()
-                .any(|prefix| key["/registry/".len()..].starts_with(prefix))
-        };
-        range["kvs"]
-            .items()
-            .iter()
-            .map(decode)
-            .filter(theirs)
-            .collect()
+        let theirs =
+            |(key, _): &(String, String)| !own.iter().any(|prefix| key["/registry/".len()..].starts_with(prefix));
+        range["kvs"].items().iter().map(decode).filter(theirs).collect()
     }
 
     fn keys(&self) -> BTreeSet<String> {
@@ -207,13 +162,9 @@ impl Plane {
     /// Removes all that was created since the start. Going to etcd skips finalizers and webhooks.
     pub fn reset(&self) {
         let made: Vec<_> = self.keys().difference(&self.pristine).cloned().collect();
-        let delete =
-            |key: &String| json!({"request_delete_range": {"key": BASE64_STANDARD.encode(key)}});
+        let delete = |key: &String| json!({"request_delete_range": {"key": BASE64_STANDARD.encode(key)}});
         for keys in made.chunks(100) {
-            self.etcd(
-                "txn",
-                json!({"success": keys.iter().map(delete).collect::<Value>()}),
-            );
+            self.etcd("txn", json!({"success": keys.iter().map(delete).collect::<Value>()}));
         }
     }
 }

@@ -25,10 +25,7 @@ fn shell(script: &str) -> Command {
     let mut command = Command::new("sh");
     // In a group of its own, it outlives a Ctrl-C or a kill of ours and can do its job.
     command.args(["-c", script, "sh"]).process_group(0);
-    command
-        .env_clear()
-        .env("PATH", search_path())
-        .stdin(Stdio::piped());
+    command.env_clear().env("PATH", search_path()).stdin(Stdio::piped());
     command
 }
 
@@ -44,9 +41,7 @@ pub struct Daemon {
 impl Daemon {
     /// Starts `program` with `folder` as its home, and `folder/kubeconfig` as its only cluster.
     pub fn start(folder: &Path, program: &Path, args: &[impl AsRef<OsStr>]) -> Self {
-        let log = folder
-            .join(program.file_name().unwrap())
-            .with_extension("log");
+        let log = folder.join(program.file_name().unwrap()).with_extension("log");
         let file = File::create(&log).unwrap();
         let supervisor = shell(SUPERVISE)
             .arg(program)
@@ -87,18 +82,10 @@ pub struct Folder {
 
 impl Folder {
     pub fn create() -> Self {
-        let path = tempfile::TempDir::with_prefix("pod-importer-")
-            .unwrap()
-            .keep();
+        let path = tempfile::TempDir::with_prefix("pod-importer-").unwrap().keep();
         let mut janitor = shell(CLEAN_UP);
-        janitor
-            .arg(&path)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        Self {
-            path,
-            janitor: janitor.spawn().unwrap(),
-        }
+        janitor.arg(&path).stdout(Stdio::null()).stderr(Stdio::null());
+        Self { path, janitor: janitor.spawn().unwrap() }
     }
 }
 
@@ -111,6 +98,5 @@ impl Drop for Folder {
 /// Distinct ports that were free a moment ago.
 pub fn free_ports<const N: usize>() -> [u16; N] {
     let held: [_; N] = std::array::from_fn(|_| TcpListener::bind("127.0.0.1:0").unwrap());
-    held.each_ref()
-        .map(|listener| listener.local_addr().unwrap().port())
+    held.each_ref().map(|listener| listener.local_addr().unwrap().port())
 }

@@ -15,7 +15,7 @@ use super::http::{Request, Response, Server};
 use super::importer::{Importer, Output};
 use super::plane::kubeconfig;
 use super::safety::endangered;
-use super::{eventually, lock};
+use super::{LONG_PATIENCE, lock, within};
 
 /// What becomes of a request.
 pub enum Action {
@@ -83,10 +83,7 @@ impl Proxy {
             frozen: AtomicBool::new(false),
         });
         let served = state.clone();
-        Self {
-            state,
-            server: Server::start(move |socket| served.serve(socket)),
-        }
+        Self { state, server: Server::start(move |socket| served.serve(socket)) }
     }
 
     /// Decides the fate of each request. The client goes straight to the API server.
@@ -102,13 +99,7 @@ impl Proxy {
     ) -> Fired {
         let fired = Fired::default();
         let flag = fired.clone();
-        self.before(move |client, request| {
-            if wanted(request) && flag.first() {
-                act(client)
-            } else {
-                Action::Pass
-            }
-        });
+        self.before(move |client, request| if wanted(request) && flag.first() { act(client) } else { Action::Pass });
         fired
     }
 
@@ -123,10 +114,7 @@ impl Proxy {
 
     /// Prepares `importer ARGS` as the administrator, through this proxy.
     pub fn importer(&self, args: &str) -> Importer {
-        let config = kubeconfig(
-            json!({"server": self.url()}),
-            json!({"token": self.state.client.token}),
-        );
+        let config = kubeconfig(json!({"server": self.url()}), json!({"token": self.state.client.token}));
         let importer = Importer::new(args).file("kubeconfig", config.to_string());
         let path = importer.home().join("kubeconfig");
         importer.env("KUBECONFIG", path)
@@ -142,9 +130,7 @@ impl Proxy {
         self.state.frozen.store(false, SeqCst);
         self.state.write_budget.store(writes, SeqCst);
         let mut running = self.importer(args).spawn();
-        eventually("a write or the end", || {
-            self.state.frozen.load(SeqCst) || running.has_exited()
-        });
+        within(LONG_PATIENCE, "a write or the end", || self.state.frozen.load(SeqCst) || running.has_exited());
         running.has_exited().then(|| running.wait())
     }
 
@@ -154,17 +140,11 @@ impl Proxy {
     }
 
     pub fn count(&self, wanted: impl Fn(&Request) -> bool) -> usize {
-        lock(&self.state.log)
-            .iter()
-            .filter(|request| wanted(request))
-            .count()
+        lock(&self.state.log).iter().filter(|request| wanted(request)).count()
     }
 
     pub fn writes(&self) -> Vec<Request> {
-        self.requests()
-            .into_iter()
-            .filter(Request::is_write)
-            .collect()
+        self.requests().into_iter().filter(Request::is_write).collect()
     }
 
     /// Takes the violations found so far, so that they no longer fail the test.
@@ -176,10 +156,7 @@ impl Proxy {
 impl Drop for Proxy {
     fn drop(&mut self) {
         let violations = self.take_violations();
-        assert!(
-            violations.is_empty() || thread::panicking(),
-            "unsafe writes: {violations:#?}"
-        );
+        assert!(violations.is_empty() || thread::panicking(), "unsafe writes: {violations:#?}");
     }
 }
 
@@ -189,9 +166,7 @@ impl State {
         loop {
             let mut request = Request::read(&mut reader)?;
             // Callbacks read the answers.
-            request
-                .headers
-                .retain(|(name, _)| name != "accept-encoding");
+            request.headers.retain(|(name, _)| name != "accept-encoding");
             lock(&self.log).push(request.clone());
             let before = lock(&self.before).clone();
             let response = match before(&self.client, &request) {
@@ -219,15 +194,10 @@ impl State {
             writing = None;
         }
         let mut response = self.client.forward(request)?;
-        if let (Some(excused), Some(namespace), true) =
-            (&self.excused, request.namespace(), request.is_write())
-        {
-            let found = endangered(&self.client, namespace)
-                .into_iter()
-                .filter(|(uid, _)| !excused.contains_key(uid));
-            lock(&self.violations).extend(
-                found.map(|(_, why)| format!("after {} {}: {why}", request.method, request.path())),
-            );
+        if let (Some(excused), Some(namespace), true) = (&self.excused, request.namespace(), request.is_write()) {
+            let found = endangered(&self.client, namespace).into_iter().filter(|(uid, _)| !excused.contains_key(uid));
+            lock(&self.violations)
+                .extend(found.map(|(_, why)| format!("after {} {}: {why}", request.method, request.path())));
         }
         if last {
             self.frozen.store(true, SeqCst);

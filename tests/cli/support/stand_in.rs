@@ -28,8 +28,7 @@ impl Reconciler {
         let client = client.clone();
         let (stop, stopped) = mpsc::channel();
         let worker = thread::spawn(move || {
-            while stopped.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout)
-            {
+            while stopped.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout) {
                 step(&client);
             }
         });
@@ -41,10 +40,7 @@ impl Drop for Reconciler {
     fn drop(&mut self) {
         let (stop, worker) = self.0.take().unwrap();
         drop(stop);
-        assert!(
-            worker.join().is_ok() || thread::panicking(),
-            "a reconciler panicked"
-        );
+        assert!(worker.join().is_ok() || thread::panicking(), "a reconciler panicked");
     }
 }
 
@@ -70,10 +66,7 @@ impl StandIn {
         let tls = authority.server(&["127.0.0.1"]).server_config();
         let seen = switches.clone();
         let webhook = Server::start(move |socket| {
-            let mut stream = BufReader::new(StreamOwned::new(
-                ServerConnection::new(tls.clone()).unwrap(),
-                socket,
-            ));
+            let mut stream = BufReader::new(StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), socket));
             loop {
                 let review = Request::read(&mut stream)?.json();
                 if seen.down.load(SeqCst) {
@@ -88,22 +81,14 @@ impl StandIn {
                 "rules": [{"apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"],
                     "resources": [format!("{kind}s")]}]})
         });
-        cluster.create(
-            object("ValidatingWebhookConfiguration", "", CONFIGURATION)
-                .with("/webhooks", json!(hooks)),
-        );
+        cluster.create(object("ValidatingWebhookConfiguration", "", CONFIGURATION).with("/webhooks", json!(hooks)));
         let seen = switches.clone();
         let reconciler = Reconciler::start(cluster, move |client| {
             if !seen.stalled.load(SeqCst) {
                 evict_inactive(client);
             }
         });
-        let stand_in = Self {
-            client: Client::clone(cluster),
-            switches,
-            _reconciler: reconciler,
-            _webhook: webhook,
-        };
+        let stand_in = Self { client: Client::clone(cluster), switches, _reconciler: reconciler, _webhook: webhook };
         eventually("the webhook to be called", || stand_in.is_called());
         stand_in
     }
@@ -131,20 +116,16 @@ impl StandIn {
     }
 
     /// The API server learns of webhooks through a watch, so the only way to know is to try.
-    fn is_called(&self) -> bool {
+    pub fn is_called(&self) -> bool {
         let path = "/api/v1/namespaces/default/pods?dryRun=All";
-        self.client
-            .call("POST", path, &pod("default", "canary"))
-            .text()
-            .contains("vpod.kb.io")
+        self.client.call("POST", path, &pod("default", "canary")).text().contains("vpod.kb.io")
     }
 }
 
 impl Drop for StandIn {
     fn drop(&mut self) {
         if !thread::panicking() {
-            self.client
-                .delete(&object("ValidatingWebhookConfiguration", "", CONFIGURATION));
+            self.client.delete(&object("ValidatingWebhookConfiguration", "", CONFIGURATION));
             eventually("the webhook to be forgotten", || !self.is_called());
         }
     }
@@ -152,13 +133,12 @@ impl Drop for StandIn {
 
 /// What a cluster's administrator does to allow an import while the integrations are on.
 pub fn set_exemption(client: &Client, configuration: &str, exempt: bool) {
-    let conditions = exempt.then(|| json!([{"name": "pod-importer", "expression": format!("request.userInfo.username != '{ADMIN}'")}]));
-    let hooks = ["vpod.kb.io", "vjob.kb.io"]
-        .map(|name| json!({"name": name, "matchConditions": conditions}));
+    let conditions = exempt
+        .then(|| json!([{"name": "pod-importer", "expression": format!("request.userInfo.username != '{ADMIN}'")}]));
+    let hooks = ["vpod.kb.io", "vjob.kb.io"].map(|name| json!({"name": name, "matchConditions": conditions}));
     let path = client.path(&object("ValidatingWebhookConfiguration", "", configuration));
     let request = Request::new("PATCH", &path, &json!({"webhooks": hooks}));
-    let response =
-        client.send(request.with_header("content-type", "application/strategic-merge-patch+json"));
+    let response = client.send(request.with_header("content-type", "application/strategic-merge-patch+json"));
     assert!(response.is_success(), "{}", response.text());
 }
 
@@ -185,11 +165,7 @@ fn evict_inactive(client: &Client) {
             let patch = json!({"metadata": {"resourceVersion": workload["metadata"]["resourceVersion"]},
                 "status": {"conditions": conditions}});
             // After a conflict, the next round decides again.
-            client.call(
-                "PATCH",
-                &format!("{}/status", client.path(&workload)),
-                &patch,
-            );
+            client.call("PATCH", &format!("{}/status", client.path(&workload)), &patch);
         }
     }
 }

@@ -1,6 +1,37 @@
 //! Drives the real binary against a real API server, and judges the state that it leaves.
+//!
+//! The tests in `real_*` also need a controller's binary, and run with `--ignored`.
 
 #![allow(clippy::unwrap_used, clippy::print_stderr, clippy::print_stdout)]
 
+mod accounting;
+mod codes;
+mod common;
+mod controller;
+mod faults;
+mod files;
+mod groups;
 mod harness;
+mod import;
+mod jobs;
+mod journey;
+mod mapping;
+mod owners;
+mod plan;
+mod queue;
+mod real_groups;
+mod real_kueue;
+mod real_volcano;
+mod reports;
+mod resume;
+mod role_hashes;
+mod snapshot;
+mod status;
+mod suggest;
 mod support;
+mod undo;
+mod usage;
+mod verify;
+mod volcano;
+mod volcano_faults;
+mod volcano_queues;

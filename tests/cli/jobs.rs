@@ -1,0 +1,182 @@
+//! `--jobs`: a running batch Job becomes one Workload, and is neither suspended nor restarted.
+
+use sha1::{Digest, Sha1};
+
+use crate::common::*;
+
+fn import() -> String {
+    format!("{IMPORT} --jobs")
+}
+
+/// Creates the Job and `active` pods of it. The Job comes first in the result.
+fn start(cluster: &Cluster, job: Value, active: usize) -> Vec<Value> {
+    let job = cluster.create(job);
+    let pods = cluster.create_all(pods_of(&job, active));
+    [vec![job], pods].concat()
+}
+
+/// Imports the Job, and returns its Workload, having undone it again.
+#[track_caller]
+fn round_trip(cluster: &Cluster, job: Value, active: usize) -> Value {
+    let made = start(cluster, job, active);
+    let proxy = Proxy::new(cluster);
+    proxy.run(&import()).exits(0).counts("imported", active);
+    cluster.assert_imported(&made[..1]);
+    // A labelled pod would be counted twice.
+    cluster.assert_restored(&made[1..]);
+    let workload = cluster.workload_of(&made[0]);
+    cluster.read(&import()).exits(0).counts("alreadyImported", active);
+    cluster.read(IMPORT).exits(0).counts("imported", 0);
+    cluster.read(&format!("{VERIFY} --strict")).exits(0).counts("alreadyImported", active);
+    if made[0].label(QUEUE_NAME).is_none() {
+        proxy.run(UNDO).exits(0).counts("undone", active);
+        cluster.assert_restored(&made);
+    }
+    workload
+}
+
+#[test]
+fn a_job_becomes_one_workload_made_from_its_template() {
+    for (api, live) in [(Api::Kueue, false), (Api::KueueV1beta1, true)] {
+        let cluster = Cluster::holding(api, kueue_basics());
+        let _kueue = live.then(|| StandIn::start(&cluster));
+        let workload = round_trip(&cluster, job("a", "train", 3), 3);
+        let job = cluster.get("Job", "a", "train");
+        let hash = format!("{:x}", Sha1::digest(format!("Job\nbatch\ntrain\n{}", job.uid())));
+        assert_eq!(workload.name(), format!("job-train-{}", &hash[..5]));
+        let assignment = &assignments(&workload)[0];
+        assert_eq!((&assignment["count"], assignment["flavors"]["cpu"].text()), (&json!(3), "h100"));
+        assert_eq!(amounts(&assignment["resourceUsage"]), amounts(&json!({"cpu": "3", "memory": "3Gi"})));
+    }
+}
+
+#[test]
+fn the_count_is_the_lesser_of_parallelism_and_completions() {
+    let count = |job, active| round_trip(&Cluster::kueue(), job, active)["spec"]["podSets"][0]["count"].take();
+    assert_eq!(count(job("a", "wide", 2).with("/spec/parallelism", 5), 2), 2);
+    let indexed = json!({"spec": {"completions": 10, "completionMode": "Indexed"}, "status": {"succeeded": 4, "completedIndexes": "0-3"}});
+    assert_eq!(count(job("a", "indexed", 2).merged(indexed), 2), 2);
+    let nearly_done = json!({"status": {"active": 1, "ready": 1, "succeeded": 2}});
+    assert_eq!(count(job("a", "nearly-done", 3).merged(nearly_done), 1), 3);
+}
+
+#[test]
+fn a_minimum_parallelism_is_carried_over() {
+    let elastic = job("a", "train", 3).annotated("kueue.x-k8s.io/job-min-parallelism", "2");
+    assert_eq!(round_trip(&Cluster::kueue(), elastic, 3)["spec"]["podSets"][0]["minCount"], 2);
+}
+
+#[test]
+fn a_template_with_limits_alone_is_charged_those() {
+    let limited = job("a", "train", 2)
+        .with("/spec/template/spec/containers/0/resources", json!({"limits": {"cpu": "1", "memory": "1Gi"}}));
+    let workload = round_trip(&Cluster::kueue(), limited, 2);
+    assert_eq!(amounts(&assignments(&workload)[0]["resourceUsage"]), amounts(&json!({"cpu": "2", "memory": "2Gi"})));
+}
+
+#[test]
+fn a_cron_jobs_job_is_imported_and_the_cron_job_is_not_touched() {
+    let cluster = Cluster::kueue();
+    let spec = json!({"schedule": "0 0 * * *", "jobTemplate": {"spec": job("a", "nightly", 1)["spec"]}});
+    let cron = cluster.create(object("CronJob", "a", "nightly").with("/spec", spec));
+    round_trip(&cluster, job("a", "nightly-1", 1).owned_by(&cron), 1);
+    assert_eq!(cluster.reload(&cron), cron);
+}
+
+#[test]
+fn a_job_that_has_a_queue_label_is_refused_or_adopted_whole() {
+    let labelled = job("a", "train", 2).labelled(QUEUE_NAME, "q");
+    let objects = kueue_with([vec![labelled.clone()], pods_of(&labelled, 2)].concat());
+    let (cluster, check) = check_both_ways(Api::Kueue, &objects, "");
+    check.exits(1).gives("train-0", "OwnerQueued").says("--jobs");
+    cluster.read(VERIFY).exits(1).gives("train-0", "WouldBeDeleted");
+    let job = [cluster.reload(&labelled)];
+    cluster.run(&import()).exits(0);
+    cluster.assert_imported(&job);
+    cluster.read(VERIFY).exits(0);
+
+    // Without its Workload, Kueue would suspend a Job that is still labelled.
+    Proxy::new(&cluster).run(UNDO);
+    assert!(safety::endangered(&cluster, "a").is_empty());
+}
+
+#[test]
+fn a_job_labelled_for_another_queue_is_a_conflict() {
+    let labelled = job("a", "train", 1).labelled(QUEUE_NAME, "other");
+    let objects = kueue_with([vec![labelled.clone()], pods_of(&labelled, 1)].concat());
+    offline(&format!("{CHECK} --jobs"), &objects).run().exits(1).gives("train-0", "QueueConflict");
+}
+
+#[test]
+fn a_job_spread_over_two_flavors_is_refused() {
+    let job = job("a", "train", 2);
+    let objects =
+        kueue_with([job.clone(), pod("a", "one").owned_by(&job), pod("a", "two").owned_by(&job).on_node("a100")]);
+    let (cluster, check) = check_both_ways(Api::Kueue, &objects, "--jobs");
+    check.exits(1).gives("one", "NoMatchingFlavor").gives("two", "NoMatchingFlavor");
+    cluster.read(&format!("{} --keep-going", import())).exits(1);
+}
+
+#[test]
+fn a_job_whose_pods_were_imported_singly_is_not_counted_twice() {
+    let cluster = Cluster::kueue();
+    let made = start(&cluster, job("a", "train", 2), 2);
+    cluster.run(IMPORT).exits(0);
+    cluster.read(&import());
+    cluster.assert_imported(&made[1..]);
+    cluster.assert_restored(&made[..1]);
+}
+
+#[test]
+fn a_refusing_job_webhook_is_found_before_any_write() {
+    let cluster = Cluster::kueue();
+    start(&cluster, job("a", "train", 1), 1);
+    let kueue = StandIn::start(&cluster);
+    kueue.guard_queue_label();
+    cluster.read(&import()).exits(1).gives("train-0", "WebhookRefuses").says("vjob.kb.io");
+}
+
+#[test]
+fn undo_never_takes_the_workload_from_a_job_that_stays_labelled() {
+    let cluster = Cluster::kueue();
+    let made = start(&cluster, job("a", "train", 2), 2);
+    cluster.run(&import()).exits(0);
+    let kueue = StandIn::start(&cluster);
+    kueue.guard_queue_label();
+    let output = Proxy::new(&cluster).run(UNDO).counts("undone", 0).counts("failed", 2);
+    assert!(matches!(output.status, Some(1 | 3)), "{output}");
+    cluster.assert_imported(&made[..1]);
+}
+
+#[test]
+fn undo_keeps_the_workload_where_kueue_manages_every_job() {
+    let cluster = Cluster::kueue();
+    let made = start(&cluster, job("a", "train", 1), 1);
+    cluster.create(config_map(&configuration(json!({"manageJobsWithoutQueueName": true}))));
+    cluster.run(&import()).exits(0);
+    cluster.read(UNDO).exits(1).counts("failed", 1);
+    cluster.assert_imported(&made[..1]);
+}
+
+#[test]
+fn a_kill_at_each_write_is_harmless() {
+    let cluster = Cluster::kueue();
+    let _kueue = StandIn::start(&cluster);
+    let prepare = |namespace: &str| start(&cluster, job(namespace, "train", 2), 2);
+    let kills = kill_after_each_write(&cluster, &import(), prepare, |namespace, made| {
+        Proxy::new(&cluster).run(&format!("{} -n {namespace}", import())).exits(0);
+        cluster.assert_imported(&made[..1]);
+    });
+    assert!(kills >= 7);
+
+    let imported = |namespace: &str| {
+        let made = prepare(namespace);
+        cluster.run(&format!("{} -n {namespace}", import())).exits(0);
+        made
+    };
+    let kills = kill_after_each_write(&cluster, UNDO, imported, |namespace, made| {
+        Proxy::new(&cluster).run(&format!("{UNDO} -n {namespace}")).exits(0);
+        cluster.assert_restored(&made);
+    });
+    assert!(kills >= 3);
+}

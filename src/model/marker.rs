@@ -1,0 +1,206 @@
+//! What the importer stores in a cluster, and the patches that write and remove it.
+//! This is a stored format: every later release has to read it.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::object::{Labels, Meta};
+
+/// The label on everything that a run creates.
+pub const RUN: &str = "pod-importer/run";
+/// The annotation on everything that a run changes.
+pub const PREVIOUS: &str = "pod-importer/previous";
+const VERSION: u32 = 1;
+const ID_TIME: &str = "%Y%m%d-%H%M%S";
+
+/// A run's ID carries its start in UTC, since there is nowhere else to keep it.
+pub fn run_id(now: Timestamp, random: u32) -> String {
+    format!("{}-{:06x}", now.strftime(ID_TIME), random & 0xff_ffff)
+}
+
+pub fn run_time(id: &str) -> Option<Timestamp> {
+    TimeZone::UTC.to_timestamp(DateTime::strptime(ID_TIME, id.rsplit_once('-')?.0).ok()?).ok()
+}
+
+/// The former value of each key; `None` where there was none.
+type Former = BTreeMap<String, Option<String>>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Previous {
+    version: u32,
+    pub run: String,
+    #[serde(default)]
+    pub labels: Former,
+    #[serde(default)]
+    pub annotations: Former,
+    /// Those that were added.
+    #[serde(default)]
+    pub finalizers: Vec<String>,
+}
+
+pub fn is_marked(meta: &Meta) -> bool {
+    meta.annotations.contains_key(PREVIOUS)
+}
+
+impl Previous {
+    /// The object's record. One that cannot be read is an error, as acting without it could restore the wrong thing.
+    pub fn of(meta: &Meta) -> Result<Option<Self>, String> {
+        let Some(text) = meta.annotation(PREVIOUS) else { return Ok(None) };
+        match serde_json::from_str::<Self>(text) {
+            Ok(previous) if previous.version == VERSION => Ok(Some(previous)),
+            Ok(previous) => Err(format!(
+                "the annotation {PREVIOUS} has version {}, which this release does not read",
+                previous.version
+            )),
+            Err(_) => Err(format!("the annotation {PREVIOUS} is damaged")),
+        }
+    }
+
+    pub fn run_of(meta: &Meta) -> Option<String> {
+        Self::of(meta).ok().flatten().map(|previous| previous.run)
+    }
+
+    /// The patch that puts everything back but the labels in `kept`, which stay on record for another try.
+    pub fn restore(&self, meta: &Meta, kept: &[&str]) -> Option<Value> {
+        let differs = |key: &String, former: &Option<String>| meta.labels.get(key) != former.as_ref();
+        let (left, labels): (Former, Former) = self
+            .labels
+            .clone()
+            .into_iter()
+            .filter(|(key, former)| differs(key, former))
+            .partition(|(key, _)| kept.contains(&key.as_str()));
+        let rest = Self { version: VERSION, run: self.run.clone(), labels: left, ..Self::default() };
+        if !rest.labels.is_empty() && rest == *self {
+            return None;
+        }
+        let mut annotations = self.annotations.clone();
+        annotations.insert(PREVIOUS.into(), (!rest.labels.is_empty()).then(|| rest.to_text()));
+        Some(patch(meta, labels, annotations, without(&meta.finalizers, &self.finalizers)))
+    }
+
+    fn to_text(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+}
+
+/// The finalizers less `removed`, if that changes them.
+pub fn without(finalizers: &[String], removed: &[impl AsRef<str>]) -> Option<Vec<String>> {
+    let kept: Vec<String> = finalizers.iter().filter(|f| !removed.iter().any(|r| r.as_ref() == *f)).cloned().collect();
+    (kept.len() < finalizers.len()).then_some(kept)
+}
+
+/// A merge patch of an object's metadata, valid only for the version that it was decided on.
+pub fn patch(meta: &Meta, labels: Former, annotations: Former, finalizers: Option<Vec<String>>) -> Value {
+    let mut metadata = meta.preconditions();
+    for (field, changes) in [("labels", labels), ("annotations", annotations)] {
+        if !changes.is_empty() {
+            metadata[field] = json!(changes);
+        }
+    }
+    if let Some(finalizers) = finalizers {
+        metadata["finalizers"] = json!(finalizers);
+    }
+    json!({"metadata": metadata})
+}
+
+/// What an object should carry once it is imported.
+#[derive(Clone, Debug, Default)]
+pub struct Edit {
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub finalizer: Option<&'static str>,
+}
+
+/// The entries of `wanted` that `have` lacks. The first former value of each goes on record.
+fn changes(wanted: &Labels, have: &Labels, record: &mut Former) -> Former {
+    let differing = wanted.iter().filter(|&(key, value)| have.get(key) != Some(value));
+    differing
+        .map(|(key, value)| {
+            record.entry(key.clone()).or_insert_with(|| have.get(key).cloned());
+            (key.clone(), Some(value.clone()))
+        })
+        .collect()
+}
+
+impl Edit {
+    /// The patch that makes the edit and records how to take it back; `None` if it has been made.
+    pub fn patch(&self, meta: &Meta, run: &str) -> Option<Value> {
+        let recorded = Previous::of(meta).ok().flatten();
+        let mut record = Previous { version: VERSION, run: run.into(), ..recorded.clone().unwrap_or_default() };
+        let labels = changes(&self.labels, &meta.labels, &mut record.labels);
+        let mut annotations = changes(&self.annotations, &meta.annotations, &mut record.annotations);
+        let finalizer = self.finalizer.map(String::from).filter(|finalizer| !meta.finalizers.contains(finalizer));
+        if recorded.is_some() && labels.is_empty() && annotations.is_empty() && finalizer.is_none() {
+            return None;
+        }
+        record.finalizers.extend(finalizer.clone());
+        record.finalizers.dedup();
+        annotations.insert(PREVIOUS.into(), Some(record.to_text()));
+        Some(patch(meta, labels, annotations, finalizer.map(|added| [meta.finalizers.clone(), vec![added]].concat())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::btree_map;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn apply(meta: &mut Meta, patch: &Value) {
+        for (field, map) in [("labels", &mut meta.labels), ("annotations", &mut meta.annotations)] {
+            for (key, value) in patch["metadata"][field].as_object().into_iter().flatten() {
+                match value.as_str() {
+                    Some(value) => map.insert(key.clone(), value.into()),
+                    None => map.remove(key),
+                };
+            }
+        }
+        if let Ok(finalizers) = serde_json::from_value(patch["metadata"]["finalizers"].clone()) {
+            meta.finalizers = finalizers;
+        }
+    }
+
+    #[test]
+    fn version_1_is_read_and_written_as_stored() {
+        let stored = r#"{"version":1,"run":"ID","labels":{"was-absent":null,"was-set":"old"},"annotations":{},"finalizers":["f"]}"#;
+        let mut meta = Meta { labels: [("was-set".into(), "old".into())].into(), ..Meta::default() };
+        let labels = [("was-absent".into(), "new".into()), ("was-set".into(), "new".into())].into();
+        let patch = Edit { labels, finalizer: Some("f"), ..Edit::default() }.patch(&meta, "ID").unwrap();
+        apply(&mut meta, &patch);
+        assert_eq!(meta.annotations[PREVIOUS], stored);
+        assert_eq!(Previous::run_of(&meta).as_deref(), Some("ID"));
+        meta.annotations.insert(PREVIOUS.into(), stored.replace(":1,", ":2,"));
+        assert!(Previous::of(&meta).unwrap_err().contains("version 2"));
+    }
+
+    #[test]
+    fn an_id_tells_its_time() {
+        let now = "2026-03-04T05:06:07Z".parse().unwrap();
+        assert_eq!(run_id(now, 0xab), "20260304-050607-0000ab");
+        assert_eq!(run_time(&run_id(now, u32::MAX)), Some(now));
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn any_edits_are_taken_back_exactly(maps in prop::collection::vec(btree_map("[a-d]", "[xy]?", 0..4), 4), keep in any::<bool>()) {
+            let before = Meta { labels: maps[0].clone(), annotations: maps[1].clone(), finalizers: vec!["own".into()], ..Meta::default() };
+            let mut meta = before.clone();
+            for wanted in &maps[2..] {
+                let edit = Edit { labels: wanted.clone(), annotations: wanted.clone(), finalizer: Some("added") };
+                edit.patch(&meta, "run").iter().for_each(|patch| apply(&mut meta, patch));
+                prop_assert!(edit.patch(&meta, "other").is_none());
+            }
+            for kept in [if keep { &["a"][..] } else { &[] }, &[]] {
+                let patch = Previous::of(&meta).unwrap().and_then(|previous| previous.restore(&meta, kept));
+                patch.iter().for_each(|patch| apply(&mut meta, patch));
+            }
+            prop_assert_eq!((meta.labels, meta.annotations, meta.finalizers), (before.labels, before.annotations, before.finalizers));
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! The contract between a target's pure protocol and the executor that performs it.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::object::{Bare, Key, Meta, Query};
+use super::problem::{Code, Problem};
+use super::row::Outcome;
+
+/// A holder that was read longer ago than this is read again before anything is decided on it.
+pub const FRESH: Duration = Duration::from_secs(5);
+/// How long an import waits between finishing a holder and deleting it. Being longer than `FRESH`,
+/// it lets another importer that saw the holder intact complete its write first.
+pub const GRACE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Create,
+    Patch,
+    PatchStatus,
+    /// Server-side apply, forced, under this field manager.
+    ApplyStatus(&'static str),
+    Delete,
+}
+
+impl Verb {
+    /// As RBAC calls it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Patch => "patch",
+            Self::PatchStatus | Self::ApplyStatus(_) => "patch the status of",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub key: Key,
+    pub verb: Verb,
+    pub body: Value,
+}
+
+impl Write {
+    pub fn new(key: &Key, verb: Verb, body: Value) -> Self {
+        Self { key: key.clone(), verb, body }
+    }
+
+    /// Deletes this version of the object and no other.
+    pub fn delete(key: &Key, meta: &Meta) -> Self {
+        Self::new(key, Verb::Delete, json!({"preconditions": meta.preconditions()}))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Barrier {
+    /// Proof that the controller has seen every earlier write.
+    Fence,
+    /// Time for others to catch up, where there can be no proof.
+    Pause,
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Write(Write),
+    Barrier(Barrier),
+    /// The unit cannot be completed. The protocol is asked again, with the failure set, so that it can clean up.
+    GiveUp(Problem),
+    End(Ending),
+}
+
+#[derive(Clone, Debug)]
+pub struct Ending {
+    pub outcome: Outcome,
+    pub problem: Option<Problem>,
+}
+
+impl Step {
+    pub fn done(outcome: Outcome) -> Self {
+        Self::End(Ending { outcome, problem: None })
+    }
+
+    pub fn stop(problem: Problem) -> Self {
+        Self::End(Ending { outcome: Outcome::Failed, problem: Some(problem) })
+    }
+}
+
+/// Where a unit's subjects are.
+#[derive(Clone, Debug)]
+pub enum Locator {
+    One(Key),
+    /// Those in this list and namespace that the protocol recognises.
+    Among(Query, String),
+}
+
+/// A running object that a unit changes: a pod or a Job.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub meta: Meta,
+    pub raw: String,
+    /// Why it can no longer be imported as it was checked.
+    pub changed: Option<Problem>,
+    /// Its part in the unit, if the unit counts it.
+    pub role: Option<String>,
+    /// The patch that readies it, while one is due.
+    pub prepare: Option<Value>,
+    /// The patch that hands it to the target, while one is due.
+    pub arm: Option<Value>,
+    /// Whether it is written before the others.
+    pub first: bool,
+}
+
+impl Subject {
+    pub fn new(meta: Meta, raw: &str) -> Self {
+        Self { meta, raw: raw.into(), changed: None, role: None, prepare: None, arm: None, first: false }
+    }
+}
+
+/// The object that holds a unit's quota.
+#[derive(Clone, Debug)]
+pub struct Holder {
+    pub meta: Meta,
+    pub raw: String,
+}
+
+impl Holder {
+    pub fn parse(raw: String) -> serde_json::Result<Self> {
+        let Bare { metadata } = serde_json::from_str(&raw)?;
+        Ok(Self { meta: metadata, raw })
+    }
+}
+
+/// The latest that is known of a unit. A first try, a conflict and a resumed run all decide from this alone.
+#[derive(Debug, Default)]
+pub struct Observed {
+    /// Those that still exist.
+    pub subjects: Vec<Subject>,
+    pub holder: Option<Holder>,
+    /// The barrier that was passed since the holder was last changed.
+    pub passed: Option<Barrier>,
+    pub failure: Option<Problem>,
+    /// Whether this run has, or may have, changed a subject.
+    pub touched: bool,
+}
+
+impl Observed {
+    /// How an import ends once everything is in place.
+    pub fn imported(&self) -> Step {
+        Step::done(if self.touched { Outcome::Imported } else { Outcome::AlreadyImported })
+    }
+
+    /// Ends with the failure that is on record.
+    pub fn stop(&self) -> Step {
+        Step::stop(self.failure.clone().unwrap_or_else(changed_since_check))
+    }
+}
+
+/// The writes for one unit, as pure functions.
+pub trait Protocol: Send + Sync {
+    fn subjects(&self) -> Locator;
+
+    fn holder(&self) -> &Key;
+
+    /// Reads an object as a subject; `None` if it is not part of this unit.
+    fn subject(&self, raw: &str) -> serde_json::Result<Option<Subject>>;
+
+    fn next(&self, observed: &Observed, now: Timestamp) -> serde_json::Result<Step>;
+
+    /// The write that arms a subject and the one that creates the holder, for a dry run.
+    fn rehearsal(&self, _subjects: &[Subject]) -> serde_json::Result<Option<(Write, Write)>> {
+        Ok(None)
+    }
+
+    /// The other ways in which the holder may be written, so that the right to each can be tested first.
+    fn later_verbs(&self) -> &'static [Verb] {
+        &[]
+    }
+}
+
+/// Makes the throwaway object that a fence waits on.
+pub trait Fence: Send + Sync {
+    fn create(&self, namespace: &str, serial: u32) -> Write;
+
+    fn answered(&self, raw: &str) -> bool;
+
+    /// Fences that earlier runs left behind.
+    fn leftovers(&self) -> Vec<Key>;
+}
+
+/// The problem of a pod whose verdict is no longer the one that was checked.
+pub fn changed_since_check() -> Problem {
+    Code::PlanChanged.problem("changed between the check and the write", "run the same command again")
+}

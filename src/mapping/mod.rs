@@ -1,0 +1,144 @@
+//! Rules that send a pod to a queue, or leave it out.
+
+mod file;
+
+use crate::model::object::Labels;
+use crate::model::pod::Pod;
+use crate::model::problem::Codes;
+use crate::model::selector::Selector;
+
+/// Every part that is given must hold.
+#[derive(Debug, Default)]
+struct Match {
+    labels: Labels,
+    annotations: Labels,
+    priority_class_name: Option<String>,
+    resources: Vec<String>,
+    namespaces: Vec<String>,
+    selector: Selector,
+    owner_kind: Option<String>,
+}
+
+/// An empty value also matches an absent key, as it does in Kueue's importer.
+fn carries(have: &Labels, wanted: &Labels) -> bool {
+    wanted.iter().all(|(key, value)| have.get(key).map_or("", String::as_str) == value)
+}
+
+impl Match {
+    fn holds(&self, pod: &Pod) -> bool {
+        let meta = &pod.metadata;
+        carries(&meta.labels, &self.labels)
+            && carries(&meta.annotations, &self.annotations)
+            && (self.namespaces.is_empty() || self.namespaces.contains(&meta.namespace))
+            && self.selector.matches(&meta.labels)
+            && self.priority_class_name.as_ref().is_none_or(|name| *name == pod.spec.priority_class_name)
+            && self.owner_kind.as_ref().is_none_or(|kind| meta.controller().is_some_and(|owner| owner.kind == *kind))
+            && self.resources.iter().all(|resource| pod.spec.asks_for(resource))
+    }
+}
+
+#[derive(Debug)]
+enum Action {
+    Queue(String),
+    QueueFromLabel(String),
+    Skip,
+}
+
+#[derive(Debug)]
+struct Rule {
+    when: Match,
+    action: Action,
+    allow: Codes,
+    /// Where the rule was written, for messages.
+    origin: String,
+}
+
+/// The first rule that matched a pod.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Matched<'a> {
+    /// From 1.
+    pub rule: u32,
+    /// `None` for a skip.
+    pub queue: Option<&'a str>,
+    pub allow: Codes,
+}
+
+#[derive(Debug, Default)]
+pub struct Mapping {
+    rules: Vec<Rule>,
+    /// Pods without this label are out of scope.
+    pub label: Option<String>,
+}
+
+impl Rule {
+    fn for_value(label: &str, value: &str, queue: &str, origin: String) -> Self {
+        let when = Match { labels: [(label.into(), value.into())].into(), ..Match::default() };
+        Self { when, action: Action::Queue(queue.into()), allow: Codes::default(), origin }
+    }
+}
+
+impl Mapping {
+    /// Maps a label's values to queues; with no pairs, each value is its own queue.
+    pub fn for_label(label: &str, pairs: &[(String, String)]) -> Self {
+        let pair = |(value, queue): &(String, String)| {
+            Rule::for_value(label, value, queue, format!("--queuemapping {value}={queue}"))
+        };
+        let mut rules: Vec<Rule> = pairs.iter().map(pair).collect();
+        if rules.is_empty() {
+            let action = Action::QueueFromLabel(label.into());
+            rules.push(Rule {
+                when: Match::default(),
+                action,
+                allow: Codes::default(),
+                origin: format!("--queuelabel {label}"),
+            });
+        }
+        Self { rules, label: Some(label.into()) }
+    }
+
+    pub fn first_match<'a>(&'a self, pod: &'a Pod) -> Option<Matched<'a>> {
+        (1..).zip(&self.rules).filter(|(_, rule)| rule.when.holds(pod)).find_map(|(number, rule)| {
+            let queue = match &rule.action {
+                Action::Queue(queue) => Some(queue.as_str()),
+                Action::QueueFromLabel(key) => Some(pod.metadata.label(key).filter(|value| !value.is_empty())?),
+                Action::Skip => None,
+            };
+            Some(Matched { rule: number, queue, allow: rule.allow })
+        })
+    }
+
+    /// The namespaces that the rules name, if every rule that imports names some.
+    pub fn namespaces(&self) -> Option<Vec<String>> {
+        let importing: Vec<&Rule> = self.rules.iter().filter(|rule| !matches!(rule.action, Action::Skip)).collect();
+        let named = !importing.is_empty() && importing.iter().all(|rule| !rule.when.namespaces.is_empty());
+        named.then(|| importing.iter().flat_map(|rule| rule.when.namespaces.clone()).collect())
+    }
+
+    pub fn origin(&self, rule: u32) -> &str {
+        self.rules.get(rule as usize - 1).map_or("", |rule| &rule.origin)
+    }
+
+    /// The rules that ought to match some pod in these namespaces. A closing catch-all need not.
+    pub fn expected(&self, namespaces: &[String]) -> impl Iterator<Item = u32> {
+        let applies = |rule: &Rule| {
+            rule.when.namespaces.is_empty() || rule.when.namespaces.iter().any(|n| namespaces.contains(n))
+        };
+        let closing = |number: u32, rule: &Rule| number as usize == self.rules.len() && rule.when.is_empty();
+        (1..)
+            .zip(&self.rules)
+            .filter(move |&(number, rule)| applies(rule) && !closing(number, rule))
+            .map(|(number, _)| number)
+    }
+}
+
+impl Match {
+    fn is_empty(&self) -> bool {
+        self.labels.is_empty()
+            && self.annotations.is_empty()
+            && self.resources.is_empty()
+            && self.namespaces.is_empty()
+            && self.selector.is_empty()
+            && self.priority_class_name.is_none()
+            && self.owner_kind.is_none()
+    }
+}

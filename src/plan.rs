@@ -1,0 +1,121 @@
+//! A reviewed report from `check -o json`, which `import --plan` is held to. This is a stored format.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+use crate::model::object::Labels;
+use crate::model::problem::{Allowed, Code, Codes, Problem};
+use crate::model::quantity::{Quantities, amounts};
+use crate::model::row::{Outcome, Row, flavors};
+use crate::target::{Kind, Options};
+
+#[derive(Debug, Deserialize)]
+struct Document {
+    version: u32,
+    command: String,
+    target: Option<Kind>,
+    options: Option<Options>,
+    pods: Vec<Entry>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    namespace: String,
+    name: String,
+    uid: String,
+    outcome: Outcome,
+    local_queue: Option<String>,
+    cluster_queue: Option<String>,
+    priority: Option<i32>,
+    #[serde(default)]
+    flavors: Labels,
+    #[serde(default)]
+    usage: Quantities,
+    #[serde(default)]
+    allowed: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub target: Option<Kind>,
+    pub options: Option<Options>,
+    /// The pods that it would import or found imported, by namespace and name.
+    pods: BTreeMap<String, BTreeMap<String, Entry>>,
+}
+
+impl Entry {
+    pub fn queue(&self) -> Option<&str> {
+        self.local_queue.as_deref().or(self.cluster_queue.as_deref())
+    }
+
+    /// What the reviewer saw allowed stays allowed.
+    pub fn allowed(&self) -> Codes {
+        self.allowed.iter().filter_map(|name| name.parse::<Allowed>().ok()).map(|allowed| allowed.0).collect()
+    }
+
+    fn difference(&self, row: &Row) -> Option<&'static str> {
+        let now = row.placement.as_ref()?;
+        let same_flavors = flavors(&now.lines)
+            .into_iter()
+            .eq(self.flavors.iter().map(|(name, flavor)| (name.as_str(), flavor.as_str())));
+        let differences = [
+            (self.queue() != Some(&now.queue) || self.cluster_queue != now.cluster_queue, "queue"),
+            (!same_flavors, "flavor"),
+            (!now.lines.iter().map(|line| (line.resource.clone(), line.amount)).eq(amounts(&self.usage)), "usage"),
+            (self.priority != now.priority.as_ref().map(|priority| priority.value), "priority"),
+        ];
+        differences.into_iter().find(|(differs, _)| *differs).map(|(_, what)| what)
+    }
+}
+
+impl Plan {
+    pub fn read(json: impl std::io::Read) -> Result<Self> {
+        let document: Document = serde_json::from_reader(json)?;
+        ensure!(document.version == 1, "it has version {}, which only a later release reads", document.version);
+        ensure!(matches!(document.command.as_str(), "check" | "import"), "it is the report of another command");
+        let mut pods = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for entry in document.pods {
+            let namespace = pods.entry(entry.namespace.clone()).or_default();
+            if matches!(entry.outcome, Outcome::Importable | Outcome::Imported | Outcome::AlreadyImported) {
+                namespace.insert(entry.name.clone(), entry);
+            }
+        }
+        Ok(Self { target: document.target, options: document.options, pods })
+    }
+
+    pub fn namespaces(&self) -> Vec<String> {
+        self.pods.keys().cloned().collect()
+    }
+
+    /// A pod that has been replaced under its name is another pod.
+    pub fn entry(&self, row: &Row) -> Option<&Entry> {
+        self.pods.get(&*row.namespace)?.get(&*row.name).filter(|entry| entry.uid == *row.uid)
+    }
+
+    pub fn hold_to(&self, row: &mut Row) {
+        if let Some(what) = self.entry(row).filter(|_| row.importable()).and_then(|entry| entry.difference(row)) {
+            let message = format!("the pod's {what} would not be what the plan shows");
+            row.flag(
+                Code::PlanChanged
+                    .problem(message, "make a new plan with `importer check -o json`, and have it reviewed"),
+            );
+        }
+    }
+
+    /// Rows for the planned pods of these namespaces that were not seen.
+    pub fn gone(&self, rows: &[Row], namespaces: &[String]) -> Vec<Row> {
+        let seen: BTreeSet<(&str, &str)> = rows.iter().map(Row::id).collect();
+        let planned = namespaces.iter().filter_map(|namespace| self.pods.get(namespace)).flat_map(BTreeMap::values);
+        let row = |entry: &Entry| Row {
+            namespace: entry.namespace.as_str().into(),
+            name: entry.name.as_str().into(),
+            uid: entry.uid.as_str().into(),
+            problems: vec![Problem::pod_gone().into()],
+            ..Row::default()
+        };
+        planned.filter(|entry| !seen.contains(&(&*entry.namespace, &*entry.name))).map(row).collect()
+    }
+}

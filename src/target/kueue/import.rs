@@ -1,0 +1,370 @@
+//! Connects the import protocol to real objects: reads them as facts, and writes its actions as requests.
+
+use std::collections::HashSet;
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, from_str, json};
+
+use super::fold::single_set;
+use super::judge::in_the_way;
+use super::manifest::{self, APPLY, workload_name};
+use super::protocol::{self, Action, Facts, Member, Why};
+use super::workload::Workload;
+use super::{Kueue, job, keys, role, template};
+use crate::model::marker::{Edit, RUN, is_marked};
+use crate::model::object::{Key, Labels, Meta, Query, Resource};
+use crate::model::owner::Owner;
+use crate::model::pod::{Phase, Pod};
+use crate::model::problem::{Code, Problem};
+use crate::model::row::{Gang, PodSet, PriorityClass, Row, Unit};
+use crate::model::selector::{Operator, Selector};
+use crate::model::step::{Locator, Observed, Protocol, Step, Subject, Verb, Write, changed_since_check};
+use crate::target::Run;
+
+/// The Job controller's own labels, which Kueue leaves out of a Workload's template.
+const JOB_LABELS: [&str; 4] =
+    ["job-name", "controller-uid", "batch.kubernetes.io/job-name", "batch.kubernetes.io/controller-uid"];
+
+pub struct Import<'a> {
+    kueue: &'a Kueue,
+    run: Run<'a>,
+    unit: &'a Unit,
+    rows: &'a [Row],
+    key: Key,
+    sets: Vec<PodSet>,
+    /// The pod, the Job, or the members that the group counts.
+    uids: HashSet<&'a str>,
+}
+
+/// Lists a group's members. A name given as an annotation cannot be selected on.
+pub fn members_of(namespace: &str, group: &str, by_label: bool) -> Locator {
+    let labels =
+        if by_label { Selector::default().and(keys::GROUP_NAME, Operator::In, &[group]) } else { Selector::default() };
+    Locator::Among(Query { labels, ..Query::all(Resource::pods()) }, namespace.into())
+}
+
+fn name_for(unit: &Unit, rows: &[Row]) -> String {
+    let first = &rows[unit.rows[0]];
+    match unit.whole.as_ref().map(|whole| (&*whole.gang, &whole.uids)) {
+        None => workload_name("Pod", "", &first.name, &first.uid),
+        Some((Gang::Job(name), uids)) => workload_name("Job", "batch", name, &uids.concat()),
+        Some((Gang::Group(name), _)) => name.clone(),
+    }
+}
+
+impl Kueue {
+    /// The Workload that an earlier run left for the unit.
+    pub(super) fn workload_of(&self, unit: &Unit, rows: &[Row]) -> Option<&Workload> {
+        self.workloads.named(&rows[unit.rows[0]].namespace, &name_for(unit, rows))
+    }
+
+    pub fn import<'a>(&'a self, run: Run<'a>, unit: &'a Unit, rows: &'a [Row]) -> (Import<'a>, bool) {
+        let first = &rows[unit.rows[0]];
+        let (sets, uids) = match &unit.whole {
+            None => (single_set(first), [&*first.uid].into()),
+            Some(whole) => (whole.sets.clone(), whole.uids.iter().map(String::as_str).collect()),
+        };
+        let key = self.version.workloads().key(&first.namespace, &name_for(unit, rows));
+        let begun = self.workloads.named(&key.namespace, &key.name).is_some();
+        (Import { kueue: self, run, unit, rows, key, sets, uids }, begun)
+    }
+}
+
+impl Import<'_> {
+    fn gang(&self) -> Option<&Gang> {
+        self.unit.whole.as_ref().map(|whole| &*whole.gang)
+    }
+
+    fn subject_key(&self, subject: &Subject) -> Key {
+        let resource = if matches!(self.gang(), Some(Gang::Job(_))) { Resource::jobs() } else { Resource::pods() };
+        resource.key(&self.key.namespace, &subject.meta.name)
+    }
+
+    fn queue(&self) -> &str {
+        self.sets.first().map_or("", |set| &set.placement.queue)
+    }
+
+    /// Everything but the label that arms a pod.
+    fn edit(&self) -> Edit {
+        let mut labels = self.kueue.options.add_labels.clone();
+        labels.insert(keys::QUEUE.into(), self.queue().into());
+        // A Workload with a class that its pod does not name would fail Kueue's every reconcile.
+        if let Some(PriorityClass::Workload(class)) =
+            self.sets.first().and_then(|set| Some(&set.placement.priority.as_ref()?.class))
+        {
+            labels.insert(keys::PRIORITY_CLASS.into(), class.clone());
+        }
+        Edit { labels, ..Edit::default() }
+    }
+
+    fn armed(mut edit: Edit) -> Edit {
+        edit.labels.insert(keys::MANAGED.into(), "true".into());
+        edit
+    }
+
+    /// Why the pod can no longer be imported as `row` says. Our own labels are no such reason.
+    fn change(&self, pod: &Pod, raw: &str, row: Option<&Row>) -> serde_json::Result<Option<Problem>> {
+        if pod.metadata.terminating() {
+            return Ok(Some(Problem::pod_gone()));
+        }
+        let prepared =
+            is_marked(&pod.metadata) && keys::queue(&pod.metadata) == Some(self.queue()) && self.gang().is_some();
+        match row {
+            Some(row) if !prepared => (self.run.recheck)(pod, raw, row),
+            _ => Ok(None),
+        }
+    }
+
+    fn single(&self, raw: &str) -> serde_json::Result<Option<Subject>> {
+        let pod: Pod = from_str(raw)?;
+        if !self.uids.contains(pod.metadata.uid.as_str()) {
+            return Ok(None);
+        }
+        let changed = self.change(&pod, raw, Some(&self.rows[self.unit.rows[0]]))?;
+        // Kueue's own pod keeps its own labels; only one that has our record is ours to complete.
+        let foreign = keys::is_managed(&pod.metadata) && !is_marked(&pod.metadata);
+        let arm = Self::armed(self.edit()).patch(&pod.metadata, self.run.id).filter(|_| !foreign);
+        Ok(Some(Subject { changed, arm, ..Subject::new(pod.metadata, raw) }))
+    }
+
+    fn member(&self, group: &str, raw: &str) -> serde_json::Result<Option<Subject>> {
+        let pod: Pod = from_str(raw)?;
+        let meta = &pod.metadata;
+        if keys::group_name(meta) != Some(group) {
+            return Ok(None);
+        }
+        let role = role::of(meta, raw)?;
+        let counted = pod.status.phase != Phase::Failed && !meta.terminating();
+        let row = self
+            .unit
+            .rows
+            .iter()
+            .map(|&row| &self.rows[row])
+            .find(|row| *row.uid == meta.uid)
+            .filter(|_| !pod.finished());
+        let changed = match counted == self.uids.contains(meta.uid.as_str()) {
+            true if counted => self.change(&pod, raw, row)?,
+            true => None,
+            false => Some(self.regrouped()),
+        };
+        // Failed members are labelled too: Kueue judges a group by whichever member it lists first.
+        let mut edit = self.edit();
+        edit.annotations.insert(keys::ROLE_HASH.into(), role.clone());
+        let ours = !keys::is_managed(meta) || is_marked(meta);
+        let prepare = edit.patch(meta, self.run.id).filter(|_| ours);
+        let arm = Self::armed(Edit { finalizer: counted.then_some(keys::MANAGED), ..edit }).patch(meta, self.run.id);
+        let arm = arm.filter(|_| !keys::is_managed(meta));
+        // Finished members go first, so that a run cut short always leaves a running pod to resume from.
+        let first = pod.finished();
+        Ok(Some(Subject {
+            changed,
+            role: counted.then_some(role),
+            prepare,
+            arm,
+            first,
+            ..Subject::new(pod.metadata, raw)
+        }))
+    }
+
+    fn regrouped(&self) -> Problem {
+        let message =
+            format!("the members of pod group {}/{} changed during the import", self.key.namespace, self.key.name);
+        Code::GroupIncomplete.problem(message, "run the same command again once the group is whole")
+    }
+
+    fn job(&self, raw: &str) -> serde_json::Result<Option<Subject>> {
+        let job: Owner = from_str(raw)?;
+        if !self.uids.contains(job.metadata.uid.as_str()) {
+            return Ok(None);
+        }
+        let same = self.sets.iter().all(|set| set.count == job::pod_count(&job))
+            && super::judge::refusals(&job.metadata, self.queue()).is_empty();
+        let changed = if job::is_running(&job) { (!same).then(changed_since_check) } else { Some(Problem::pod_gone()) };
+        let arm = self.edit().patch(&job.metadata, self.run.id);
+        Ok(Some(Subject { changed, arm, ..Subject::new(job.metadata, raw) }))
+    }
+
+    fn is_armed(&self, meta: &Meta) -> bool {
+        match self.gang() {
+            // A Job that came with its queue's name is no worse off for anything done here, until it has our record.
+            Some(Gang::Job(_)) => keys::queue(meta).is_some() && is_marked(meta),
+            _ => keys::is_managed(meta),
+        }
+    }
+
+    fn equivalent(&self, workload: &Workload, subjects: &[Subject]) -> serde_json::Result<bool> {
+        let Some(first) = subjects.first() else { return Ok(true) };
+        let same_limit = workload.max_seconds == keys::max_seconds(&first.meta);
+        Ok(match self.gang() {
+            None => same_limit && workload.describes(template::pod_digest(&first.raw)?, 1),
+            Some(Gang::Job(_)) => self.kueue.job_matches(&from_str(&first.raw)?, workload),
+            Some(Gang::Group(_)) => {
+                let same_sets = workload
+                    .sets
+                    .iter()
+                    .map(|set| (&set.name, set.count))
+                    .eq(self.sets.iter().map(|set| (&set.name, set.count)));
+                same_limit && same_sets && workload.is_group
+            }
+        })
+    }
+
+    fn pod_set(&self, set: &PodSet, subjects: &[Subject]) -> serde_json::Result<Value> {
+        let of_role = |subject: &&Subject| {
+            subject.role.as_ref().is_none_or(|role| *role == set.name) && self.uids.contains(&*subject.meta.uid)
+        };
+        let raw = subjects.iter().find(of_role).map_or("{}", |subject| &subject.raw);
+        let mut spec = from_str::<Value>(raw)?["spec"].take();
+        let mut pod_set = json!({"name": set.name, "count": set.count});
+        if let Some(Gang::Job(_)) = self.gang() {
+            let job: Owner = from_str(raw)?;
+            // Kueue restores the Job's template from these when it suspends the Job.
+            let Meta { mut labels, annotations, .. } = job.spec.template.metadata.clone();
+            labels.retain(|key, _| !JOB_LABELS.contains(&key.as_str()));
+            pod_set["template"]["metadata"] = json!({"labels": labels, "annotations": annotations});
+            if let Some(least) = self.kueue.min_count(&job) {
+                pod_set["minCount"] = least.into();
+            }
+            spec = spec["template"]["spec"].take();
+        }
+        pod_set["template"]["spec"] = template::for_workload(spec);
+        Ok(pod_set)
+    }
+
+    /// The Workload has no finalizer: with the pod integration off, nothing would ever remove it.
+    fn create(&self, subjects: &[Subject], active: bool) -> serde_json::Result<Write> {
+        let owners: Vec<&Subject> = subjects.iter().filter(|subject| self.uids.contains(&*subject.meta.uid)).collect();
+        let blank = Meta::default();
+        let first = owners.first().map_or(&blank, |subject| &subject.meta);
+        let is_group = matches!(self.gang(), Some(Gang::Group(_)));
+        let copied = |keep: &dyn Fn(&String) -> bool, from: &Labels| -> Labels {
+            from.iter().filter(|(key, _)| keep(key)).map(|(k, v)| (k.clone(), v.clone())).collect()
+        };
+        let mut labels = copied(&|key| self.kueue.config.label_keys_to_copy().contains(key), &first.labels);
+        let mut annotations = copied(&|key| key.starts_with("provreq.kueue.x-k8s.io/"), &first.annotations);
+        labels.extend(self.kueue.options.add_labels.clone());
+        labels.insert(RUN.into(), self.run.id.into());
+        match is_group {
+            true => annotations.insert(keys::IS_GROUP.into(), "true".into()),
+            false => labels.insert(keys::JOB_UID.into(), first.uid.clone()),
+        };
+        let reference = |subject: &&Subject| {
+            let Resource { api_version, kind, .. } = self.subject_key(subject).resource;
+            let mut reference =
+                json!({"apiVersion": api_version, "kind": kind, "name": subject.meta.name, "uid": subject.meta.uid});
+            if !is_group {
+                reference["controller"] = true.into();
+            }
+            reference
+        };
+        let pod_sets = self.sets.iter().map(|set| self.pod_set(set, subjects)).collect::<Result<Vec<_>, _>>()?;
+        let mut spec = json!({"queueName": self.queue(), "active": active, "podSets": pod_sets});
+        if let Some(priority) = self.sets.first().and_then(|set| set.placement.priority.as_ref()) {
+            manifest::set_priority(&mut spec, priority, self.kueue.version);
+        }
+        if let Some(seconds) = keys::max_seconds(first) {
+            spec["maximumExecutionTimeSeconds"] = seconds.into();
+        }
+        let metadata = json!({
+            "name": self.key.name, "namespace": self.key.namespace, "labels": labels, "annotations": annotations,
+            "ownerReferences": owners.iter().map(reference).collect::<Vec<_>>(),
+        });
+        let body = json!({"apiVersion": self.key.resource.api_version, "kind": "Workload", "metadata": metadata, "spec": spec});
+        Ok(Write::new(&self.key, Verb::Create, body))
+    }
+
+    fn change_of(&self, subjects: &[Subject]) -> Option<Problem> {
+        let present = subjects.iter().filter(|subject| self.uids.contains(&*subject.meta.uid)).count();
+        let lost = || if subjects.is_empty() { Problem::pod_gone() } else { self.regrouped() };
+        subjects.iter().find_map(|subject| subject.changed.clone()).or_else(|| (present < self.uids.len()).then(lost))
+    }
+}
+
+impl Protocol for Import<'_> {
+    fn subjects(&self) -> Locator {
+        let first = &self.rows[self.unit.rows[0]];
+        match self.gang() {
+            None => Locator::One(Resource::pods().key(&first.namespace, &first.name)),
+            Some(Gang::Job(name)) => Locator::One(Resource::jobs().key(&first.namespace, name)),
+            Some(Gang::Group(name)) => {
+                members_of(&first.namespace, name, self.unit.whole.as_ref().is_some_and(|whole| whole.by_label))
+            }
+        }
+    }
+
+    fn holder(&self) -> &Key {
+        &self.key
+    }
+
+    fn subject(&self, raw: &str) -> serde_json::Result<Option<Subject>> {
+        match self.gang() {
+            None => self.single(raw),
+            Some(Gang::Job(_)) => self.job(raw),
+            Some(Gang::Group(name)) => self.member(name, raw),
+        }
+    }
+
+    fn next(&self, observed: &Observed, now: Timestamp) -> serde_json::Result<Step> {
+        let Observed { subjects, holder, .. } = observed;
+        let member = |s: &Subject| Member {
+            prepared: s.prepare.is_none(),
+            armed: self.is_armed(&s.meta),
+            done: s.arm.is_none(),
+        };
+        let members: Vec<Member> = subjects.iter().map(member).collect();
+        let workload = holder.as_ref().map(|holder| Workload::parse(&holder.raw)).transpose()?;
+        let state = |workload: &Workload| {
+            let owned = workload.owners.iter().any(|owner| self.uids.contains(owner.uid.as_str()));
+            Ok(workload.state(&self.sets, owned, self.equivalent(workload, subjects)?))
+        };
+        let change = self.change_of(subjects);
+        let action = protocol::import(&Facts {
+            live: self.kueue.live(),
+            members: &members,
+            workload: workload.as_ref().map(state).transpose()?,
+            passed: observed.passed,
+            changed: change.is_some(),
+            failed: observed.failure.is_some(),
+        });
+        let patch = |index: usize, body: &Option<Value>| {
+            Step::Write(Write::new(&self.subject_key(&subjects[index]), Verb::Patch, body.clone().unwrap_or_default()))
+        };
+        Ok(match (action, holder) {
+            (Action::Create { active }, _) => Step::Write(self.create(subjects, active)?),
+            (Action::Admit { held }, Some(holder)) => {
+                let first = subjects.first().map(|subject| from_str::<Value>(&subject.raw)).transpose()?.unwrap_or_default();
+                Step::Write(manifest::admit(&self.key, holder, &self.sets, held, first["status"]["startTime"].as_str(), now)?)
+            }
+            (Action::Activate, Some(holder)) => Step::Write(manifest::activate(&self.key, holder)),
+            (Action::Finish, Some(holder)) => Step::Write(manifest::finish(&self.key, holder, now)?),
+            (Action::Delete, Some(holder)) => Step::Write(manifest::delete(&self.key, holder)),
+            (Action::Prepare(index), _) => patch(index, &subjects[index].prepare),
+            (Action::Arm(index), _) => patch(index, &subjects[index].arm),
+            (Action::Wait(barrier), _) => Step::Barrier(barrier),
+            (Action::GiveUp(Why::Mismatch), _) => Step::GiveUp(Code::TemplateMismatch.problem(
+                "the stored Workload differs from the running containers: its CRD dropped a field, or the pod has just changed",
+                "run again; if it stays so, upgrade Kueue to a release that knows this version of Kubernetes",
+            )),
+            (Action::GiveUp(why), _) => Step::GiveUp(match (why, &workload) {
+                (Why::Conflict, Some(workload)) => in_the_way(workload),
+                _ => change.unwrap_or_else(changed_since_check),
+            }),
+            (Action::Done, _) => observed.imported(),
+            _ => observed.stop(),
+        })
+    }
+
+    fn rehearsal(&self, subjects: &[Subject]) -> serde_json::Result<Option<(Write, Write)>> {
+        let Some(subject) =
+            subjects.iter().find(|subject| subject.arm.is_some()).filter(|_| self.change_of(subjects).is_none())
+        else {
+            return Ok(None);
+        };
+        let arm = Write::new(&self.subject_key(subject), Verb::Patch, subject.arm.clone().unwrap_or_default());
+        Ok(Some((arm, self.create(subjects, !self.kueue.live())?)))
+    }
+
+    fn later_verbs(&self) -> &'static [Verb] {
+        if self.kueue.live() { &[APPLY, Verb::Patch, Verb::Delete] } else { &[APPLY, Verb::Delete] }
+    }
+}

@@ -1,0 +1,132 @@
+//! Kueue's queues and flavors at a glance, and opening or closing a queue.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde_json::json;
+
+use super::Kueue;
+use super::api::{ClusterQueue, StopPolicy};
+use super::keys::IN_USE;
+use super::workload::Workload;
+use crate::model::object::{Key, Resource};
+use crate::model::overview::{FlavorState, FlavorStatus, Overview, Position, QueueStatus, Switch, tally};
+use crate::model::sighting::Sighting;
+use crate::model::step::{Verb, Write};
+
+const PHASES: [&str; 6] = ["Pending", "QuotaReserved", "Admitted", "Evicted", "Inactive", "Finished"];
+
+fn phase(workload: &Workload) -> &'static str {
+    match workload {
+        _ if workload.finished() => "Finished",
+        Workload { active: false, .. } => "Inactive",
+        Workload { cluster_queue: None, .. } => "Pending",
+        Workload { evicted: Some(_), .. } => "Evicted",
+        Workload { admitted: true, .. } => "Admitted",
+        _ => "QuotaReserved",
+    }
+}
+
+impl Kueue {
+    fn state(&self, queue: &ClusterQueue) -> String {
+        match (queue.spec.stop_policy, queue.inactive()) {
+            _ if queue.metadata.terminating() => "Terminating".into(),
+            (StopPolicy::HoldAndDrain, _) => "Draining".into(),
+            (StopPolicy::Hold, _) => "Closed".into(),
+            (StopPolicy::None, Some(reason)) => format!("Inactive ({reason})"),
+            (StopPolicy::None, None) if queue.flavors().any(|f| !self.flavors.contains_key(&f.name)) => {
+                "Inactive (FlavorNotFound)".into()
+            }
+            (StopPolicy::None, None) => "Open".into(),
+        }
+    }
+
+    fn flavor_status(&self, name: &str) -> FlavorStatus {
+        let users = self.cluster_queues.values().filter(|queue| queue.flavors().any(|quotas| quotas.name == name));
+        let cluster_queues: Vec<String> = users.map(|queue| queue.metadata.name.clone()).collect();
+        let (state, held_by) = match self.flavors.get(name).map(|flavor| &flavor.metadata) {
+            None => (FlavorState::Missing, Vec::new()),
+            Some(meta) if meta.terminating() => {
+                // Kueue keeps its finalizer for as long as any queue's spec names the flavor.
+                let holders = |finalizer: &String| match finalizer == IN_USE && !cluster_queues.is_empty() {
+                    true => cluster_queues.iter().map(|queue| format!("ClusterQueue/{queue}")).collect(),
+                    false => vec![format!("finalizer {finalizer}")],
+                };
+                (FlavorState::Terminating, meta.finalizers.iter().flat_map(holders).collect())
+            }
+            Some(_) => (FlavorState::Active, Vec::new()),
+        };
+        FlavorStatus { name: name.into(), state, cluster_queues, held_by }
+    }
+
+    pub fn overview(&self, pods: &[Sighting], namespaces: &[String]) -> Overview {
+        let mut phases = HashMap::<&str, Vec<&str>>::new();
+        for workload in self.workloads.iter() {
+            let asked =
+                || self.local_queue(&workload.namespace, &workload.queue).map(|queue| &queue.spec.cluster_queue);
+            workload
+                .cluster_queue
+                .as_ref()
+                .or_else(asked)
+                .into_iter()
+                .for_each(|queue| phases.entry(queue).or_default().push(phase(workload)));
+        }
+        let used = self.used();
+        let queues = self.cluster_queues.iter().map(|(name, queue)| QueueStatus {
+            name: name.clone(),
+            state: self.state(queue),
+            parent: Some(queue.spec.cohort_name.clone()).filter(|cohort| !cohort.is_empty()),
+            counts: tally(&PHASES, phases.get(name.as_str()).into_iter().flatten().copied()),
+            quota: Self::quota_of(queue, &used, &BTreeMap::new()),
+        });
+        let named = self.cluster_queues.values().flat_map(ClusterQueue::flavors).map(|quotas| &quotas.name);
+        let flavors: BTreeSet<&String> = self.flavors.keys().chain(named).collect();
+
+        let imported = self.workloads.within(namespaces).filter(|workload| !workload.is_fence);
+        let mut runs: BTreeMap<String, usize> =
+            imported.filter_map(|workload| Some((workload.run.clone()?, 0))).collect();
+        for seen in pods.iter().filter(|seen| seen.counts() && !seen.terminating) {
+            let (namespace, owner) = (&seen.row.namespace, seen.row.owner.as_ref());
+            let of_group = || self.workloads.named(namespace, seen.names.as_ref()?)?.run.clone();
+            let of_job = || self.workloads.naming(namespace, "Job", &owner?.name).first()?.run.clone();
+            let run = if seen.row.managed { seen.run.clone().or_else(of_group) } else { of_job() };
+            run.into_iter().for_each(|run| *runs.entry(run).or_default() += 1);
+        }
+        Overview {
+            queues: queues.collect(),
+            flavors: flavors.into_iter().map(|name| self.flavor_status(name)).collect(),
+            runs,
+        }
+    }
+
+    pub fn queue_resource(&self) -> Resource {
+        self.version.resource("ClusterQueue")
+    }
+
+    pub fn switch(&self, key: &Key, raw: &str, to: Position) -> serde_json::Result<Switch> {
+        let queue: ClusterQueue = serde_json::from_str(raw)?;
+        let set = |policy: &str| {
+            let patch = json!({"metadata": queue.metadata.preconditions(), "spec": {"stopPolicy": policy}});
+            Switch::Write(Write::new(key, Verb::Patch, patch))
+        };
+        let stopped = queue.inactive() == Some("Stopped");
+        let reflected = if to == Position::Open { !stopped } else { queue.inactive().is_some() };
+        let unconfirmed = self.live_for(&queue) && (queue.active().is_none() || !reflected);
+        Ok(match (to, queue.spec.stop_policy) {
+            (Position::Open, StopPolicy::Hold | StopPolicy::HoldAndDrain) => set("None"),
+            (Position::Closed, StopPolicy::None) => set("Hold"),
+            _ if unconfirmed => Switch::Unconfirmed,
+            (Position::Closed, StopPolicy::Hold) => {
+                Switch::Reached("closed: it admits nothing new, and what runs is left alone".into())
+            }
+            (Position::Closed, StopPolicy::HoldAndDrain) => {
+                Switch::Reached("closed, and stays on HoldAndDrain, which evicts what runs".into())
+            }
+            (Position::Open, StopPolicy::None) => match queue.inactive().filter(|_| !stopped) {
+                Some(reason) => Switch::Refused(format!(
+                    "is not stopped, but is inactive for another reason: {reason}; `kubectl describe` says more"
+                )),
+                None => Switch::Reached("open".into()),
+            },
+        })
+    }
+}

@@ -1,0 +1,139 @@
+//! The parts of Volcano's objects that are read, and its annotations.
+
+use serde::Deserialize;
+
+use crate::model::marker::RUN;
+use crate::model::object::{Meta, Object, Resource};
+use crate::model::quantity::{Amounts, Quantities, amounts};
+
+pub const API_VERSION: &str = "scheduling.volcano.sh/v1beta1";
+/// The only annotation that the scheduler reads.
+pub const GROUP_NAME: &str = "scheduling.k8s.io/group-name";
+pub const QUEUE_NAME: &str = "scheduling.volcano.sh/queue-name";
+pub const ROOT: &str = "root";
+
+pub fn queues() -> Resource {
+    Resource::new(API_VERSION, "Queue", "queues")
+}
+
+pub fn pod_groups() -> Resource {
+    Resource::new(API_VERSION, "PodGroup", "podgroups")
+}
+
+pub fn group_name(meta: &Meta) -> Option<&str> {
+    meta.annotation(GROUP_NAME).filter(|name| !name.is_empty())
+}
+
+/// Volcano's controller may overwrite or delete PodGroups that are named as its own are, so ours are not.
+pub fn our_name(uid: &str) -> String {
+    format!("imported-{uid}")
+}
+
+pub type Queue = Object<QueueSpec, QueueStatus>;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct QueueSpec {
+    pub parent: String,
+    pub weight: Option<i64>,
+    pub reclaimable: Option<bool>,
+    pub capability: Quantities,
+    pub deserved: Quantities,
+    pub guarantee: Guarantee,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Guarantee {
+    pub resource: Quantities,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct QueueStatus {
+    pub state: Option<QueueState>,
+    pub allocated: Quantities,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum QueueState {
+    Open,
+    Closing,
+    Closed,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct GroupSpec {
+    queue: Option<String>,
+    min_resources: Quantities,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct GroupStatus {
+    phase: String,
+}
+
+#[derive(Debug)]
+pub struct PodGroup {
+    pub namespace: String,
+    pub name: String,
+    /// The import that made it.
+    pub run: Option<String>,
+    /// The name and UID of the pod that owns it.
+    pub pod: Option<(String, String)>,
+    pub queue: String,
+    pub phase: String,
+    pub reserved: Amounts,
+}
+
+impl PodGroup {
+    pub fn parse(raw: &str) -> serde_json::Result<Self> {
+        let Object::<GroupSpec, GroupStatus> { metadata, spec, status } = serde_json::from_str(raw)?;
+        let pod = metadata.owner_references.iter().find(|owner| owner.kind == "Pod");
+        Ok(Self {
+            run: metadata.label(RUN).map(String::from),
+            pod: pod.map(|owner| (owner.name.clone(), owner.uid.clone())),
+            namespace: metadata.namespace,
+            name: metadata.name,
+            queue: spec.queue.unwrap_or("default".into()),
+            phase: if status.phase.is_empty() { "Pending".into() } else { status.phase },
+            reserved: amounts(&spec.min_resources),
+        })
+    }
+
+    pub fn imported_for(&self, uid: &str) -> bool {
+        self.run.is_some() && self.pod.as_ref().is_some_and(|(_, owner)| owner == uid)
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct SchedulerConfig {
+    actions: String,
+    tiers: Vec<Tier>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Tier {
+    plugins: Vec<Plugin>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Plugin {
+    name: String,
+}
+
+impl SchedulerConfig {
+    pub fn runs_any(&self, actions: &[&str]) -> bool {
+        self.actions.split(',').any(|action| actions.contains(&action.trim()))
+    }
+
+    pub fn has_plugin(&self, name: &str) -> bool {
+        self.tiers.iter().flat_map(|tier| &tier.plugins).any(|plugin| plugin.name == name)
+    }
+}

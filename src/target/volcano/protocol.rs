@@ -1,0 +1,194 @@
+//! The writes that put a pod into a Volcano queue and take it out: the PodGroup is made first and deleted last.
+
+use std::collections::{BTreeMap, HashMap};
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{from_str, json};
+
+use super::Volcano;
+use super::api::{self, GROUP_NAME, PodGroup, QUEUE_NAME};
+use super::judge::{in_the_way, placement_in};
+use crate::model::marker::{self, Edit, Previous, RUN};
+use crate::model::object::{Bare, Key, Resource};
+use crate::model::pod::Pod;
+use crate::model::problem::{Code, Problem};
+use crate::model::row::{Outcome, Placement, PriorityClass, Row, Unit, usage};
+use crate::model::sighting::Sighting;
+use crate::model::step::{Locator, Observed, Protocol, Step, Subject, Verb, Write};
+use crate::target::{Imported, Run, unreadable_record};
+
+pub struct Import<'a> {
+    volcano: &'a Volcano,
+    run: Run<'a>,
+    row: &'a Row,
+    placement: Placement,
+    pod: Key,
+    group: Key,
+}
+
+struct Undo {
+    uid: String,
+    pod: Key,
+    group: Key,
+}
+
+impl Volcano {
+    pub fn import<'a>(&'a self, run: Run<'a>, unit: &'a Unit, rows: &'a [Row]) -> (Import<'a>, bool) {
+        let row = &rows[unit.rows[0]];
+        let pod = Resource::pods().key(&row.namespace, &row.name);
+        let group = api::pod_groups().key(&row.namespace, &api::our_name(&row.uid));
+        let placement = row.placement.as_deref().cloned().unwrap_or_default();
+        (Import { volcano: self, run, row, placement, pod, group }, self.own_group(row).is_some())
+    }
+
+    pub fn imported(&self, pods: &[Sighting], namespaces: &[String]) -> Vec<Imported> {
+        let marked = pods
+            .iter()
+            .filter(|seen| seen.imported_with(&[GROUP_NAME]))
+            .map(|seen| ((&*seen.row.namespace, &*seen.row.uid), &*seen.row.name));
+        let of_groups = self
+            .our_groups(namespaces)
+            .filter_map(|group| group.pod.as_ref().map(|(name, uid)| ((&*group.namespace, &**uid), &**name)));
+        let by_uid: HashMap<&str, usize> =
+            pods.iter().enumerate().map(|(index, seen)| (&*seen.row.uid, index)).collect();
+        let mut members = HashMap::<_, Vec<&str>>::new();
+        for seen in pods.iter().filter(|seen| !seen.finished()) {
+            members.entry((&*seen.row.namespace, seen.names.as_deref())).or_default().push(&seen.row.uid);
+        }
+        let describe = |((namespace, uid), name): ((&str, &str), &str)| {
+            let key = api::pod_groups().key(namespace, &api::our_name(uid));
+            let (pod, group) = (by_uid.get(uid).copied(), self.group(namespace, &key.name));
+            let shared =
+                members.get(&(namespace, Some(&*key.name))).is_some_and(|uids| uids.iter().any(|other| *other != uid));
+            let hint = format!("remove their annotation {GROUP_NAME}, then undo again");
+            Imported {
+                title: key.to_string(),
+                runs: Vec::from_iter(
+                    pod.and_then(|pod| pods[pod].run.clone()).or(group.and_then(|group| group.run.clone())),
+                ),
+                pods: Vec::from_iter(pod),
+                placements: vec![group.map(placement_in)],
+                refusal: shared.then(|| Code::WorkloadConflict.problem(format!("other pods have joined {key}"), hint)),
+                protocol: Box::new(Undo { uid: uid.into(), pod: Resource::pods().key(namespace, name), group: key }),
+            }
+        };
+        marked.chain(of_groups).collect::<BTreeMap<_, _>>().into_iter().map(describe).collect()
+    }
+}
+
+impl Import<'_> {
+    /// Owned by the pod, so that it goes with it: a PodGroup that outlives its pod reserves quota for ever.
+    fn create(&self) -> Write {
+        let mut labels = self.volcano.options.add_labels.clone();
+        labels.insert(RUN.into(), self.run.id.into());
+        let owner =
+            json!({"apiVersion": "v1", "kind": "Pod", "name": self.row.name, "uid": self.row.uid, "controller": true});
+        let mut spec =
+            json!({"queue": self.placement.queue, "minMember": 1, "minResources": usage(&self.placement.lines, 1)});
+        if let Some(PriorityClass::Pod(class)) = self.placement.priority.as_ref().map(|priority| &priority.class) {
+            spec["priorityClassName"] = class.as_str().into();
+        }
+        let Key { namespace, name, .. } = &self.group;
+        let metadata = json!({"name": name, "namespace": namespace, "labels": labels, "ownerReferences": [owner]});
+        let body = json!({"apiVersion": api::API_VERSION, "kind": "PodGroup", "metadata": metadata, "spec": spec});
+        Write::new(&self.group, Verb::Create, body)
+    }
+
+    fn arm(&self, subject: &Subject) -> Option<Write> {
+        subject.arm.clone().map(|patch| Write::new(&self.pod, Verb::Patch, patch))
+    }
+}
+
+impl Protocol for Import<'_> {
+    fn subjects(&self) -> Locator {
+        Locator::One(self.pod.clone())
+    }
+
+    fn holder(&self) -> &Key {
+        &self.group
+    }
+
+    fn subject(&self, raw: &str) -> serde_json::Result<Option<Subject>> {
+        let pod: Pod = from_str(raw)?;
+        if pod.metadata.uid != *self.row.uid {
+            return Ok(None);
+        }
+        let annotations =
+            [(GROUP_NAME.into(), self.group.name.clone()), (QUEUE_NAME.into(), self.placement.queue.clone())].into();
+        let edit = Edit { labels: self.volcano.options.add_labels.clone(), annotations, finalizer: None };
+        let (arm, changed) = (edit.patch(&pod.metadata, self.run.id), (self.run.recheck)(&pod, raw, self.row)?);
+        Ok(Some(Subject { arm, changed, ..Subject::new(pod.metadata, raw) }))
+    }
+
+    fn next(&self, observed: &Observed, _now: Timestamp) -> serde_json::Result<Step> {
+        let pod = observed.subjects.first();
+        let joined = pod.is_some_and(|pod| api::group_name(&pod.meta) == Some(&self.group.name));
+        let holder = observed
+            .holder
+            .as_ref()
+            .map(|holder| PodGroup::parse(&holder.raw).map(|group| (holder, group)))
+            .transpose()?;
+        let arm = pod.and_then(|pod| self.arm(pod));
+        let change = pod.map_or(Some(Problem::pod_gone()), |pod| pod.changed.clone().filter(|_| !joined));
+        let as_planned = |group: &PodGroup| group.imported_for(&self.row.uid) && group.queue == self.placement.queue;
+        Ok(match (holder, change) {
+            (Some((_, group)), _) if joined && arm.is_none() && as_planned(&group) => observed.imported(),
+            // An empty PodGroup would hold its quota, so ours goes, unless another run made it for another plan.
+            (Some((holder, group)), _) if observed.failure.is_some() => {
+                let ours = as_planned(&group) || group.run.as_deref() == Some(self.run.id);
+                match ours && !joined && !holder.meta.terminating() {
+                    true => Step::Write(Write::delete(&self.group, &holder.meta)),
+                    false => observed.stop(),
+                }
+            }
+            (None, _) if observed.failure.is_some() => observed.stop(),
+            (_, Some(change)) => Step::GiveUp(change),
+            (None, None) => Step::Write(self.create()),
+            (Some((_, group)), None) if !as_planned(&group) => Step::GiveUp(in_the_way(&group)),
+            (Some(_), None) => arm.map_or(observed.imported(), Step::Write),
+        })
+    }
+
+    fn rehearsal(&self, subjects: &[Subject]) -> serde_json::Result<Option<(Write, Write)>> {
+        Ok(subjects.first().and_then(|pod| self.arm(pod)).map(|arm| (arm, self.create())))
+    }
+
+    fn later_verbs(&self) -> &'static [Verb] {
+        &[Verb::Delete]
+    }
+}
+
+impl Protocol for Undo {
+    fn subjects(&self) -> Locator {
+        Locator::One(self.pod.clone())
+    }
+
+    fn holder(&self) -> &Key {
+        &self.group
+    }
+
+    fn subject(&self, raw: &str) -> serde_json::Result<Option<Subject>> {
+        let Bare { metadata } = from_str(raw)?;
+        Ok((metadata.uid == self.uid).then(|| Subject::new(metadata, raw)))
+    }
+
+    fn next(&self, observed: &Observed, _now: Timestamp) -> serde_json::Result<Step> {
+        let pod = observed.subjects.first().map(|pod| &pod.meta);
+        let record = match pod.map(Previous::of).transpose() {
+            Ok(record) => record.flatten(),
+            Err(cause) => return Ok(Step::stop(unreadable_record(&cause))),
+        };
+        let patch = |body| Write::new(&self.pod, Verb::Patch, body);
+        let joined = pod.filter(|pod| api::group_name(pod) == Some(&self.group.name));
+        let leave = joined.map(|pod| patch(marker::patch(pod, [].into(), [(GROUP_NAME.into(), None)].into(), None)));
+        let ours =
+            observed.holder.as_ref().filter(|holder| holder.meta.label(RUN).is_some() && !holder.meta.terminating());
+        let delete = ours.map(|holder| Write::delete(&self.group, &holder.meta));
+        let restore = record.zip(pod).and_then(|(record, pod)| record.restore(pod, &[])).map(patch);
+        Ok(match leave.or(delete).or(restore) {
+            None => Step::done(Outcome::Undone),
+            Some(_) if observed.failure.is_some() => observed.stop(),
+            Some(write) => Step::Write(write),
+        })
+    }
+}

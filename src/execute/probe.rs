@@ -1,0 +1,55 @@
+//! Server-side dry runs, which find a missing right or a refusing webhook before anything is written.
+
+use serde_json::json;
+
+use super::refusal::problem_of;
+use super::task::read_subjects;
+use crate::cluster::{Cluster, Failure};
+use crate::model::problem::Problem;
+use crate::model::step::{Protocol, Write};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// Only the patch that arms the subject.
+    Subject,
+    /// The holder's creation as well.
+    Creation,
+    /// The right to each later write of the holder as well.
+    Everything,
+}
+
+#[derive(Default)]
+pub struct Probed {
+    pub subject: Option<Problem>,
+    pub holder: Option<Problem>,
+}
+
+/// `None` if the unit has changed, so that another has to stand for its kind.
+pub async fn probe(cluster: &Cluster, protocol: &dyn Protocol, depth: Depth) -> Option<Probed> {
+    let subjects = match read_subjects(cluster, protocol).await {
+        Ok(subjects) => subjects,
+        Err(problem) => return Some(Probed { subject: Some(problem), holder: None }),
+    };
+    let (arm, create) = protocol.rehearsal(&subjects).ok()??;
+    let refusal = async |write: &Write, counts: fn(&Failure) -> bool| {
+        let failure = cluster.rehearse(write).await.err().filter(counts)?;
+        Some(problem_of(write.verb.name(), &write.key, &failure, &subjects))
+    };
+    // An object that has changed, gone or come to exist says nothing about what is allowed.
+    let about_rights = |failure: &Failure| !failure.is(409) && !failure.is(404);
+    let holder = async {
+        let mut found = if depth == Depth::Subject { None } else { refusal(&create, about_rights).await };
+        // Rights are judged before the body is, so an empty one will do.
+        for &verb in protocol.later_verbs().iter().filter(|_| depth == Depth::Everything) {
+            if found.is_none() {
+                found = refusal(&Write::new(&create.key, verb, json!({})), |failure| {
+                    failure.is(403) && !failure.by_webhook()
+                })
+                .await;
+            }
+        }
+        found
+    };
+    let (subject, holder) = tokio::join!(refusal(&arm, about_rights), holder);
+    Some(Probed { subject, holder })
+}

@@ -1,0 +1,47 @@
+//! Turns a failed request into a problem that groups with its like and quotes no secret.
+
+use serde_json::Value;
+
+use crate::cluster::Failure;
+use crate::model::object::Key;
+use crate::model::problem::{Code, Problem};
+use crate::model::step::Subject;
+
+/// Shorter values are too likely to be ordinary words of the message.
+const SHORTEST_SECRET: usize = 6;
+
+fn env_values<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
+    found.extend(value["env"].as_array().into_iter().flatten().filter_map(|variable| variable["value"].as_str()));
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| env_values(item, found)),
+        Value::Object(fields) => fields.values().for_each(|field| env_values(field, found)),
+        _ => {}
+    }
+}
+
+/// Any webhook may quote the object that it refuses.
+fn scrubbed(mut message: String, subjects: &[Subject]) -> String {
+    for object in subjects.iter().filter_map(|subject| serde_json::from_str::<Value>(&subject.raw).ok()) {
+        let mut values = Vec::new();
+        env_values(&object, &mut values);
+        values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+        for value in values.into_iter().filter(|value| value.len() >= SHORTEST_SECRET) {
+            message = message.replace(value, "(hidden)");
+        }
+    }
+    message
+}
+
+pub fn problem_of(verb: &str, key: &Key, failure: &Failure, subjects: &[Subject]) -> Problem {
+    let said = failure.to_string().replace(&format!(" \"{}\"", key.name), "");
+    let said = if failure.by_webhook() || failure.is(400) || failure.is(422) { scrubbed(said, subjects) } else { said };
+    let doing = format!("{verb} {}", key.resource.plural);
+    if failure.by_webhook() {
+        Code::WebhookRefuses.problem(said, format!("ask whoever runs that webhook or policy to let you {doing}"))
+    } else if failure.is(403) {
+        Code::CannotWrite.problem(said, format!("grant the right to {doing} in namespace {}", key.namespace))
+    } else {
+        Code::WriteFailed
+            .problem(format!("could not {doing}: {said}"), "run the same command again; it carries on from here")
+    }
+}

@@ -1,0 +1,194 @@
+//! The report for programs. Keys may be added, never removed or changed: a saved report is also a plan.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use serde::{Serialize, Serializer};
+use serde_json::ser::Formatter;
+
+use super::{Report, Summary, pod_name};
+use crate::model::problem::{Code, Codes, Problem, Severity};
+use crate::model::row::{Outcome, Quota, Row, flavors, usage};
+use crate::model::text::is_unsafe;
+use crate::target::{Kind, Options};
+
+/// Puts each top-level key, and each item of a top-level list, on a line of its own, so that two plans diff well.
+/// It also escapes the control characters that JSON would let through.
+#[derive(Default)]
+struct Lines {
+    depth: usize,
+    filled: bool,
+}
+
+impl Formatter for Lines {
+    fn begin_object<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
+        self.depth += 1;
+        out.write_all(b"{")
+    }
+
+    fn end_object<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
+        self.depth -= 1;
+        out.write_all(if self.depth == 0 { b"\n}\n" } else { b"}" })
+    }
+
+    fn begin_object_key<W: ?Sized + Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
+        out.write_all(if first { b"" } else { b"," })?;
+        self.filled &= self.depth > 1;
+        out.write_all(if self.depth == 1 { b"\n  " } else { b"" })
+    }
+
+    fn begin_array_value<W: ?Sized + Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
+        out.write_all(if first { b"" } else { b"," })?;
+        self.filled |= self.depth == 1;
+        out.write_all(if self.depth == 1 { b"\n    " } else { b"" })
+    }
+
+    fn end_array<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
+        out.write_all(if self.depth == 1 && self.filled { b"\n  ]" } else { b"]" })
+    }
+
+    fn write_string_fragment<W: ?Sized + Write>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
+        if !text.contains(is_unsafe) {
+            return out.write_all(text.as_bytes());
+        }
+        text.chars()
+            .try_for_each(|c| if is_unsafe(c) { write!(out, "\\u{:04x}", c as u32) } else { write!(out, "{c}") })
+    }
+}
+
+pub fn write(document: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
+    Ok(document.serialize(&mut serde_json::Serializer::with_formatter(out, Lines::default()))?)
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Document<'a> {
+    version: u32,
+    command: &'static str,
+    target: Kind,
+    dry_run: bool,
+    run: Option<&'a str>,
+    options: &'a Options,
+    summary: Summary,
+    groups: Vec<Group<'a>>,
+    quota: Vec<QuotaLine<'a>>,
+    not_checked: Vec<&'a str>,
+    pods: Pods<'a>,
+}
+
+#[derive(Serialize)]
+struct Group<'a> {
+    severity: Severity,
+    #[serde(flatten)]
+    problem: &'a Problem,
+    count: usize,
+    pods: Vec<String>,
+    objects: Vec<&'a str>,
+}
+
+#[derive(Serialize)]
+pub struct QuotaLine<'a> {
+    queue: &'a str,
+    flavor: &'a str,
+    resource: &'a str,
+    nominal: Option<String>,
+    deserved: Option<String>,
+    used: String,
+    adding: String,
+}
+
+impl<'a> From<&'a Quota> for QuotaLine<'a> {
+    fn from(quota: &'a Quota) -> Self {
+        Self {
+            queue: &quota.queue,
+            flavor: &quota.flavor,
+            resource: &quota.resource,
+            nominal: quota.nominal.map(|amount| quota.spell(amount)),
+            deserved: quota.deserved.map(|amount| quota.spell(amount)),
+            used: quota.spell(quota.used),
+            adding: quota.spell(quota.adding),
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Pod<'a> {
+    namespace: &'a str,
+    name: &'a str,
+    uid: &'a str,
+    owner: Option<String>,
+    /// The group or Job that it is imported with.
+    unit: Option<String>,
+    node: Option<&'a str>,
+    rule: Option<u32>,
+    outcome: Outcome,
+    code: Option<Code>,
+    warnings: Codes,
+    allowed: Codes,
+    local_queue: Option<&'a str>,
+    cluster_queue: Option<&'a str>,
+    priority: Option<i32>,
+    flavors: BTreeMap<&'a str, &'a str>,
+    usage: BTreeMap<&'a str, String>,
+}
+
+impl<'a> Pod<'a> {
+    fn of(row: &'a Row, target: Kind) -> Self {
+        let placement = row.placement.as_deref();
+        let lines = placement.map_or(&[][..], |placement| &placement.lines);
+        Self {
+            namespace: &row.namespace,
+            name: &row.name,
+            uid: &row.uid,
+            owner: row.owner.as_ref().map(ToString::to_string),
+            unit: row.gang.as_ref().map(ToString::to_string),
+            node: Some(&*row.node).filter(|node| !node.is_empty()),
+            rule: row.rule,
+            outcome: row.outcome(),
+            code: row.blocker().map(|problem| problem.code),
+            warnings: row.warnings(),
+            allowed: row.waived,
+            local_queue: placement
+                .map(|placement| &*placement.queue)
+                .filter(|queue| target == Kind::Kueue && !queue.is_empty()),
+            cluster_queue: placement.and_then(|placement| placement.cluster_queue.as_deref()),
+            priority: placement.and_then(|placement| Some(placement.priority.as_ref()?.value)),
+            flavors: flavors(lines),
+            usage: usage(lines, 1),
+        }
+    }
+}
+
+/// Written one by one, so that a large report is never held twice.
+struct Pods<'a>(&'a Report);
+
+impl Serialize for Pods<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.rows.iter().map(|row| Pod::of(row, self.0.target)))
+    }
+}
+
+pub fn write_report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let groups = report.groups().into_iter().map(|group| Group {
+        severity: group.problem.severity(),
+        problem: group.problem,
+        count: group.count(),
+        pods: group.pods.iter().map(|row| pod_name(row)).collect(),
+        objects: group.objects,
+    });
+    let document = Document {
+        version: 1,
+        command: report.command.name(),
+        target: report.target,
+        dry_run: !report.executed,
+        run: report.run.as_deref(),
+        options: &report.options,
+        summary: report.summary(),
+        groups: groups.collect(),
+        quota: report.quota.iter().map(QuotaLine::from).collect(),
+        not_checked: report.unchecked().into_iter().collect(),
+        pods: Pods(report),
+    };
+    write(&document, out)
+}

@@ -1,0 +1,58 @@
+//! The report for a CI server: a test case for each problem, and one for the pods that passed.
+
+use std::io::{self, Write};
+
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+
+use super::Report;
+use crate::model::problem::Severity;
+use crate::model::text::{clean, count, some_of};
+
+const MOST_NAMES: usize = 100;
+
+pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let title = format!("importer {}", report.command.name());
+    let mut suite = TestSuite::new(&title);
+    let mut add = |class: &str, name: &str, status, detail: &str| {
+        let mut case = TestCase::new(name, status);
+        case.set_classname(class).set_system_out(detail);
+        suite.add_test_case(case);
+    };
+    for group in report.groups() {
+        let problem = group.problem;
+        let mut status = match problem.severity() {
+            _ if report.counts_against(problem) => TestCaseStatus::non_success(NonSuccessKind::Failure),
+            Severity::Skip => TestCaseStatus::skipped(),
+            _ => TestCaseStatus::success(),
+        };
+        let seen = format!("{} {}", group.extent(), clean(&some_of(group.names(), MOST_NAMES)));
+        let detail = format!("{}\nhint: {}\n{}", seen.trim(), problem.hint, problem.remedies.join("\n"));
+        status.set_type(problem.code.name()).set_message(&problem.message).set_description(detail.trim());
+        add(
+            &format!("importer.{}", problem.severity()),
+            &format!("{}: {}", problem.code, problem.message),
+            status,
+            detail.trim(),
+        );
+    }
+    if report.interrupted {
+        add(
+            "importer",
+            "the run reached its end",
+            TestCaseStatus::non_success(NonSuccessKind::Error),
+            "it stopped early",
+        );
+    }
+    let passed = report.rows.iter().filter(|row| row.blocker().is_none() && !report.row_fails(row)).count();
+    let notes = report.unchecked().into_iter().map(|note| format!("\nnot checked: {}", clean(note)));
+    add(
+        "importer",
+        "pods that passed",
+        TestCaseStatus::success(),
+        &(count(passed, "pod") + &notes.collect::<String>()),
+    );
+
+    let mut xml = Vec::new();
+    quick_junit::Report::new(title).add_test_suite(suite).serialize(&mut xml).map_err(io::Error::other)?;
+    out.write_all(&xml)
+}

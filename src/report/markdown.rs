@@ -1,0 +1,70 @@
+//! The report as a comment on a pull request.
+
+use std::io::{self, Write};
+
+use super::Report;
+use super::table::{Pen, quota_table};
+use crate::model::text::{clean, some_of};
+
+/// Keeps the comment within what code hosts accept.
+const MOST_PER_CODE: usize = 10;
+
+/// Text that stays text: no markup, HTML, table cell, link or mention can come of it.
+fn plain(text: &str) -> String {
+    let escape = |c: char| match c {
+        '<' => "&lt;".into(),
+        '>' => "&gt;".into(),
+        '&' => "&amp;".into(),
+        '@' => "@&#8203;".into(),
+        '\\' | '`' | '*' | '_' | '[' | ']' | '(' | '|' | '~' | '#' | '!' | '$' => format!("\\{c}"),
+        _ => c.to_string(),
+    };
+    clean(text).chars().map(escape).collect::<String>().replace("://", ":&#8203;//")
+}
+
+fn table(header: &[&str], rows: &[Vec<String>], out: &mut dyn Write) -> io::Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "\n| {} |\n|{}", header.join(" | "), "---|".repeat(header.len()))?;
+    rows.iter().try_for_each(|cells| {
+        writeln!(out, "| {} |", cells.iter().map(|cell| plain(cell)).collect::<Vec<_>>().join(" | "))
+    })
+}
+
+pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let verdict = if report.fails() {
+        "failed"
+    } else if report.interrupted {
+        "stopped early"
+    } else {
+        "passed"
+    };
+    writeln!(out, "### importer {}: {verdict}\n\n**{}**", report.command.name(), report.headline())?;
+    let (groups, rest) = report.shortened(MOST_PER_CODE);
+    let rows = groups.iter().map(|group| {
+        let problem = group.problem;
+        let (severity, code) = (problem.severity().to_string(), problem.code.to_string());
+        vec![
+            severity,
+            code,
+            group.count().to_string(),
+            problem.message.clone(),
+            some_of(group.names(), 3),
+            problem.hint.clone(),
+        ]
+    });
+    table(&["Severity", "Code", "Count", "Problem", "Seen on", "What to do"], &rows.collect::<Vec<_>>(), out)?;
+    rest.iter().try_for_each(|line| writeln!(out, "\n{line}."))?;
+    for problem in groups.iter().map(|group| group.problem).filter(|problem| !problem.remedies.is_empty()) {
+        writeln!(out, "\nTo mend {}:\n", problem.code)?;
+        // Indented, since a fence could be closed from inside.
+        problem.remedies.iter().try_for_each(|line| writeln!(out, "    {line}"))?;
+    }
+    let (header, rows) = quota_table(report.quota.iter().filter(|quota| quota.after() > 0), Pen { colour: false });
+    table(&header, &rows, out)?;
+    for (index, note) in report.unchecked().into_iter().enumerate() {
+        writeln!(out, "{}- {}", if index == 0 { "\n**Not checked**\n\n" } else { "" }, plain(note))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,203 @@
+//! The result of a run, grouped by problem, and the forms in which it is written.
+
+mod json;
+mod junit;
+mod markdown;
+pub mod status;
+mod table;
+mod text;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use crate::model::problem::{Code, Finding, Problem, Severity};
+use crate::model::row::{Outcome, Quota, Row};
+use crate::model::text::count;
+use crate::target::{Kind, Options};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Wide,
+    Json,
+    Junit,
+    Markdown,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Command {
+    #[default]
+    Check,
+    Import,
+    Verify,
+    Undo,
+}
+
+impl Command {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Check => "check",
+            Self::Import => "import",
+            Self::Verify => "verify",
+            Self::Undo => "undo",
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Report {
+    pub command: Command,
+    pub target: Kind,
+    pub options: Options,
+    /// Whether the run went on to write.
+    pub executed: bool,
+    /// Whether it stopped before it had seen, or reached, every pod.
+    pub interrupted: bool,
+    pub run: Option<String>,
+    pub strict: bool,
+    pub rows: Vec<Row>,
+    pub findings: Vec<Finding>,
+    pub quota: Vec<Quota>,
+    pub not_checked: BTreeSet<String>,
+    /// The last lines: what happened, and what to run next.
+    pub closing: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub total: usize,
+    pub importable: usize,
+    pub imported: usize,
+    pub already_imported: usize,
+    pub undoable: usize,
+    pub undone: usize,
+    pub skipped: usize,
+    pub failed: usize,
+}
+
+/// One distinct problem, and everything that it was seen on.
+struct Group<'a> {
+    problem: &'a Problem,
+    pods: Vec<&'a Row>,
+    objects: Vec<&'a str>,
+}
+
+impl Group<'_> {
+    fn count(&self) -> usize {
+        self.pods.len() + self.objects.len()
+    }
+
+    fn names(&self) -> impl Iterator<Item = String> {
+        self.pods.iter().map(|row| pod_name(row)).chain(self.objects.iter().map(|&object| object.into()))
+    }
+
+    /// "3 pods", or nothing for a problem of the run itself.
+    fn extent(&self) -> String {
+        match (self.pods.len(), self.objects.len()) {
+            (0, 0) => String::new(),
+            (pods, 0) => count(pods, "pod"),
+            _ => count(self.count(), "object"),
+        }
+    }
+}
+
+fn pod_name(row: &Row) -> String {
+    format!("{}/{}", row.namespace, row.name)
+}
+
+impl Report {
+    pub fn summary(&self) -> Summary {
+        let mut summary = Summary { total: self.rows.len(), ..Summary::default() };
+        for row in &self.rows {
+            *match row.outcome() {
+                Outcome::Importable => &mut summary.importable,
+                Outcome::Imported => &mut summary.imported,
+                Outcome::AlreadyImported => &mut summary.already_imported,
+                Outcome::Undoable => &mut summary.undoable,
+                Outcome::Undone => &mut summary.undone,
+                Outcome::Skipped => &mut summary.skipped,
+                Outcome::Failed => &mut summary.failed,
+            } += 1;
+        }
+        summary
+    }
+
+    /// Worst first, then most frequent; ties keep the order of codes and messages, so every run agrees.
+    fn groups(&self) -> Vec<Group<'_>> {
+        let mut seen = BTreeMap::<&Problem, (Vec<&Row>, Vec<&str>)>::new();
+        for row in &self.rows {
+            row.reported().for_each(|problem| seen.entry(problem).or_default().0.push(row));
+        }
+        for finding in &self.findings {
+            seen.entry(&finding.problem).or_default().1.extend(finding.object.as_deref());
+        }
+        let mut groups: Vec<Group> =
+            seen.into_iter().map(|(problem, (pods, objects))| Group { problem, pods, objects }).collect();
+        groups.sort_by_key(|group| (group.problem.severity(), Reverse(group.count())));
+        groups
+    }
+
+    /// The first groups of each code, so that hundreds of owners do not bury everything else, and a line for each code's rest.
+    fn shortened(&self, most: usize) -> (Vec<Group<'_>>, Vec<String>) {
+        let mut seen = BTreeMap::<Code, usize>::new();
+        let within = |group: &Group| *seen.entry(group.problem.code).and_modify(|n| *n += 1).or_insert(1) <= most;
+        let shown = self.groups().into_iter().filter(within).collect();
+        let rest = seen
+            .into_iter()
+            .filter(|&(_, n)| n > most)
+            .map(|(code, n)| format!("{} with {code} left out", count(n - most, "more problem")));
+        (shown, rest.collect())
+    }
+
+    fn counts_against(&self, problem: &Problem) -> bool {
+        problem.severity() == Severity::Error || (self.strict && problem.severity() == Severity::Warning)
+    }
+
+    pub fn row_fails(&self, row: &Row) -> bool {
+        row.reported().any(|problem| self.counts_against(problem))
+    }
+
+    pub fn fails(&self) -> bool {
+        self.rows.iter().any(|row| self.row_fails(row))
+            || self.findings.iter().any(|finding| self.counts_against(&finding.problem))
+    }
+
+    fn unchecked(&self) -> BTreeSet<&str> {
+        let judged =
+            self.rows.iter().filter(|row| self.command == Command::Verify || row.outcome() != Outcome::Skipped);
+        self.not_checked.iter().map(String::as_str).chain(judged.flat_map(|row| row.caveats.iter().copied())).collect()
+    }
+
+    /// "12 pods: 9 importable, 2 skipped, 1 failed".
+    fn headline(&self) -> String {
+        let Summary { total, importable, imported, already_imported, undoable, undone, skipped, failed } =
+            self.summary();
+        let verifying = self.command == Command::Verify;
+        let parts = [
+            (imported, "imported"),
+            (undone, "undone"),
+            (importable, if self.executed { "not reached" } else { "importable" }),
+            (undoable, if self.executed { "not reached" } else { "to undo" }),
+            (already_imported, if verifying { "imported and sound" } else { "already imported" }),
+            (skipped, if verifying { "not imported" } else { "skipped" }),
+            (failed, "failed"),
+        ];
+        let parts: Vec<String> = parts.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{n} {what}")).collect();
+        format!("{}{}{}", count(total, "pod"), if parts.is_empty() { "" } else { ": " }, parts.join(", "))
+    }
+
+    pub fn write(&self, format: Format, colour: bool, out: &mut dyn Write) -> io::Result<()> {
+        match format {
+            Format::Text => text::write(self, false, colour, out),
+            Format::Wide => text::write(self, true, colour, out),
+            Format::Json => json::write_report(self, out),
+            Format::Junit => junit::write(self, out),
+            Format::Markdown => markdown::write(self, out),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! What `status` prints.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+
+use console::Style;
+use serde_json::json;
+
+use super::json::{self, QuotaLine};
+use super::table::{Pen, cell, quota_table, readable};
+use crate::model::draft::requests;
+use crate::model::marker::run_time;
+use crate::model::overview::{FlavorState, Overview, QueueStatus};
+use crate::model::problem::Code;
+use crate::model::quantity::{Amounts, spell_all};
+use crate::model::row::{Outcome, Row};
+use crate::model::text::some_of;
+use crate::target::Kind;
+
+pub struct Status {
+    pub target: Kind,
+    pub namespaces: Vec<String>,
+    pub overview: Overview,
+    /// From `verify`, which knows what no queue counts.
+    pub rows: Vec<Row>,
+    pub not_checked: BTreeSet<String>,
+}
+
+fn is_outside(row: &&Row) -> bool {
+    let uncharged = row.placement.as_ref().is_some_and(|placement| placement.cluster_queue.is_none());
+    !row.node.is_empty() && (row.has(Code::Unmanaged) || (row.outcome() == Outcome::Failed && uncharged))
+}
+
+impl Status {
+    fn unqueued(&self) -> Vec<(&str, usize, Amounts)> {
+        let mut by_namespace = BTreeMap::<&str, Vec<&Row>>::new();
+        self.rows.iter().filter(is_outside).for_each(|row| by_namespace.entry(&row.namespace).or_default().push(row));
+        by_namespace.into_iter().map(|(namespace, rows)| (namespace, rows.len(), requests(rows))).collect()
+    }
+
+    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        let queue = |queue: &QueueStatus| {
+            let counts: BTreeMap<_, _> = queue.counts.iter().copied().collect();
+            let quota: Vec<QuotaLine> = queue.quota.iter().map(QuotaLine::from).collect();
+            json!({"name": queue.name, "state": queue.state, "parent": queue.parent, "counts": counts, "quota": quota})
+        };
+        let unqueued =
+            |(namespace, pods, asked)| json!({"namespace": namespace, "pods": pods, "requests": spell_all(&asked)});
+        let run = |(id, pods): (&String, _)| json!({"id": id, "time": run_time(id).map(|time| time.to_string()), "pods": pods});
+        let document = json!({
+            "version": 1, "command": "status", "target": self.target, "namespaces": self.namespaces,
+            "queues": self.overview.queues.iter().map(queue).collect::<Vec<_>>(),
+            "flavors": self.overview.flavors,
+            "unqueued": self.unqueued().into_iter().map(unqueued).collect::<Vec<_>>(),
+            "runs": self.overview.runs.iter().map(run).collect::<Vec<_>>(),
+            "notChecked": self.not_checked,
+        });
+        json::write(&document, out)
+    }
+
+    /// The queues in the order of a tree, each with the lines that lead to it. Kueue's parents are cohorts, so its list is flat.
+    fn tree(&self) -> Vec<(String, &QueueStatus)> {
+        let queues = &self.overview.queues;
+        let under = |child: &QueueStatus, parent: &QueueStatus| {
+            self.target == Kind::Volcano && child.parent.as_ref() == Some(&parent.name)
+        };
+        let tops = queues.iter().filter(|queue| !queues.iter().any(|other| under(queue, other)));
+        let (mut lines, mut seen) = (Vec::new(), BTreeSet::new());
+        // The second pass finds queues that are each other's parents.
+        for top in tops.chain(queues) {
+            let mut stack = vec![(String::new(), String::new(), top)];
+            while let Some((lead, indent, queue)) = stack.pop() {
+                if !seen.insert(&queue.name) {
+                    continue;
+                }
+                for (index, child) in queues.iter().rev().filter(|child| under(child, queue)).enumerate() {
+                    let (branch, rest) = if index == 0 { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+                    stack.push((format!("{indent}{branch}"), format!("{indent}{rest}"), child));
+                }
+                lines.push((lead, queue));
+            }
+        }
+        lines
+    }
+
+    pub fn write_text(&self, colour: bool, out: &mut dyn Write) -> io::Result<()> {
+        let pen = Pen { colour };
+        let Overview { queues, flavors, runs } = &self.overview;
+        let state =
+            |text: &str, good: bool| pen.paint(if good { Style::new().green() } else { Style::new().yellow() }, text);
+        let mut gap = "";
+        let mut section = |title: &str, header: &[&str], rows: Vec<Vec<String>>| {
+            writeln!(out, "{}{}", std::mem::replace(&mut gap, "\n"), pen.bold(title))?;
+            if rows.is_empty() { writeln!(out, "  none") } else { pen.table(header, &rows, out) }
+        };
+        let cohorts = self.target == Kind::Kueue && queues.iter().any(|queue| queue.parent.is_some());
+        let phases: Vec<String> =
+            queues.iter().take(1).flat_map(|queue| &queue.counts).map(|(phase, _)| phase.to_uppercase()).collect();
+        let header: Vec<&str> = ["QUEUE", "STATE"]
+            .into_iter()
+            .chain(cohorts.then_some("COHORT"))
+            .chain(phases.iter().map(String::as_str))
+            .collect();
+        let tree = self.tree();
+        let rows = tree.iter().map(|(lead, queue)| {
+            let named = [format!("{lead}{}", cell(&queue.name)), state(&queue.state, queue.state == "Open")];
+            let cohort = cohorts.then(|| cell(queue.parent.as_deref().unwrap_or_default()));
+            named.into_iter().chain(cohort).chain(queue.counts.iter().map(|(_, n)| n.to_string())).collect()
+        });
+        section("Queues", &header, rows.collect())?;
+
+        let quotas = tree
+            .iter()
+            .flat_map(|(_, queue)| &queue.quota)
+            .filter(|quota| quota.used > 0 || quota.nominal.or(quota.deserved) > Some(0));
+        let (header, rows) = quota_table(quotas, pen);
+        section("Quota", &header, rows)?;
+
+        if self.target == Kind::Kueue {
+            let rows = flavors.iter().map(|flavor| {
+                let shown = state(&format!("{:?}", flavor.state), flavor.state == FlavorState::Active);
+                vec![
+                    cell(&flavor.name),
+                    shown,
+                    cell(&flavor.cluster_queues.join(", ")),
+                    cell(&flavor.held_by.join(", ")),
+                ]
+            });
+            section("Flavors", &["FLAVOR", "STATE", "USED BY", "HELD BY"], rows.collect())?;
+        }
+
+        let scope = some_of(&self.namespaces, 3);
+        let rows = self.unqueued().into_iter().map(|(namespace, pods, asked)| {
+            let asked: Vec<String> =
+                asked.iter().map(|(name, &amount)| format!("{name}={}", readable(name, amount))).collect();
+            vec![cell(namespace), pods.to_string(), cell(&asked.join(", "))]
+        });
+        section(&format!("Outside all queues, in {scope}"), &["NAMESPACE", "PODS", "REQUESTS"], rows.collect())?;
+
+        let rows = runs.iter().map(|(id, pods)| {
+            vec![cell(id), run_time(id).map_or("-".into(), |time| time.to_string()), pods.to_string()]
+        });
+        section(&format!("Past runs, in {scope}"), &["RUN", "TIME", "PODS RUNNING"], rows.collect())?;
+        pen.not_checked(self.not_checked.iter().map(String::as_str), out)
+    }
+}

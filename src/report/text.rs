@@ -1,0 +1,73 @@
+//! The report for a person at a terminal.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use console::Style;
+
+use super::table::{Pen, cell, quota_table, readable};
+use super::{Group, Report};
+use crate::model::problem::{Code, Severity};
+use crate::model::row::{Row, flavors};
+use crate::model::text::{clean, some_of};
+
+const MOST_PER_CODE: usize = 5;
+
+fn write_group(group: &Group, pen: Pen, out: &mut dyn Write) -> io::Result<()> {
+    let problem = group.problem;
+    let style = match problem.severity() {
+        Severity::Error => Style::new().red().bold(),
+        Severity::Warning => Style::new().yellow().bold(),
+        Severity::Skip => Style::new().cyan(),
+    };
+    let title = pen.paint(style, &format!("{} {}", problem.severity(), problem.code));
+    match group.count() {
+        0 => writeln!(out, "\n{title}")?,
+        _ => writeln!(out, "\n{title}  {}: {}", group.extent(), pen.dim(&some_of(group.names(), 3)))?,
+    }
+    writeln!(out, "  {}\n  {} {}", problem.message, pen.bold("hint:"), problem.hint)?;
+    problem.remedies.iter().try_for_each(|line| writeln!(out, "    {line}"))
+}
+
+fn pod_cells(row: &Row) -> Vec<String> {
+    let placement = row.placement.as_deref();
+    let lines = placement.map_or(&[][..], |placement| &placement.lines);
+    let usage: Vec<String> =
+        lines.iter().map(|line| format!("{}={}", line.resource, readable(&line.resource, line.amount))).collect();
+    let outcome = serde_json::to_value(row.outcome()).unwrap_or_default();
+    let codes: BTreeSet<Code> = row.reported().map(|problem| problem.code).collect();
+    vec![
+        cell(&row.namespace),
+        cell(&row.name),
+        cell(&row.node),
+        cell(placement.map_or("", |placement| &placement.queue)),
+        cell(&Vec::from_iter(flavors(lines).into_values().collect::<BTreeSet<_>>()).join(",")),
+        cell(&usage.join(",")),
+        cell(outcome.as_str().unwrap_or_default()),
+        cell(&codes.iter().map(|code| code.name()).collect::<Vec<_>>().join(",")),
+    ]
+}
+
+pub fn write(report: &Report, wide: bool, colour: bool, out: &mut dyn Write) -> io::Result<()> {
+    let pen = Pen { colour };
+    writeln!(out, "{}", pen.bold(&report.headline()))?;
+    let (groups, rest) = report.shortened(if wide { usize::MAX } else { MOST_PER_CODE });
+    groups.iter().try_for_each(|group| write_group(group, pen, out))?;
+    rest.iter().try_for_each(|line| writeln!(out, "\n{}", pen.dim(&format!("{line}; -o wide shows all"))))?;
+    if wide && !report.rows.is_empty() {
+        writeln!(out, "\n{}", pen.bold("Pods"))?;
+        let header = ["NAMESPACE", "POD", "NODE", "QUEUE", "FLAVORS", "USAGE", "OUTCOME", "CODES"];
+        pen.table(&header, &report.rows.iter().map(pod_cells).collect::<Vec<_>>(), out)?;
+    }
+    let (header, rows) = quota_table(report.quota.iter().filter(|quota| wide || quota.after() > 0), pen);
+    if !rows.is_empty() {
+        let title = if report.executed { "Quota, as planned" } else { "Quota" };
+        writeln!(out, "\n{}  {}", pen.bold(title), pen.dim("█ used  ▒ adding"))?;
+        pen.table(&header, &rows, out)?;
+    }
+    pen.not_checked(report.unchecked(), out)?;
+    if !report.closing.is_empty() {
+        writeln!(out)?;
+    }
+    report.closing.iter().try_for_each(|line| writeln!(out, "{}", clean(line)))
+}

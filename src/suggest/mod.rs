@@ -1,0 +1,219 @@
+//! Drafts a mapping from the pods that run, and says what it could not decide.
+
+pub mod print;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use crate::model::draft::Demand;
+use crate::model::names::{self, slug};
+use crate::model::object::Labels;
+use crate::model::problem::{Code, Problem};
+use crate::model::row::{Outcome, Row};
+use crate::model::sighting::Sighting;
+use crate::model::text::count;
+use crate::target::Target;
+
+/// Words that end the labels by which clusters usually divide their work, the likeliest first.
+const LIKELY: [&str; 10] =
+    ["queue", "team", "tenant", "project", "group", "department", "cost-center", "owner", "workload", "workload-type"];
+/// A label with more values than this tells pods apart, not queues.
+const MOST_QUEUES: usize = 100;
+/// Errors that lie with the pod, so that no queue could mend them.
+const OF_THE_POD: [Code; 9] = [
+    Code::NoMatchingFlavor,
+    Code::QueueConflict,
+    Code::WorkloadConflict,
+    Code::TemplateMismatch,
+    Code::GroupIncomplete,
+    Code::OwnerQueued,
+    Code::Unsupported,
+    Code::ResourceClaims,
+    Code::TopologyRequest,
+];
+
+pub struct Sample {
+    pub seen: Sighting,
+    pub labels: Labels,
+}
+
+impl Sample {
+    /// Whether the pod is one that queues are for.
+    fn is_work(&self) -> bool {
+        let row = &self.seen.row;
+        row.blocker().is_none() && !row.owner.as_ref().is_some_and(|owner| owner.kind == "DaemonSet")
+    }
+}
+
+struct Rule {
+    namespaces: BTreeSet<String>,
+    label: Option<(String, String)>,
+    /// `None` skips.
+    queue: Option<String>,
+    comment: String,
+}
+
+pub struct Draft {
+    /// What the queues were chosen by, and what could not be decided.
+    notes: Vec<String>,
+    rules: Vec<Rule>,
+}
+
+/// The label to go by, and whether its values name queues that exist.
+fn choose_label<'a>(target: &Target, pods: &[&'a Sample]) -> Option<(&'a str, bool)> {
+    #[derive(Default)]
+    struct Tally<'a> {
+        carriers: usize,
+        naming_queues: usize,
+        values: BTreeSet<&'a str>,
+    }
+    let mut tallies = BTreeMap::<&str, Tally>::new();
+    let mut gangs = HashMap::<_, Vec<&Sample>>::new();
+    for &pod in pods {
+        for (key, value) in pod.labels.iter().filter(|(key, _)| !key.contains("x-k8s.io/")) {
+            let tally = tallies.entry(key).or_default();
+            tally.carriers += 1;
+            tally.naming_queues += usize::from(target.has_queue(&pod.seen.row.namespace, value));
+            tally.values.insert(value);
+        }
+        pod.seen.row.gang.iter().for_each(|gang| gangs.entry((&pod.seen.row.namespace, gang)).or_default().push(pod));
+    }
+    // A group has to go to one queue.
+    tallies.retain(|key, _| {
+        gangs
+            .values()
+            .all(|members| members.iter().all(|member| member.labels.get(*key) == members[0].labels.get(*key)))
+    });
+    let likelihood = |key: &str| {
+        let end = key.rsplit(['/', '.']).next().unwrap_or_default().trim_end_matches("-name");
+        LIKELY.iter().rev().position(|word| end == *word)
+    };
+    tallies.retain(|key, tally| {
+        tally.naming_queues > 0 || (likelihood(key).is_some() && tally.values.len() <= MOST_QUEUES)
+    });
+    let best = tallies
+        .into_iter()
+        .max_by_key(|(key, tally)| (tally.naming_queues, tally.carriers, likelihood(key), Reverse(*key)));
+    best.map(|(key, tally)| (key, tally.naming_queues > 0))
+}
+
+/// A new queue is never called `default` or `root`: both mean something to a scheduler.
+fn queue_name(target: &Target, namespace: &str, text: &str) -> String {
+    match slug(text) {
+        _ if text != "root" && target.has_queue(namespace, text) => text.into(),
+        name if matches!(name.as_str(), "default" | "root") => format!("{name}-queue"),
+        name => names::queue(text).unwrap_or(name),
+    }
+}
+
+fn explained(problem: &Problem) -> String {
+    format!("{}: {}. Hint: {}", problem.code, problem.message, problem.hint)
+}
+
+impl Draft {
+    /// `label`, if given, is the one to go by.
+    pub fn of(target: &Target, samples: &[Sample], label: Option<&str>) -> Self {
+        let pods: Vec<&Sample> = samples.iter().filter(|sample| sample.is_work()).collect();
+        let chosen = label.map(|key| (key, false)).or_else(|| choose_label(target, &pods));
+        let basis = match chosen {
+            Some((key, true)) => format!("Queues follow the label {key}, whose values name queues that exist."),
+            Some((key, false)) if label.is_some() => format!("Queues follow the label {key}, as asked."),
+            Some((key, false)) => format!("Queues follow the label {key}. That is a guess from its name; --queuelabel chooses another."),
+            None => "Not decided: no label names queues or looks like a team's, so each namespace gets a queue. --queuelabel chooses a label.".into(),
+        };
+        // By precedence: the queue that a pod names itself, then the chosen label, then its namespace.
+        let mut found = BTreeMap::<_, (BTreeSet<String>, usize)>::new();
+        for pod in pods {
+            let namespace = &*pod.seen.row.namespace;
+            let by = |key: Option<&str>| pod.labels.get_key_value(key?).filter(|(_, value)| !slug(value).is_empty());
+            let rule = match (by(target.queue_label()), by(chosen.map(|(key, _)| key))) {
+                (Some(own), _) => {
+                    (0, Some(own), Some(own.1.clone()).filter(|name| *name == queue_name(target, namespace, name)))
+                }
+                (None, Some(label)) => (1, Some(label), Some(queue_name(target, namespace, label.1))),
+                (None, None) => (2, None, Some(queue_name(target, namespace, namespace))),
+            };
+            let (namespaces, pods) = found.entry(rule).or_default();
+            namespaces.insert(namespace.into());
+            *pods += 1;
+        }
+        let rules = found.into_iter().map(|((_, label, queue), (namespaces, pods))| {
+            let why = match (&queue, label, chosen) {
+                (None, ..) => ". Not decided: they name a queue that should not be created; relabel them".into(),
+                (_, None, Some((key, _))) => {
+                    format!(". Not decided: they lack {key}, so they get a queue named after their namespace")
+                }
+                _ => String::new(),
+            };
+            Rule {
+                namespaces,
+                label: label.map(|(key, value)| (key.clone(), value.clone())),
+                queue,
+                comment: count(pods, "pod") + &why,
+            }
+        });
+        Self { notes: vec![basis], rules: rules.collect() }
+    }
+
+    fn queue_of(&self, sample: &Sample) -> Option<&str> {
+        let labelled =
+            |rule: &Rule| rule.label.as_ref().is_none_or(|(key, value)| sample.labels.get(key) == Some(value));
+        self.rules
+            .iter()
+            .find(|rule| rule.namespaces.contains(&*sample.seen.row.namespace) && labelled(rule))?
+            .queue
+            .as_deref()
+    }
+
+    /// The pods whose queue does not exist yet. Those that are on no node are not imported, so need no quota.
+    pub fn demands<'a>(&self, target: &Target, samples: &'a [Sample]) -> Vec<Demand<'a>> {
+        let mut by_queue = BTreeMap::<&str, Vec<&Row>>::new();
+        for sample in samples.iter().filter(|sample| sample.is_work() && !sample.seen.row.node.is_empty()) {
+            let missing = self.queue_of(sample).filter(|queue| !target.has_queue(&sample.seen.row.namespace, queue));
+            missing.into_iter().for_each(|queue| by_queue.entry(queue).or_default().push(&sample.seen.row));
+        }
+        by_queue.into_iter().map(|(queue, pods)| Demand { queue: queue.into(), pods }).collect()
+    }
+
+    /// Takes in a trial check of the draft: skips what cannot be imported, where a label singles it out, and notes the rest.
+    pub fn learn(&mut self, samples: &[Sample], checked: &[Row]) {
+        let samples: HashMap<_, &Sample> = samples.iter().map(|sample| (sample.seen.row.id(), sample)).collect();
+        let labels_of = |row: &Row| -> Vec<(&str, &String, &String)> {
+            let sample = samples.get(&row.id()).copied().into_iter();
+            sample
+                .flat_map(|sample| sample.labels.iter().map(|(key, value)| (&*sample.seen.row.namespace, key, value)))
+                .collect()
+        };
+        let spared: BTreeSet<_> = checked.iter().filter(|row| row.importable()).flat_map(labels_of).collect();
+        let failed = checked
+            .iter()
+            .filter(|row| row.outcome() == Outcome::Failed)
+            .filter_map(|row| Some((row, &**row.blocker()?)));
+        let mut reach = BTreeMap::<_, usize>::new();
+        for (row, problem) in failed.clone() {
+            labels_of(row).into_iter().for_each(|label| *reach.entry((label, problem)).or_default() += 1);
+        }
+        let (mut skips, mut notes) = (BTreeMap::new(), BTreeMap::<_, usize>::new());
+        for (row, problem) in failed {
+            let usable = labels_of(row)
+                .into_iter()
+                .filter(|label| OF_THE_POD.contains(&problem.code) && !spared.contains(label) && !label.2.is_empty());
+            match usable.min_by_key(|&label| Reverse(reach.get(&(label, problem)))) {
+                Some(label) => skips.extend([(label, problem)]),
+                None => *notes.entry(problem).or_default() += 1,
+            }
+        }
+        let skips = skips.into_iter().map(|((namespace, key, value), problem)| Rule {
+            namespaces: [namespace.into()].into(),
+            label: Some((key.clone(), value.clone())),
+            queue: None,
+            comment: format!("Not decided, so skipped. {}", explained(problem)),
+        });
+        self.rules.splice(..0, skips);
+        self.notes.extend(
+            notes
+                .into_iter()
+                .map(|(problem, pods)| format!("Not decided, for {}. {}", count(pods, "pod"), explained(problem))),
+        );
+    }
+}

@@ -1,0 +1,225 @@
+//! The groups of flags that commands share. Each can spell itself again, for the next command to run.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::BoolishValueParser;
+
+use super::values;
+use crate::model::names;
+use crate::model::problem::{Allowed, Codes};
+use crate::model::selector::Selector;
+use crate::model::text::shell;
+use crate::report::Format;
+use crate::target::Kind;
+
+/// " --flag a,b", or nothing if there are no values.
+pub fn spelt(flag: &str, values: impl IntoIterator<Item = impl ToString>) -> String {
+    let values: Vec<String> = values.into_iter().map(|value| value.to_string()).collect();
+    if values.is_empty() { String::new() } else { format!(" {flag} {}", shell(&values.join(","))) }
+}
+
+pub fn switch(flag: &str, on: bool) -> String {
+    if on { format!(" {flag}") } else { String::new() }
+}
+
+fn pairs(pairs: &[(String, String)]) -> impl Iterator<Item = String> {
+    pairs.iter().map(|(key, value)| format!("{key}={value}"))
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Scope")]
+pub struct Scope {
+    /// The namespaces to look in [default: those that the mapping names, else the context's]
+    #[arg(short, long, visible_alias = "namespace", value_name = "NAME,...", value_delimiter = ',', value_parser = names::namespace)]
+    pub namespaces: Vec<String>,
+
+    /// Every namespace but kube-system and the scheduler's own
+    #[arg(short = 'A', long, conflicts_with = "namespaces")]
+    pub all_namespaces: bool,
+
+    /// Only pods that match this label selector
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    pub selector: Option<Selector>,
+}
+
+impl Scope {
+    pub fn spelt(&self) -> String {
+        spelt("-n", &self.namespaces) + &switch("-A", self.all_namespaces) + &spelt("-l", &self.selector)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Mapping")]
+pub struct Mapping {
+    /// The label that chooses the queue; pods without it are out of scope
+    #[arg(long, value_name = "KEY", value_parser = names::label_key)]
+    pub queuelabel: Option<String>,
+
+    /// The queue for each value of that label [default: the value is the queue's name]
+    #[arg(long, value_name = "VALUE=QUEUE,...", value_delimiter = ',', value_parser = values::value_to_queue, requires = "queuelabel")]
+    pub queuemapping: Vec<(String, String)>,
+
+    /// A file of rules, of which the first that matches wins
+    #[arg(long = "mapping", visible_alias = "queuemapping-file", value_name = "FILE", conflicts_with = "queuemapping")]
+    pub file: Option<PathBuf>,
+}
+
+impl Mapping {
+    pub fn spelt(&self) -> String {
+        spelt("--queuelabel", &self.queuelabel)
+            + &spelt("--queuemapping", pairs(&self.queuemapping))
+            + &spelt("--mapping", self.file.iter().map(|file| file.display()))
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Import")]
+pub struct Import {
+    /// Labels for each imported pod or Job, and for what is made for it
+    #[arg(long, value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = values::added_label)]
+    pub add_labels: Vec<(String, String)>,
+
+    /// Import each running batch Job as one Workload
+    #[arg(long)]
+    pub jobs: bool,
+}
+
+impl Import {
+    pub fn spelt(&self) -> String {
+        spelt("--add-labels", pairs(&self.add_labels)) + &switch("--jobs", self.jobs)
+    }
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Target")]
+pub struct TargetFlags {
+    /// The scheduler [default: the one installed, or in the files; Kueue if both are]
+    #[arg(long = "target", value_name = "TARGET")]
+    pub kind: Option<Kind>,
+
+    /// Kueue's Configuration [default: read from the cluster]
+    #[arg(long, value_name = "FILE")]
+    pub kueue_config: Option<PathBuf>,
+
+    /// Resources not to charge, beyond those that Kueue's configuration excludes
+    #[arg(long, value_name = "PREFIX,...", value_delimiter = ',', value_parser = values::prefix)]
+    pub exclude_resource_prefixes: Vec<String>,
+}
+
+impl TargetFlags {
+    pub fn spelt(&self) -> String {
+        spelt("--target", self.kind.map(|kind| kind.to_string().to_lowercase()))
+            + &spelt("--kueue-config", self.kueue_config.iter().map(|file| file.display()))
+            + &spelt("--exclude-resource-prefixes", &self.exclude_resource_prefixes)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct Gate {
+    /// The form of the report
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+
+    /// Reason codes to accept, or warnings to silence
+    #[arg(long, value_name = "CODE,...", value_delimiter = ',')]
+    allow: Vec<Allowed>,
+
+    /// Fail on warnings too
+    #[arg(long)]
+    pub strict: bool,
+}
+
+impl Gate {
+    pub fn allowed(&self) -> Codes {
+        self.allow.iter().map(|allowed| allowed.0).collect()
+    }
+
+    pub fn spelt(&self) -> String {
+        spelt("--allow", self.allow.iter().map(|allowed| allowed.0)) + &switch("--strict", self.strict)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Writing")]
+pub struct Consent {
+    /// Write without asking
+    #[arg(short, long)]
+    yes: bool,
+
+    /// Write nothing; --dry-run=false is the same as --yes
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub dry_run: Option<bool>,
+
+    /// Go on with the other pods when some have errors
+    #[arg(long)]
+    pub keep_going: bool,
+}
+
+impl Consent {
+    /// --dry-run wins over --yes.
+    pub fn given(&self) -> bool {
+        self.dry_run.map_or(self.yes, |dry_run| !dry_run)
+    }
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Offline")]
+pub struct Files {
+    /// Read a dump, snapshot, manifest, folder or - instead of a cluster; later objects replace earlier ones
+    #[arg(short = 'f', long = "filename", value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Connection {
+    /// The kubeconfig file [default: $KUBECONFIG, else ~/.kube/config, else the pod's ServiceAccount]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+
+    /// The user to impersonate
+    #[arg(long = "as", value_name = "USER")]
+    pub user: Option<String>,
+
+    /// A group to impersonate; may be repeated
+    #[arg(long = "as-group", value_name = "GROUP", requires = "user")]
+    pub groups: Vec<String>,
+
+    /// The deadline of each request; 0 means the default
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
+    pub request_timeout: Duration,
+
+    /// Objects in each page of a list; 0 lists all at once
+    #[arg(long, value_name = "N", default_value_t = 500)]
+    pub chunk_size: u32,
+
+    /// How many pods are worked on at once
+    #[arg(short, long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub concurrent_workers: u16,
+
+    /// The most requests a second [default: no limit]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub qps: Option<f64>,
+
+    /// How many requests may exceed --qps at once [default: one second's worth]
+    #[arg(long, value_name = "N")]
+    pub burst: Option<u32>,
+}
+
+impl Connection {
+    /// Only what chooses the cluster and the identity.
+    pub fn spelt(&self) -> String {
+        let groups: String = self.groups.iter().map(|group| spelt("--as-group", [group])).collect();
+        spelt("--kubeconfig", self.kubeconfig.iter().map(|file| file.display()))
+            + &spelt("--context", &self.context)
+            + &spelt("--as", &self.user)
+            + &groups
+    }
+}

@@ -1,0 +1,50 @@
+//! Parsers for the values of flags.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::SignedDuration;
+
+use crate::model::names;
+use crate::target::kueue::keys;
+
+/// As kubectl reads it: `90s`, `1m30s`, `500ms`, or a bare number of seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = text.parse().map(SignedDuration::from_secs).or_else(|_| text.parse::<SignedDuration>());
+    let duration = parsed
+        .ok()
+        .filter(|duration| duration.as_hours() <= 24 * 365)
+        .and_then(|duration| Duration::try_from(duration).ok());
+    duration.ok_or_else(|| "give a duration, such as 30s, 2m or 500ms".into())
+}
+
+pub fn percent(text: &str) -> Result<u32, String> {
+    text.trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|percent| *percent <= 10_000)
+        .ok_or_else(|| "give a whole percentage, such as 25%".into())
+}
+
+fn pair(text: &str, form: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or_else(|| format!("write it as {form}"))?;
+    Ok((key.trim().into(), value.trim().into()))
+}
+
+pub fn value_to_queue(text: &str) -> Result<(String, String), String> {
+    let (value, queue) = pair(text, "VALUE=QUEUE")?;
+    Ok((names::label_value(&value)?, names::queue(&queue)?))
+}
+
+pub fn added_label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = pair(text, "KEY=VALUE")?;
+    let steers = key.starts_with("pod-importer/")
+        || (key.starts_with(&format!("{}/", keys::GROUP)) && key != keys::PRIORITY_CLASS);
+    if steers {
+        return Err(format!("{key} decides how a pod is queued, so only the importer may set it"));
+    }
+    Ok((names::label_key(&key)?, names::label_value(&value)?))
+}
+
+pub fn prefix(text: &str) -> Result<String, String> {
+    if text.is_empty() { Err("an empty prefix would exclude every resource".into()) } else { Ok(text.into()) }
+}

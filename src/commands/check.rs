@@ -1,0 +1,151 @@
+//! `check`, which is also the first half of `import`.
+
+use anyhow::{Result, ensure};
+
+use super::session::{self, Session, Wishes, unrecorded};
+use super::{Exit, ending, probes};
+use crate::cli::flags::Files;
+use crate::cli::{self, CheckArgs, Survey};
+use crate::execute::probe::Depth;
+use crate::files;
+use crate::mapping::Mapping;
+use crate::model::object::{Query, Resource};
+use crate::model::row::Unit;
+use crate::model::selector::Operator;
+use crate::model::sighting::Sighting;
+use crate::plan::Plan;
+use crate::report::{Command, Report};
+use crate::resolve::{Policy, Settled};
+use crate::source::pipeline::Listing;
+use crate::stop::Stop;
+use crate::target::Options;
+
+pub struct Checked {
+    pub session: Session,
+    pub policy: Policy,
+    pub units: Vec<Unit>,
+    pub report: Report,
+}
+
+fn policy(args: &Survey, plan: Option<Plan>) -> Result<Policy> {
+    let label = args.mapping.queuelabel.as_deref();
+    let mapping = match &args.mapping.file {
+        Some(path) => Some(Mapping::parse(&files::read_small(path)?, &path.display().to_string(), label)?),
+        None => label.map(|label| Mapping::for_label(label, &args.mapping.queuemapping)),
+    };
+    ensure!(
+        mapping.is_some() || plan.is_some(),
+        "say which queue each pod goes to, with --queuelabel KEY or --mapping FILE; `{} suggest` drafts a mapping",
+        cli::program()
+    );
+    let selector = label.into_iter().fold(args.scope.selector.clone().unwrap_or_default(), |selector, key| {
+        selector.and(key, Operator::Exists, &[])
+    });
+    Ok(Policy { mapping, plan, selector, allow: args.gate.allowed() })
+}
+
+/// A plan brings its own target and options, so that the import is the one that was reviewed.
+fn wishes(args: &Survey, policy: &Policy, for_kueue: Vec<&'static str>) -> Result<Wishes> {
+    let mut target = args.target.clone();
+    let exclude_resource_prefixes = std::mem::take(&mut target.exclude_resource_prefixes);
+    let mut options = Options {
+        add_labels: args.import.add_labels.iter().cloned().collect(),
+        exclude_resource_prefixes,
+        jobs: args.import.jobs,
+    };
+    let mut namespaces = policy.mapping.as_ref().and_then(Mapping::namespaces);
+    if let Some(plan) = &policy.plan {
+        let planned = plan.options.clone().unwrap_or(options.clone());
+        let agrees = (options.add_labels.is_empty() || options.add_labels == planned.add_labels)
+            && (options.exclude_resource_prefixes.is_empty()
+                || options.exclude_resource_prefixes == planned.exclude_resource_prefixes)
+            && options.jobs <= planned.jobs
+            && target.kind.zip(plan.target).is_none_or(|(given, planned)| given == planned);
+        ensure!(
+            agrees,
+            "the plan was made with another --target, --jobs, --add-labels or --exclude-resource-prefixes; leave them out, or make a new plan"
+        );
+        (options, target.kind, namespaces) = (planned, target.kind.or(plan.target), Some(plan.namespaces()));
+    }
+    Ok(Wishes { target, options, for_kueue, namespaces, before_install: false })
+}
+
+/// Survey and settle: everything that can be decided by reading.
+pub async fn decide(session: &mut Session, policy: &Policy, listing: Listing) -> Result<Settled> {
+    let rows = session.survey(listing, |pod, raw| policy.resolve(&session.target, &pod, raw), |row| row)?;
+    let ganged = Vec::from_iter(session.target.gang_namespaces(&rows, !policy.selector.is_empty()));
+    let in_gang = |seen: &Sighting| seen.row.gang.is_some() || (!seen.selected && seen.row.owner.is_some());
+    let others = match ganged.is_empty() {
+        true => Vec::new(),
+        false => session.sight(
+            session.source.start(&Query::all(Resource::pods()), &ganged, &session.stop),
+            &policy.selector,
+            in_gang,
+        )?,
+    };
+    let owners = session.follow(rows.iter(), &mut unrecorded).await?;
+    Ok(policy.settle(&session.target, rows, &others, &owners, &session.namespaces))
+}
+
+pub async fn examine(
+    command: Command,
+    args: &Survey,
+    files: &Files,
+    plan: Option<Plan>,
+    for_kueue: Vec<&'static str>,
+    stop: &Stop,
+) -> Result<Checked> {
+    let policy = policy(args, plan)?;
+    let wishes = wishes(args, &policy, for_kueue)?;
+    let source = session::open(&args.connection, &files.paths).await?;
+    let mut session = Session::start(source, &args.connection, &args.scope, &wishes, stop, &mut unrecorded).await?;
+    let listing = session.list_pods(&Query::unfinished_pods(policy.selector.clone())).await?;
+    let Settled { rows, units, quota, findings } = decide(&mut session, &policy, listing).await?;
+    let mut report = Report { rows, quota, findings, ..ending::report(command, &session, &args.gate) };
+    probes::run(
+        &session,
+        &policy,
+        &units,
+        &mut report,
+        if command == Command::Check { Depth::Creation } else { Depth::Everything },
+    )
+    .await;
+    Ok(Checked { session, policy, units, report })
+}
+
+/// The import that these flags describe.
+pub fn import_command(args: &Survey) -> String {
+    let flags = [
+        args.scope.spelt(),
+        args.mapping.spelt(),
+        args.import.spelt(),
+        args.target.spelt(),
+        args.gate.spelt(),
+        args.connection.spelt(),
+    ];
+    format!("{} import{}", cli::program(), flags.concat())
+}
+
+pub async fn run(CheckArgs { survey, files }: &CheckArgs, stop: &Stop) -> Result<Exit> {
+    let examining = examine(Command::Check, survey, files, None, Vec::new(), stop);
+    let Checked { session, policy, mut report, .. } =
+        ending::reading(Command::Check, &survey.gate, stop, examining).await?;
+    let mut next = import_command(survey);
+    // In files, no flag means every namespace; in a cluster it would mean only the context's.
+    let named = survey.scope.all_namespaces
+        || !survey.scope.namespaces.is_empty()
+        || policy.mapping.and_then(|m| m.namespaces()).is_some();
+    if !named && session.source.cluster().is_none() {
+        next += &cli::flags::spelt("-n", &session.namespaces);
+    }
+    report.closing = match (report.fails(), report.summary().importable) {
+        (true, 0) => vec!["Next: mend the problems above, and check again.".into()],
+        (true, _) => vec![
+            "Next: mend the problems above and check again, or import the other pods:".into(),
+            format!("  {next} --keep-going"),
+        ],
+        (false, 0) => vec!["There is nothing to import.".into()],
+        (false, _) => vec![format!("Next: {next}")],
+    };
+    ending::unwritten(&report, &survey.gate)
+}

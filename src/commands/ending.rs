@@ -1,0 +1,112 @@
+//! How a command with a report ends: asking for consent, printing, and choosing the exit code.
+
+use anyhow::Result;
+
+use super::session::Session;
+use super::{Exit, describe};
+use crate::cli::flags::{Consent, Gate};
+use crate::execute::Executed;
+use crate::report::{Command, Format, Report};
+use crate::stop::{Interrupted, Stop};
+use crate::terminal;
+
+pub fn report(command: Command, session: &Session, gate: &Gate) -> Report {
+    let (target, options) = (session.target.kind(), session.target.options().clone());
+    Report { command, target, options, strict: gate.strict, not_checked: session.not_checked(), ..Report::default() }
+}
+
+fn print(report: &Report, gate: &Gate) -> Result<()> {
+    terminal::print(|colour, out| report.write(gate.output, colour, out))?;
+    // Other formats have no place for the closing lines, and whoever typed the command still needs them.
+    if !matches!(gate.output, Format::Text | Format::Wide) && matches!(report.command, Command::Import | Command::Undo)
+    {
+        terminal::say(&report.closing.join("\n"));
+    }
+    Ok(())
+}
+
+/// Ends a run that wrote nothing.
+pub fn unwritten(report: &Report, gate: &Gate) -> Result<Exit> {
+    print(report, gate)?;
+    Ok(if report.fails() { Exit::Errors } else { Exit::Clean })
+}
+
+/// Runs the part of a command that only reads. Interrupted, it still prints a report, which says that it saw nothing.
+pub async fn reading<T>(
+    command: Command,
+    gate: &Gate,
+    stop: &Stop,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let result = stop.or(work).await;
+    if result.as_ref().is_err_and(|error| error.is::<Interrupted>()) {
+        let not_checked = ["everything: the run was interrupted before it had read all pods".into()].into();
+        let closing = vec!["Interrupted. Nothing was written.".into()];
+        print(&Report { command, not_checked, closing, interrupted: true, ..Report::default() }, gate)?;
+    }
+    result
+}
+
+/// Whether to write. `Err` is the exit code of a run that ends here; `again` is the command as it was typed.
+pub async fn consented(
+    report: &mut Report,
+    consent: &Consent,
+    gate: &Gate,
+    stop: &Stop,
+    question: &str,
+    again: &str,
+) -> Result<Result<(), Exit>> {
+    let verb = report.command.name();
+    let given = consent.given();
+    report.closing = if report.fails() && !consent.keep_going {
+        let flags = if given { "--keep-going" } else { "--keep-going --yes" };
+        vec![format!("Nothing was written. Mend the problems above, or {verb} the other pods with {flags}.")]
+    } else if given {
+        return Ok(Ok(()));
+    } else if consent.dry_run.is_some() || !terminal::can_ask() {
+        vec![format!("Nothing was written. To {verb}, pass --yes: {again} --yes")]
+    } else {
+        let plan = if gate.output == Format::Wide { Format::Wide } else { Format::Text };
+        let answer = stop.or(terminal::ask(|colour, out| report.write(plan, colour, out), question)).await;
+        let interrupted = answer.as_ref().is_err_and(|error| error.is::<Interrupted>());
+        if !interrupted && answer? {
+            return Ok(Ok(()));
+        }
+        terminal::say("Nothing was written.");
+        if plan != gate.output {
+            print(report, gate)?;
+        }
+        return Ok(Err(if interrupted {
+            Exit::Interrupted
+        } else if report.fails() {
+            Exit::Errors
+        } else {
+            Exit::Clean
+        }));
+    };
+    unwritten(report, gate).map(Err)
+}
+
+/// Ends a run that went on to write. `next` is what to say if all went well.
+pub fn written(mut report: Report, executed: &Executed, gate: &Gate, stop: &Stop, next: Vec<String>) -> Result<Exit> {
+    report.executed = true;
+    report.interrupted = executed.cut_short.is_some();
+    let exit = match (report.fails(), &executed.cut_short, executed.wrote) {
+        _ if stop.requested() => Exit::Interrupted,
+        (false, None, _) => Exit::Clean,
+        (_, _, true) => Exit::Partial,
+        (true, _, false) => Exit::Errors,
+        (false, Some(_), false) => Exit::CouldNotRun,
+    };
+    report.closing.clear();
+    if let Some(cause) = executed.cut_short.as_ref().map(describe) {
+        report.not_checked.insert(format!("the pods that were not reached, as the run stopped early: {cause}"));
+        report.closing.push(format!("Stopped early: {cause}."));
+    }
+    if exit != Exit::Clean {
+        let start = if executed.wrote { "" } else { "Nothing was written. " };
+        report.closing.push(format!("{start}The same command carries on from here."));
+    }
+    report.closing.extend(next);
+    print(&report, gate).map(|()| exit)
+}

@@ -1,0 +1,151 @@
+//! `import`: a check, consent, and then the writes for exactly the pods that were checked.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::io::BufReader;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt, future, stream};
+
+use super::check::{Checked, examine, import_command};
+use super::{Exit, ending, new_run_id, probes};
+use crate::cli::flags::{Files, Scope, spelt, switch};
+use crate::cli::{self, ImportArgs};
+use crate::execute::{Executed, Executor, Fencer, Task};
+use crate::model::object::{Bare, Query};
+use crate::model::problem::Problem;
+use crate::model::row::{Outcome, Row};
+use crate::model::step::{Ending, GRACE};
+use crate::model::text::count;
+use crate::plan::Plan;
+use crate::report::Command;
+use crate::stop::Stop;
+use crate::target::Run;
+use crate::{files, terminal};
+
+const FENCE_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Lists the pods again rather than keeping their specs, and takes only those that were checked.
+async fn execute(checked: &Checked, chosen: &[usize], id: &str, fence_timeout: Duration) -> Result<Executed> {
+    let Checked { session, policy, units, report } = checked;
+    let (target, rows) = (&session.target, &report.rows);
+    let recheck = |pod: &_, raw: &_, row: &_| policy.recheck(target, pod, raw, row);
+    let protocol = |unit: usize| target.import(Run { id, recheck: &recheck }, &units[unit], rows);
+    let pod = |unit: usize| &rows[units[unit].rows[0]];
+
+    let (gangs, singles): (Vec<usize>, Vec<usize>) = chosen.iter().partition(|&&unit| units[unit].whole.is_some());
+    let namespaces =
+        Vec::from_iter(singles.iter().map(|&unit| pod(unit).namespace.to_string()).collect::<BTreeSet<_>>());
+    let awaited = RefCell::new(singles.iter().map(|&unit| (&*pod(unit).uid, unit)).collect::<HashMap<_, _>>());
+    let listing = session.source.start(&Query::unfinished_pods(policy.selector.clone()), &namespaces, &session.stop);
+    let pages = stream::unfold(listing, |mut listing| async { Some((listing.next().await?, listing)) });
+    let objects = pages.map_ok(|page| {
+        stream::iter(0..page.ranges.len()).map(move |item| anyhow::Ok(page.text[page.ranges[item].clone()].to_owned()))
+    });
+    let task_for = |raw: String| {
+        let Bare { metadata } = serde_json::from_str(&raw)?;
+        let Some(unit) = awaited.borrow_mut().remove(&*metadata.uid) else { return Ok(None) };
+        let (protocol, begun) = protocol(unit);
+        Ok(Some(Task::listed(unit, protocol, &raw, begun)?))
+    };
+    let listed = objects.try_flatten().try_filter_map(|raw| future::ready(task_for(raw)));
+    let gangs = stream::iter(gangs).map(|unit| Ok(Task::new(unit, protocol(unit).0)));
+    // A pod that the second list lacks has gone, or left the scope. Only a read can tell, and clear up after it.
+    let missed = stream::once(async { stream::iter(awaited.take().into_values()) })
+        .flatten()
+        .map(|unit| Ok(Task::new(unit, protocol(unit).0)));
+
+    let pods_of = |unit: usize| units[unit].rows.len();
+    let bar = terminal::progress("Importing", Some(chosen.iter().copied().map(pods_of).sum()));
+    let fencer = target.fences(id, &session.namespaces).map(|fence| Fencer::new(fence, fence_timeout));
+    let executor = Executor {
+        cluster: session.cluster()?,
+        workers: session.workers,
+        fencer,
+        pause: GRACE,
+        stop: &session.stop,
+        bar: &bar,
+    };
+    Ok(executor.run(gangs.chain(listed).chain(missed), pods_of).await)
+}
+
+/// Lays a unit's ending on its pods.
+pub fn conclude(rows: &mut [Row], pods: &[usize], Ending { outcome, problem }: &Ending) {
+    let problem = problem.clone().map(std::sync::Arc::<Problem>::new);
+    for &pod in pods {
+        problem.iter().for_each(|problem| {
+            if *outcome == Outcome::Failed {
+                rows[pod].insist(problem.clone())
+            } else {
+                rows[pod].flag(problem.clone())
+            }
+        });
+        rows[pod].state = *outcome;
+    }
+}
+
+pub async fn run(args: &ImportArgs, stop: &Stop) -> Result<Exit> {
+    let ImportArgs { survey, consent, .. } = args;
+    let read_plan = |path: &std::path::PathBuf| {
+        Plan::read(BufReader::new(files::open(path)?))
+            .with_context(|| format!("{} is not a whole plan from `check -o json`", path.display()))
+    };
+    let (plan, files) = (args.plan.as_ref().map(read_plan).transpose()?, Files::default());
+    let examining = examine(
+        Command::Import,
+        survey,
+        &files,
+        plan,
+        Vec::from_iter(args.fence_timeout.map(|_| "--fence-timeout")),
+        stop,
+    );
+    let mut checked = ending::reading(Command::Import, &survey.gate, stop, examining).await?;
+
+    let report = &checked.report;
+    let passes = |&unit: &usize| {
+        checked.units[unit]
+            .rows
+            .iter()
+            .all(|&row| report.rows[row].importable() && !report.row_fails(&report.rows[row]))
+    };
+    let chosen: Vec<usize> = (0..checked.units.len()).filter(passes).collect();
+    let pods: usize = chosen.iter().map(|&unit| checked.units[unit].rows.len()).sum();
+    if pods == 0 && !checked.session.has_leftovers() {
+        let line = if report.fails() {
+            "Nothing was written. Mend the problems above, and run again with --yes."
+        } else {
+            "Nothing was written, with or without --yes: there is nothing to import."
+        };
+        checked.report.closing = vec![line.into()];
+        checked.report.executed = consent.given() && !checked.report.fails();
+        return ending::unwritten(&checked.report, &survey.gate);
+    }
+    let again = import_command(survey)
+        + &spelt("--plan", args.plan.iter().map(|plan| plan.display()))
+        + &switch("--keep-going", consent.keep_going);
+    let question =
+        format!("{}\nImport {} into {}?", checked.session.target.caution(), count(pods, "pod"), report.target);
+    if let Err(exit) = ending::consented(&mut checked.report, consent, &survey.gate, stop, &question, &again).await? {
+        return Ok(exit);
+    }
+
+    let id = new_run_id();
+    // Said before the first write, so that a run which is killed can still be undone by its ID.
+    terminal::say(&format!("Run {id}"));
+    let executed = execute(&checked, &chosen, &id, args.fence_timeout.unwrap_or(FENCE_TIMEOUT)).await?;
+    let Checked { session, units, mut report, .. } = checked;
+    executed.endings.iter().for_each(|(unit, ending)| conclude(&mut report.rows, &units[*unit].rows, ending));
+    probes::explain_refusals(session.cluster()?, &session.target, &mut report.rows).await;
+
+    let namespaces = if survey.scope.all_namespaces { Vec::new() } else { session.namespaces.clone() };
+    let place = Scope { namespaces, selector: None, ..survey.scope.clone() }.spelt();
+    let flags = place + &survey.target.spelt() + &survey.connection.spelt();
+    let program = cli::program();
+    let next = vec![
+        format!("Run {id}. To take it back: {program} undo --run {id}{flags}"),
+        format!("Next: {program} verify{flags}"),
+    ];
+    report.run = executed.wrote.then_some(id);
+    ending::written(report, &executed, &survey.gate, stop, if executed.wrote { next } else { Vec::new() })
+}

@@ -1,0 +1,66 @@
+//! One file for each command. They only wire sources, decisions and reports together.
+
+mod check;
+mod ending;
+mod import;
+mod probes;
+mod queue;
+mod session;
+mod snapshot;
+mod status;
+mod suggest;
+mod undo;
+mod verify;
+
+use anyhow::Result;
+use clap::CommandFactory;
+use k8s_openapi::jiff::Timestamp;
+
+use crate::cli::{Cli, Command, QueueCommand};
+use crate::cluster::Failure;
+use crate::model::marker;
+use crate::model::overview::Position;
+use crate::stop::{self, Stop};
+use crate::terminal;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Exit {
+    Clean = 0,
+    /// Errors were found, and nothing was written.
+    Errors = 1,
+    CouldNotRun = 2,
+    /// Something was written, and something failed.
+    Partial = 3,
+    Interrupted = stop::EXIT_CODE,
+}
+
+/// An error and its causes, on one line. A failed request has already been put into the words above it.
+pub fn describe(error: &anyhow::Error) -> String {
+    let causes = error.chain().enumerate().take_while(|(depth, cause)| *depth == 0 || !cause.is::<Failure>());
+    causes.map(|(_, cause)| cause.to_string()).collect::<Vec<_>>().join(": ")
+}
+
+fn new_run_id() -> String {
+    marker::run_id(Timestamp::now(), fastrand::u32(..))
+}
+
+pub async fn run(command: Command) -> Result<Exit> {
+    let stop = &Stop::on_signals()?;
+    match command {
+        Command::Check(args) => check::run(&args, stop).await,
+        Command::Import(args) => import::run(&args, stop).await,
+        Command::Verify(args) => verify::run(&args, stop).await,
+        Command::Undo(args) => undo::run(&args, stop).await,
+        Command::Status(args) => stop.or(status::run(&args, stop)).await,
+        Command::Queue(QueueCommand::Open(args)) => queue::run(&args, Position::Open, stop).await,
+        Command::Queue(QueueCommand::Close(args)) => queue::run(&args, Position::Closed, stop).await,
+        Command::Suggest(args) => stop.or(suggest::run(&args, stop)).await,
+        Command::Snapshot(args) => stop.or(snapshot::run(&args, stop)).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "importer", &mut script);
+            terminal::print(|_, out| out.write_all(&script)).map(|()| Exit::Clean)
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! `queue open` and `queue close`: no write if the queue is already so, and no success until the controller agrees.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::session::{self, Session, Wishes, unrecorded};
+use super::{Exit, new_run_id};
+use crate::cli::QueueArgs;
+use crate::cli::flags::TargetFlags;
+use crate::cluster::Backoff;
+use crate::model::need::Stage;
+use crate::model::object::Key;
+use crate::model::overview::{Position, Switch};
+use crate::model::step::Verb;
+use crate::model::text::clean;
+use crate::stop::Stop;
+use crate::terminal;
+
+const POLL: Duration = Duration::from_millis(200);
+
+/// What has been written so far.
+#[derive(Default)]
+struct Sent {
+    changed_queue: bool,
+    /// A request for the controller to act on, and consume.
+    request: Option<Key>,
+}
+
+/// `Ok(Err(..))` says why the queue is not where it should be.
+async fn drive(
+    session: &Session,
+    key: &Key,
+    to: Position,
+    timeout: Duration,
+    sent: &mut Sent,
+) -> Result<Result<String, String>> {
+    let (cluster, run, start, mut backoff) = (session.cluster()?, new_run_id(), Instant::now(), Backoff::default());
+    loop {
+        let raw = cluster.get(key).await.map_err(|failure| cluster.cannot(&format!("read {key}"), failure))?;
+        let raw = raw.with_context(|| format!("there is no {key}; `importer status` lists the queues"))?;
+        match session.target.switch(key, &raw, to, &run)? {
+            Switch::Reached(state) => return Ok(Ok(state)),
+            Switch::Refused(why) => return Ok(Err(why)),
+            Switch::Write(write) if sent.request.is_none() && !sent.changed_queue => {
+                cluster.turn().await;
+                // A request is on record before it is sent, as it may arrive even if no answer does.
+                sent.request = (write.verb == Verb::Create).then(|| write.key.clone());
+                let result =
+                    if sent.request.is_some() { cluster.write(&write).await } else { cluster.write_once(&write).await };
+                match result {
+                    Ok(_) => sent.changed_queue = sent.request.is_none(),
+                    Err(failure) if sent.request.is_some() && failure.is(409) => {}
+                    Err(failure)
+                        if sent.request.is_none()
+                            && (failure.passing() || failure.is(409))
+                            && cluster.back_off(&mut backoff, &failure).await => {}
+                    Err(failure) => {
+                        sent.request.take_if(|_| !failure.unclear());
+                        return Ok(Err(format!("could not be changed: {failure}{}", failure.advice())));
+                    }
+                }
+            }
+            _ if start.elapsed() > timeout => {
+                return Ok(Err(format!(
+                    "was not confirmed by its controller within {timeout:?}; check that the controller is running"
+                )));
+            }
+            _ => tokio::time::sleep(POLL).await,
+        }
+    }
+}
+
+pub async fn run(args: &QueueArgs, to: Position, stop: &Stop) -> Result<Exit> {
+    let wishes = Wishes { target: TargetFlags { kind: args.target, ..TargetFlags::default() }, ..Wishes::default() };
+    let opening = async {
+        let mut session = Session::locate(
+            session::open(&args.connection, &[]).await?,
+            &args.connection,
+            &wishes,
+            stop,
+            &mut unrecorded,
+        )
+        .await?;
+        session.load(Stage::Switch, &mut unrecorded).await.map(|()| session)
+    };
+    let session = stop.or(opening).await?;
+    let (key, mut sent) = (session.target.queue_resource().key("", &args.name), Sent::default());
+    let outcome = stop.or(drive(&session, &key, to, args.timeout, &mut sent)).await;
+
+    // A request that nobody has taken would fire whenever a controller next starts.
+    let mut withdrawn = false;
+    if let Some(request) = &sent.request {
+        let cluster = session.cluster()?;
+        withdrawn =
+            cluster.discard(request).await.map_err(|failure| cluster.cannot(&format!("remove {request}"), failure))?;
+    }
+    let wrote = sent.changed_queue || (sent.request.is_some() && !withdrawn);
+    match outcome? {
+        Ok(state) => {
+            let already = if sent.changed_queue || sent.request.is_some() { "" } else { "already " };
+            terminal::print(|_, out| writeln!(out, "{}", clean(&format!("{key} is {already}{state}."))))
+                .map(|()| Exit::Clean)
+        }
+        Err(why) => {
+            let left = if withdrawn {
+                ". No controller took the Command, so it was removed and nothing has changed"
+            } else {
+                ""
+            };
+            terminal::say(&format!("error: {key} {why}{left}"));
+            Ok(if wrote { Exit::Partial } else { Exit::Errors })
+        }
+    }
+}

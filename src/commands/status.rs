@@ -1,0 +1,28 @@
+//! `status`.
+
+use anyhow::Result;
+
+use super::Exit;
+use super::verify::{Audit, audit};
+use crate::cli::{StatusArgs, StatusFormat};
+use crate::model::problem::Codes;
+use crate::report::status::Status;
+use crate::stop::Stop;
+use crate::terminal;
+
+pub async fn run(args: &StatusArgs, stop: &Stop) -> Result<Exit> {
+    let Audit { session, pods, rows, .. } =
+        audit(&args.scope, &args.target, &args.connection, &args.files, Codes::default(), stop).await?;
+    let overview = session.target.overview(&pods, &session.namespaces);
+    let status = Status {
+        target: session.target.kind(),
+        not_checked: session.not_checked(),
+        namespaces: session.namespaces,
+        overview,
+        rows,
+    };
+    terminal::print(|colour, out| {
+        if args.output == StatusFormat::Json { status.write_json(out) } else { status.write_text(colour, out) }
+    })?;
+    Ok(Exit::Clean)
+}

@@ -1,0 +1,48 @@
+//! `suggest`: drafts, tries the draft out with a check of its own, and prints it.
+
+use anyhow::Result;
+
+use super::session::{self, Session, Wishes, unrecorded};
+use super::{Exit, check};
+use crate::cli::SuggestArgs;
+use crate::mapping::Mapping;
+use crate::model::object::Query;
+use crate::model::pod::Pod;
+use crate::resolve::Policy;
+use crate::stop::Stop;
+use crate::suggest::{Draft, Sample, print};
+use crate::terminal;
+
+pub async fn run(args: &SuggestArgs, stop: &Stop) -> Result<Exit> {
+    let wishes = Wishes { target: args.target.clone(), before_install: true, ..Wishes::default() };
+    let source = session::open(&args.connection, &args.files.paths).await?;
+    let mut session = Session::start(source, &args.connection, &args.scope, &wishes, stop, &mut unrecorded).await?;
+    let selector = args.scope.selector.clone().unwrap_or_default();
+    let query = Query::unfinished_pods(selector.clone());
+    let listing = session.list_pods(&query).await?;
+    let sample = |pod: Pod, raw: &str| {
+        let labels = Some(pod.metadata.labels.clone()).filter(|labels| !pod.finished() && selector.matches(labels));
+        labels.map(|labels| Ok(Sample { labels, seen: session.target.sight(pod, raw)? })).transpose()
+    };
+    let samples = session.survey(listing, sample, |sample| &mut sample.seen.row)?;
+    let mut draft = Draft::of(&session.target, &samples, args.queuelabel.as_deref());
+
+    let text = if args.owners {
+        let owners = session.follow(samples.iter().map(|sample| &sample.seen.row), &mut unrecorded).await?;
+        print::owners(&session.target, &draft, &samples, &owners)?
+    } else {
+        let manifests = session.target.manifests(&draft.demands(&session.target, &samples), args.headroom);
+        for object in manifests.iter().map(|manifest| &manifest.object) {
+            session.target.absorb(object["kind"].as_str().unwrap_or_default(), &object.to_string())?;
+        }
+        let policy = Policy {
+            mapping: Some(Mapping::parse(&print::mapping(&draft), "the draft", None)?),
+            selector,
+            ..Policy::default()
+        };
+        let listing = session.source.start(&query, &session.namespaces, stop);
+        draft.learn(&samples, &check::decide(&mut session, &policy, listing).await?.rows);
+        if args.queues { print::queues(&draft, &manifests)? } else { print::mapping(&draft) }
+    };
+    terminal::print(|_, out| out.write_all(text.as_bytes())).map(|()| Exit::Clean)
+}

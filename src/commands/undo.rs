@@ -1,0 +1,159 @@
+//! `undo`: finds what imports left, from the cluster alone, and takes it out with the pods alive.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::stream;
+
+use super::import::conclude;
+use super::session::{self, Session, Wishes, unrecorded};
+use super::{Exit, ending, probes};
+use crate::cli::flags::{spelt, switch};
+use crate::cli::{self, UndoArgs};
+use crate::execute::{Executor, Fencer, Task};
+use crate::model::marker::is_marked;
+use crate::model::need::Reach;
+use crate::model::object::{Bare, Meta, Query, Resource};
+use crate::model::problem::Finding;
+use crate::model::row::{Outcome, Row};
+use crate::model::step::Protocol;
+use crate::model::text::count;
+use crate::report::{Command, Report};
+use crate::stop::Stop;
+use crate::target::Imported;
+use crate::terminal;
+
+const WAIT: Duration = Duration::from_secs(10);
+
+/// One thing to take out, and the rows of its running pods. What has none is reported by its title.
+struct Unit {
+    title: String,
+    rows: Vec<usize>,
+}
+
+struct Found {
+    session: Session,
+    report: Report,
+    units: Vec<Unit>,
+    protocols: Vec<Box<dyn Protocol>>,
+}
+
+async fn marked_jobs(session: &Session) -> Result<(Vec<Meta>, bool)> {
+    let needs =
+        Vec::from_iter(session.target.marks_jobs().then(|| Reach::Scope(Query::metadata(Resource::jobs())).optional()));
+    let mut jobs = Vec::new();
+    let mut keep = |_: &Resource, raw: &str| {
+        let Bare { metadata } = serde_json::from_str(raw)?;
+        jobs.extend(Some(metadata).filter(|job| is_marked(job) && session.namespaces.contains(&job.namespace)));
+        Ok(())
+    };
+    let all_read = session.source.load(&needs, &session.namespaces, &mut keep).await?.is_empty();
+    Ok((jobs, all_read))
+}
+
+async fn find(args: &UndoArgs, stop: &Stop) -> Result<Found> {
+    let mut scope = args.scope.clone();
+    // A run's ID is scope enough: whoever has it need not remember its namespaces.
+    scope.all_namespaces |= args.run.is_some() && scope.namespaces.is_empty();
+    let wishes = Wishes {
+        target: args.target.clone(),
+        for_kueue: Vec::from_iter(args.wait.map(|_| "--wait")),
+        ..Wishes::default()
+    };
+    let source = session::open(&args.connection, &[]).await?;
+    let mut session = Session::start(source, &args.connection, &scope, &wishes, stop, &mut unrecorded).await?;
+    let pods = session.census(&scope).await?;
+    let (jobs, all_read) = marked_jobs(&session).await?;
+    let mut report = ending::report(Command::Undo, &session, &args.gate);
+    report.not_checked.extend(
+        (!all_read).then(|| "Jobs could not be listed, so one that has lost its Workload would be missed".into()),
+    );
+
+    let in_scope = |imported: &Imported| {
+        let selected = scope.selector.is_none() || imported.pods.iter().any(|&pod| pods[pod].selected);
+        selected && args.run.as_ref().is_none_or(|run| imported.runs.contains(run))
+    };
+    let (mut units, mut protocols) = (Vec::new(), Vec::new());
+    for imported in session.target.imported(&pods, &jobs, &session.namespaces).into_iter().filter(in_scope) {
+        let first = report.rows.len();
+        for (seen, placement) in
+            imported.pods.iter().map(|&pod| &pods[pod]).zip(imported.placements).filter(|(seen, _)| !seen.finished())
+        {
+            let (problems, allowed) = (Vec::from_iter(imported.refusal.clone().map(Arc::new)), args.gate.allowed());
+            report.rows.push(Row {
+                state: Outcome::Undoable,
+                placement: placement.map(Arc::new),
+                problems,
+                allowed,
+                ..seen.row.clone()
+            });
+        }
+        let rows: Vec<usize> = (first..report.rows.len()).collect();
+        match imported.refusal {
+            Some(problem) => {
+                report.findings.extend(rows.is_empty().then_some(Finding { problem, object: Some(imported.title) }))
+            }
+            None => {
+                units.push(Unit { title: imported.title, rows });
+                protocols.push(imported.protocol);
+            }
+        }
+    }
+    Ok(Found { session, report, units, protocols })
+}
+
+pub async fn run(args: &UndoArgs, stop: &Stop) -> Result<Exit> {
+    let UndoArgs { scope, consent, gate, connection, .. } = args;
+    let Found { session, mut report, units, protocols } =
+        ending::reading(Command::Undo, gate, stop, find(args, stop)).await?;
+    let flags = scope.spelt() + &args.target.spelt() + &connection.spelt();
+    if units.is_empty() && !session.has_leftovers() {
+        let which = args.run.as_ref().map_or("an import".into(), |run| format!("run {run}"));
+        let why =
+            if report.fails() { "mend the problems above".into() } else { format!("nothing in scope is from {which}") };
+        report.closing = vec![format!("Nothing was written, with or without --yes: {why}.")];
+        report.executed = consent.given() && !report.fails();
+        return ending::unwritten(&report, gate);
+    }
+    let leftovers = units.iter().filter(|unit| unit.rows.is_empty()).count();
+    let also = if leftovers > 0 {
+        format!(", and remove {} of pods that have ended", count(leftovers, "leftover"))
+    } else {
+        String::new()
+    };
+    let question =
+        format!("Take {} out of their queues{also}? They keep running.", count(report.summary().undoable, "pod"));
+    let again = format!(
+        "{} undo{}{flags}{}",
+        cli::program(),
+        spelt("--run", &args.run),
+        switch("--keep-going", consent.keep_going)
+    );
+    if let Err(exit) = ending::consented(&mut report, consent, gate, stop, &question, &again).await? {
+        return Ok(exit);
+    }
+
+    let bar = terminal::progress("Undoing", Some(report.summary().undoable));
+    let fencer = session.target.fences("", &session.namespaces).map(|fence| Fencer::new(fence, Duration::ZERO));
+    let executor = Executor {
+        cluster: session.cluster()?,
+        workers: session.workers,
+        fencer,
+        pause: args.wait.unwrap_or(WAIT),
+        stop,
+        bar: &bar,
+    };
+    let tasks = protocols.into_iter().enumerate().map(|(unit, protocol)| Ok(Task::new(unit, protocol)));
+    let executed = executor.run(stream::iter(tasks), |unit| units[unit].rows.len()).await;
+    bar.finish_and_clear();
+    for (Unit { title, rows }, ending) in executed.endings.iter().map(|(unit, ending)| (&units[*unit], ending)) {
+        conclude(&mut report.rows, rows, ending);
+        let problem = ending.problem.clone().filter(|problem| rows.is_empty() && !gate.allowed().has(problem.code));
+        report.findings.extend(problem.map(|problem| Finding { problem, object: Some(title.clone()) }));
+    }
+    probes::explain_refusals(session.cluster()?, &session.target, &mut report.rows).await;
+    report.run = args.run.clone();
+    let place = if args.run.is_some() && scope.namespaces.is_empty() && !scope.all_namespaces { " -A" } else { "" };
+    ending::written(report, &executed, gate, stop, vec![format!("Next: {} status{place}{flags}", cli::program())])
+}

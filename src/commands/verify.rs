@@ -1,0 +1,58 @@
+//! `verify`, whose verdicts `status` also rests on.
+
+use anyhow::Result;
+
+use super::session::{self, Session, Wishes, unrecorded};
+use super::{Exit, ending};
+use crate::cli::VerifyArgs;
+use crate::cli::flags::{Connection, Files, Scope, TargetFlags};
+use crate::model::problem::{Code, Codes, Finding};
+use crate::model::row::Row;
+use crate::model::sighting::Sighting;
+use crate::report::{Command, Report};
+use crate::resolve::name_top_owner;
+use crate::stop::Stop;
+
+pub struct Audit {
+    pub session: Session,
+    pub pods: Vec<Sighting>,
+    pub rows: Vec<Row>,
+    pub findings: Vec<Finding>,
+}
+
+pub async fn audit(
+    scope: &Scope,
+    target: &TargetFlags,
+    connection: &Connection,
+    files: &Files,
+    allow: Codes,
+    stop: &Stop,
+) -> Result<Audit> {
+    let wishes = Wishes { target: target.clone(), ..Wishes::default() };
+    let source = session::open(connection, &files.paths).await?;
+    let mut session = Session::start(source, connection, scope, &wishes, stop, &mut unrecorded).await?;
+    let mut pods = session.census(scope).await?;
+    pods.iter_mut().for_each(|seen| seen.row.allowed = allow);
+    let owners =
+        session.follow(pods.iter().filter(|seen| seen.counts()).map(|seen| &seen.row), &mut unrecorded).await?;
+    let (mut rows, mut findings) = session.target.verify(&pods, &owners, &session.namespaces);
+    rows.iter_mut().for_each(|row| name_top_owner(row, &owners));
+    findings.retain(|finding| !allow.has(finding.problem.code));
+    Ok(Audit { session, pods, rows, findings })
+}
+
+pub async fn run(VerifyArgs { scope, target, gate, connection, files }: &VerifyArgs, stop: &Stop) -> Result<Exit> {
+    let auditing = audit(scope, target, connection, files, gate.allowed(), stop);
+    let Audit { session, rows, findings, .. } = ending::reading(Command::Verify, gate, stop, auditing).await?;
+    let mut report = Report { rows, findings, ..ending::report(Command::Verify, &session, gate) };
+    let line = match (report.rows.iter().any(|row| row.has(Code::WouldBeDeleted)), report.fails()) {
+        (true, _) => {
+            "Do not start the controller, or apply this configuration, until the pods that it would delete are seen to."
+        }
+        (false, true) => "Next: mend the problems above, and verify again.",
+        (false, false) if report.rows.is_empty() => "No pod runs in scope; name other namespaces with -n, or pass -A.",
+        (false, false) => "No pod in scope would be stopped, and no charge was found wrong.",
+    };
+    report.closing = vec![line.into()];
+    ending::unwritten(&report, gate)
+}

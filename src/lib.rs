@@ -1,0 +1,58 @@
+//! Puts running pods into Kueue or Volcano queues without disturbing them.
+//!
+//! This library is the `importer` program, and exports only its entry point. A module uses only the layers below it:
+//!
+//! ```text
+//! 4  cli  commands                                 flags, and the wiring of each command
+//! 3  source  execute  cluster  dump                all I/O; names no target
+//!    files  terminal  stop
+//! 2  target  resolve  plan  mapping                decisions: no network, no async, no clock
+//!    suggest  report
+//! 1  model                                         the vocabulary
+//! ```
+
+mod cli;
+mod cluster;
+mod commands;
+mod dump;
+mod execute;
+mod files;
+mod mapping;
+mod model;
+mod plan;
+mod report;
+mod resolve;
+mod source;
+mod stop;
+mod suggest;
+mod target;
+mod terminal;
+#[cfg(test)]
+mod testing;
+
+use std::process::ExitCode;
+
+use commands::Exit;
+
+fn start(cli: cli::Cli) -> anyhow::Result<Exit> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let exit = runtime.block_on(commands::run(cli.command));
+    // A question that was interrupted is still waiting for its answer.
+    runtime.shutdown_background();
+    exit
+}
+
+/// Runs the command line that the process was started with.
+pub fn run() -> ExitCode {
+    let cli = cli::Cli::from_args();
+    terminal::start_logging(cli.verbosity());
+    let exit = start(cli).unwrap_or_else(|error| match error {
+        _ if terminal::is_closed_pipe(&error) => Exit::Clean,
+        _ if error.is::<stop::Interrupted>() => Exit::Interrupted,
+        _ => {
+            terminal::say(&format!("error: {}", commands::describe(&error)));
+            Exit::CouldNotRun
+        }
+    });
+    ExitCode::from(exit as u8)
+}

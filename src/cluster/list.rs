@@ -1,0 +1,119 @@
+//! Lists, a page at a time, with every object exactly once even when a continue token expires.
+
+use anyhow::{Result, anyhow};
+use futures::Stream;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{Call, Cluster, Failure, collection_path, escape};
+use crate::model::object::{Bare, Query};
+use crate::model::page::Page;
+
+const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+/// How often a list may expire without getting any further.
+const MOST_EXPIRIES: u32 = 5;
+
+#[derive(Default, Deserialize)]
+pub struct ListMeta {
+    #[serde(rename = "continue")]
+    pub token: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct List<'a> {
+    metadata: ListMeta,
+    #[serde(borrow, deserialize_with = "Option::deserialize")]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+struct Lister {
+    cluster: Cluster,
+    query: Query,
+    namespace: String,
+    /// `None` once the list is complete.
+    token: Option<String>,
+    /// The last object delivered. Pages come in the order of these keys, so a list begun again skips up to here.
+    last: String,
+    catching_up: bool,
+    expiries: u32,
+}
+
+fn order(raw: &str) -> String {
+    serde_json::from_str(raw)
+        .map(|Bare { metadata }| format!("{}/{}", metadata.namespace, metadata.name))
+        .unwrap_or_default()
+}
+
+impl Lister {
+    fn call(&self, token: &str) -> Call {
+        let mut path = format!(
+            "{}?limit={}",
+            collection_path(&self.query.resource, &self.namespace),
+            self.cluster.0.limits.chunk_size
+        );
+        for (name, value) in [
+            ("labelSelector", &*self.query.labels.to_string()),
+            ("fieldSelector", self.query.fields),
+            ("continue", token),
+        ] {
+            if !value.is_empty() {
+                path += &format!("&{name}={}", escape(value));
+            }
+        }
+        let call = Call::get(path);
+        if self.query.metadata_only { Call { accept: METADATA, ..call } } else { call }
+    }
+
+    fn doing(&self) -> String {
+        let within =
+            if self.namespace.is_empty() { String::new() } else { format!(" in namespace {}", self.namespace) };
+        format!("list {}{within}", self.query.resource.plural)
+    }
+
+    async fn next(&mut self) -> Result<Option<Page>> {
+        while let Some(token) = self.token.take() {
+            match self.cluster.send(&self.call(&token)).await {
+                Ok(body) => return self.read(body).map(Some),
+                Err(Failure::Status { code: 410, resume, .. }) if self.expiries < MOST_EXPIRIES => {
+                    self.expiries += 1;
+                    self.catching_up |= resume.is_none();
+                    self.token = Some(resume.unwrap_or_default());
+                }
+                Err(failure) => return Err(self.cluster.cannot(&self.doing(), failure)),
+            }
+        }
+        Ok(None)
+    }
+
+    fn read(&mut self, body: String) -> Result<Page> {
+        let not_a_list = |_| {
+            anyhow!("cannot {}: the reply is not a whole list; is something in front of the API server?", self.doing())
+        };
+        let list: List = serde_json::from_str(&body).map_err(not_a_list)?;
+        let items = list.items.iter().flatten().map(|item| item.get());
+        let items: Vec<&str> = items.skip_while(|raw| self.catching_up && order(raw) <= self.last).collect();
+        self.token = list.metadata.token.filter(|token| !token.is_empty());
+        if let Some(last) = items.last().filter(|_| self.token.is_some()) {
+            (self.last, self.catching_up, self.expiries) = (order(last), false, 0);
+        }
+        let start = |raw: &str| raw.as_ptr().addr() - body.as_ptr().addr();
+        let ranges = items.into_iter().map(|raw| start(raw)..start(raw) + raw.len()).collect();
+        Ok(Page { text: body, ranges, origins: Vec::new() })
+    }
+}
+
+impl Cluster {
+    /// The empty namespace lists across the cluster.
+    pub fn list(&self, query: &Query, namespace: &str) -> impl Stream<Item = Result<Page>> + use<> {
+        let lister = Lister {
+            cluster: self.clone(),
+            query: query.clone(),
+            namespace: namespace.into(),
+            token: Some(String::new()),
+            last: String::new(),
+            catching_up: false,
+            expiries: 0,
+        };
+        futures::stream::try_unfold(lister, |mut lister| async { Ok(lister.next().await?.map(|page| (page, lister))) })
+    }
+}

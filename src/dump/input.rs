@@ -1,0 +1,123 @@
+//! One file of a dump, as JSON that can be read more than once.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_saphyr::granit_parser::Parser;
+use tempfile::SpooledTempFile;
+
+use crate::files::{decoded, unreadable};
+use crate::model::yaml;
+
+/// What does not fit goes to a temporary file that has no name.
+const IN_MEMORY: usize = 16 << 20;
+const LARGEST_YAML: u64 = 1 << 30;
+const LARGEST_PIPE: u64 = 16 << 30;
+
+trait Store: Read + Seek + Send {}
+impl<T: Read + Seek + Send> Store for T {}
+
+#[derive(Clone)]
+pub struct Input {
+    pub name: Arc<str>,
+    store: Arc<Mutex<dyn Store>>,
+    /// Each clone reads from its own position.
+    position: u64,
+}
+
+impl Read for Input {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut store = self.store.lock().unwrap_or_else(PoisonError::into_inner);
+        store.seek(SeekFrom::Start(self.position))?;
+        store.read(buffer).inspect(|&read| self.position += read as u64)
+    }
+}
+
+impl Input {
+    fn new(name: &str, store: impl Store + 'static) -> Self {
+        Self { name: name.into(), store: Arc::new(Mutex::new(store)), position: 0 }
+    }
+
+    fn spool(name: &str, pipe: impl Read) -> Result<Self> {
+        let mut copy = SpooledTempFile::new(IN_MEMORY);
+        let size = io::copy(&mut pipe.take(LARGEST_PIPE + 1), &mut copy)
+            .with_context(|| format!("cannot copy {name} to a temporary file"))?;
+        ensure!(size <= LARGEST_PIPE, "{name}: larger than {} GiB, which is the limit", LARGEST_PIPE >> 30);
+        Ok(Self::new(name, copy))
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let input = match path.to_str() {
+            Some("-") => Self::spool("standard input", io::stdin().lock())?,
+            _ if path.is_file() => Self::new(&name, File::open(path).map_err(unreadable(path))?),
+            _ => Self::spool(&name, File::open(path).map_err(unreadable(path))?)?,
+        };
+        if input.is_json().map_err(unreadable(path))? { Ok(input) } else { input.converted() }
+    }
+
+    pub fn text(&self) -> impl Read + use<> {
+        decoded(self.clone())
+    }
+
+    /// YAML may start with a bracket too, but then hardly with a quoted key.
+    fn is_json(&self) -> io::Result<bool> {
+        let bytes =
+            BufReader::new(self.text()).bytes().filter(|byte| !byte.as_ref().is_ok_and(u8::is_ascii_whitespace));
+        let start = bytes.take(3).collect::<io::Result<Vec<u8>>>()?;
+        Ok(start.starts_with(b"{\"") || start.starts_with(b"[{\""))
+    }
+
+    fn converted(&self) -> Result<Self> {
+        let size = self.store.lock().unwrap_or_else(PoisonError::into_inner).seek(SeekFrom::End(0))?;
+        ensure!(
+            size <= LARGEST_YAML,
+            "{}: YAML over {} GiB is past the limit; dump it with -o json",
+            self.name,
+            LARGEST_YAML >> 30
+        );
+        let mut fault = None;
+        let lines = BufReader::new(self.text())
+            .lines()
+            .zip(1..)
+            .map_while(|(line, number)| line.map_err(|error| fault = Some((number, error))).ok());
+        let text = lines.flat_map(|line| line.chars().chain(['\n']).collect::<Vec<_>>());
+        let mut json = SpooledTempFile::new(IN_MEMORY);
+        let converted = yaml::to_json(Parser::new_from_iter(text), BufWriter::new(&mut json));
+        if let Some((line, error)) = fault {
+            return Err(unreadable(Path::new(&format!("{}:{line}", self.name)))(error));
+        }
+        converted.map_err(|error| anyhow!("{}:{}", self.name, error.to_string().trim_start_matches("line ")))?;
+        Ok(Self::new(&self.name, json))
+    }
+}
+
+/// The path itself, or the JSON and YAML files under a folder, in the order of their names.
+pub fn expand(path: &Path) -> Result<Vec<PathBuf>> {
+    fn walk(folder: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
+        let mut entries = folder.read_dir()?.collect::<io::Result<Vec<_>>>()?;
+        entries.sort_by_key(|entry| entry.file_name());
+        for entry in entries.iter().filter(|entry| !entry.file_name().to_string_lossy().starts_with('.')) {
+            let path = entry.path();
+            if entry.file_type()?.is_dir() {
+                walk(&path, files)?;
+            } else if path
+                .extension()
+                .is_some_and(|end| ["json", "yaml", "yml"].iter().any(|known| end.eq_ignore_ascii_case(known)))
+            {
+                files.push(path);
+            }
+        }
+        Ok(())
+    }
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut files = Vec::new();
+    walk(path, &mut files).map_err(unreadable(path))?;
+    ensure!(!files.is_empty(), "{}: the folder has no .json, .yaml or .yml file", path.display());
+    Ok(files)
+}

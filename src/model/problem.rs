@@ -190,3 +190,17 @@ impl From<Problem> for Finding {
         Self { problem, object: None }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_has_every_code_in_order_and_marks_the_allowable() {
+        let manual = include_str!("../../docs/reason-codes.md");
+        let sections = manual.split("\n### ").skip(1).filter_map(|section| section.split_once('\n'));
+        let documented: Vec<_> = sections.map(|(name, text)| (name, text.starts_with("*Allowable"))).collect();
+        let marked = |code: &Code| (code.name(), code.allowable() && code.severity() != Severity::Warning);
+        assert_eq!(documented, Code::ALL.iter().map(marked).collect::<Vec<_>>());
+    }
+}

@@ -15,6 +15,7 @@ use crate::model::yaml;
 /// What does not fit goes to a temporary file that has no name.
 const IN_MEMORY: usize = 16 << 20;
 const LARGEST_YAML: u64 = 1 << 30;
+const LONGEST_LINE: u64 = 16 << 20;
 const LARGEST_PIPE: u64 = 16 << 30;
 
 trait Store: Read + Seek + Send {}
@@ -33,6 +34,16 @@ impl Read for Input {
         let mut store = self.store.lock().unwrap_or_else(PoisonError::into_inner);
         store.seek(SeekFrom::Start(self.position))?;
         store.read(buffer).inspect(|&read| self.position += read as u64)
+    }
+}
+
+fn read_line(reader: impl BufRead) -> io::Result<String> {
+    let mut line = String::new();
+    match reader.take(LONGEST_LINE).read_line(&mut line)? as u64 {
+        LONGEST_LINE => {
+            Err(io::Error::other(format!("a line is longer than {} MiB, which is the limit", LONGEST_LINE >> 20)))
+        }
+        _ => Ok(line),
     }
 }
 
@@ -79,16 +90,16 @@ impl Input {
             self.name,
             LARGEST_YAML >> 30
         );
-        let mut fault = None;
-        let lines = BufReader::new(self.text())
-            .lines()
-            .zip(1..)
-            .map_while(|(line, number)| line.map_err(|error| fault = Some((number, error))).ok());
-        let text = lines.flat_map(|line| line.chars().chain(['\n']).collect::<Vec<_>>());
+        let (mut reader, mut number, mut fault) = (BufReader::new(self.text()), 0, None);
+        let lines = std::iter::from_fn(|| {
+            number += 1;
+            read_line(&mut reader).map_err(|error| fault = Some(error)).ok().filter(|line| !line.is_empty())
+        });
+        let text = lines.flat_map(|line| line.chars().collect::<Vec<_>>());
         let mut json = SpooledTempFile::new(IN_MEMORY);
         let converted = yaml::to_json(Parser::new_from_iter(text), BufWriter::new(&mut json));
-        if let Some((line, error)) = fault {
-            return Err(unreadable(Path::new(&format!("{}:{line}", self.name)))(error));
+        if let Some(error) = fault {
+            return Err(unreadable(Path::new(&format!("{}:{number}", self.name)))(error));
         }
         converted.map_err(|error| anyhow!("{}:{}", self.name, error.to_string().trim_start_matches("line ")))?;
         Ok(Self::new(&self.name, json))

@@ -58,6 +58,9 @@ fn locate(error: anyhow::Error, raw: &str, origin: Option<&Origin>) -> anyhow::E
         Some(error) => (cause(error), error.line().saturating_sub(1)),
         None => (format!("{error:#}"), 0),
     };
+    let cause = ["i32", "i64", "u32"]
+        .iter()
+        .fold(cause, |cause, rust| cause.replace(&format!("expected {rust}"), "expected a whole number"));
     let advice = if cause.ends_with("expected a string") { "; put the value in quotes" } else { "" };
     let place = origin.map(|origin| format!("{}:{}: ", origin.file, origin.line + line)).unwrap_or_default();
     anyhow!("{place}cannot read {}: {cause}{advice}", object.trim())

@@ -28,7 +28,7 @@ pub struct Status {
 
 fn is_outside(row: &&Row) -> bool {
     let uncharged = row.placement.as_ref().is_some_and(|placement| placement.cluster_queue.is_none());
-    !row.node.is_empty() && (row.has(Code::Unmanaged) || (row.outcome() == Outcome::Failed && uncharged))
+    row.has(Code::Unmanaged) || (row.outcome() == Outcome::Failed && uncharged)
 }
 
 impl Status {

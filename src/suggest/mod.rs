@@ -20,8 +20,7 @@ const LIKELY: [&str; 10] =
 /// A label with more values than this tells pods apart, not queues.
 const MOST_QUEUES: usize = 100;
 /// Errors that lie with the pod, so that no queue could mend them.
-const OF_THE_POD: [Code; 9] = [
-    Code::NoMatchingFlavor,
+const OF_THE_POD: [Code; 8] = [
     Code::QueueConflict,
     Code::WorkloadConflict,
     Code::TemplateMismatch,
@@ -106,6 +105,12 @@ fn queue_name(target: &Target, namespace: &str, text: &str) -> String {
     }
 }
 
+/// A gang that is spread over several flavors is one too.
+fn is_hopeless(row: &Row) -> bool {
+    let lies_with_it = |code| OF_THE_POD.contains(&code) || (code == Code::NoMatchingFlavor && row.gang.is_some());
+    row.blocker().is_some_and(|problem| lies_with_it(problem.code))
+}
+
 fn explained(problem: &Problem) -> String {
     format!("{}: {}. Hint: {}", problem.code, problem.message, problem.hint)
 }
@@ -155,14 +160,14 @@ impl Draft {
         Self { notes: vec![basis], rules: rules.collect() }
     }
 
-    fn queue_of(&self, sample: &Sample) -> Option<&str> {
+    fn rule_of(&self, sample: &Sample) -> Option<usize> {
         let labelled =
             |rule: &Rule| rule.label.as_ref().is_none_or(|(key, value)| sample.labels.get(key) == Some(value));
-        self.rules
-            .iter()
-            .find(|rule| rule.namespaces.contains(&*sample.seen.row.namespace) && labelled(rule))?
-            .queue
-            .as_deref()
+        self.rules.iter().position(|rule| rule.namespaces.contains(&*sample.seen.row.namespace) && labelled(rule))
+    }
+
+    fn queue_of(&self, sample: &Sample) -> Option<&str> {
+        self.rules[self.rule_of(sample)?].queue.as_deref()
     }
 
     /// The pods whose queue does not exist yet. Those that are on no node are not imported, so need no quota.
@@ -184,7 +189,7 @@ impl Draft {
                 .flat_map(|sample| sample.labels.iter().map(|(key, value)| (&*sample.seen.row.namespace, key, value)))
                 .collect()
         };
-        let spared: BTreeSet<_> = checked.iter().filter(|row| row.importable()).flat_map(labels_of).collect();
+        let spared: BTreeSet<_> = checked.iter().filter(|row| !is_hopeless(row)).flat_map(labels_of).collect();
         let failed = checked
             .iter()
             .filter(|row| row.outcome() == Outcome::Failed)
@@ -195,9 +200,7 @@ impl Draft {
         }
         let (mut skips, mut notes) = (BTreeMap::new(), BTreeMap::<_, usize>::new());
         for (row, problem) in failed {
-            let usable = labels_of(row)
-                .into_iter()
-                .filter(|label| OF_THE_POD.contains(&problem.code) && !spared.contains(label) && !label.2.is_empty());
+            let usable = labels_of(row).into_iter().filter(|label| !spared.contains(label) && !label.2.is_empty());
             match usable.min_by_key(|&label| Reverse(reach.get(&(label, problem)))) {
                 Some(label) => skips.extend([(label, problem)]),
                 None => *notes.entry(problem).or_default() += 1,
@@ -210,6 +213,10 @@ impl Draft {
             comment: format!("Not decided, so skipped. {}", explained(problem)),
         });
         self.rules.splice(..0, skips);
+        // A rule whose pods are all skipped now would only be reported as unused.
+        let used: BTreeSet<usize> = samples.values().filter_map(|sample| self.rule_of(sample)).collect();
+        self.rules =
+            (0..).zip(self.rules.drain(..)).filter(|(at, _)| used.contains(at)).map(|(_, rule)| rule).collect();
         self.notes.extend(
             notes
                 .into_iter()

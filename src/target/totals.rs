@@ -66,6 +66,7 @@ pub fn misstated(asked: &Amounts, charged: &Amounts) -> Option<String> {
 pub fn unmanaged(row: &mut Row) {
     row.flag(match row.owner.as_ref().is_some_and(|owner| owner.kind == "DaemonSet") {
         true => Code::DaemonSetPod.problem("a DaemonSet's pods are left out of the queues", "nothing to do"),
+        false if row.node.is_empty() => Code::NotScheduled.problem("the pod is not on a node yet", "nothing to do"),
         false => Code::Unmanaged.problem(
             format!("pods in namespace {} are outside all queues", row.namespace),
             "import them; `importer suggest --owners` prints patches that queue their replacements",

@@ -62,7 +62,11 @@ fn mirror_pod() {
 
 #[test]
 fn already_managed() {
-    let managed = p().labelled(MANAGED, "true").labelled(QUEUE_NAME, "q");
+    // Spelt out, because the API server would add them to the pod and not to its Workload.
+    let defaults =
+        json!({"imagePullPolicy": "Always", "terminationMessagePath": "/log", "terminationMessagePolicy": "File"});
+    let main = container("main", json!({GPU: "1"})).merged(defaults);
+    let managed = p().with("/spec/containers/0", main).labelled(MANAGED, "true").labelled(QUEUE_NAME, "q");
     let workload = workload("native", &managed).with("/status", admitted(json!({"cpu": "1"})));
     skip("AlreadyManaged", [managed, workload]);
 }

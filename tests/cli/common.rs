@@ -10,6 +10,7 @@ pub const CHECK: &str = "check -n a --queuelabel queue -o json";
 pub const IMPORT: &str = "import -n a --queuelabel queue --yes -o json";
 pub const VERIFY: &str = "verify -n a -o json";
 pub const UNDO: &str = "undo -n a --yes --wait 100ms -o json";
+pub const VOLCANO_UNDO: &str = "undo -n a --yes -o json";
 
 /// [`kueue_basics`] with these changes.
 pub fn kueue_with(changes: impl IntoIterator<Item = Value>) -> Vec<Value> {

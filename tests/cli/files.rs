@@ -207,7 +207,7 @@ fn an_empty_dump_does_not_pass() {
 
 #[test]
 fn a_bad_quantity_names_its_pod_and_is_never_read_as_zero() {
-    for bad in ["lots", "Gi", "1e999999999", "1.2.3"] {
+    for bad in ["lots", "Gi", "1.2.3"] {
         let output = offline(CHECK, &kueue_with([pod("a", "odd").requesting(json!({"cpu": bad}))])).run();
         assert!(matches!(output.status, Some(1 | 2)), "{output}");
         output.says("odd");

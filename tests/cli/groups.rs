@@ -116,7 +116,24 @@ fn a_group_that_is_partly_out_of_scope_is_refused() {
         "",
         "GroupIncomplete",
     );
-    refused(changed(0, |leader| leader.with("/status/conditions/1/status", "False")), "", "GroupIncomplete");
+}
+
+#[test]
+fn a_skipped_member_holds_back_its_group() {
+    let members = changed(0, |leader| leader.with("/status/conditions/1/status", "False"));
+    Cluster::holding(Api::Kueue, kueue_with(members))
+        .read(IMPORT)
+        .exits(0)
+        .counts("skipped", 3)
+        .gives("worker-0", "NotReady");
+}
+
+#[test]
+fn a_group_with_a_finished_member_is_left_where_kueue_would_evict_it_as_unready() {
+    let mut objects = kueue_with(changed(2, |worker| worker.with("/status/phase", "Succeeded")));
+    assert_warns(&offline(CHECK, &objects).run().exits(0), "leader", "FinishedMembers");
+    objects.push(config_map(&configuration(json!({}))));
+    offline(CHECK, &objects).run().exits(0).gives("leader", "NotReady");
 }
 
 #[test]
@@ -202,7 +219,7 @@ fn undo_of_part_of_a_group_never_strands_the_rest() {
     let cluster = Cluster::kueue();
     let members = cluster.create_all(changed(0, |leader| leader.labelled("role", "leader")));
     cluster.run(IMPORT).exits(0);
-    let output = Proxy::new(&cluster).run(&format!("{UNDO} -l role=leader"));
+    let output = Proxy::new(&cluster).run(&format!("{UNDO} -l role=leader")).concludes();
     match output.status {
         Some(0) => cluster.assert_restored(&members),
         _ => cluster.assert_imported(&members),

@@ -96,7 +96,7 @@ fn a_job_that_has_a_queue_label_is_refused_or_adopted_whole() {
     cluster.read(VERIFY).exits(0);
 
     // Without its Workload, Kueue would suspend a Job that is still labelled.
-    Proxy::new(&cluster).run(UNDO);
+    Proxy::new(&cluster).run(UNDO).concludes();
     assert!(safety::endangered(&cluster, "a").is_empty());
 }
 
@@ -122,7 +122,7 @@ fn a_job_whose_pods_were_imported_singly_is_not_counted_twice() {
     let cluster = Cluster::kueue();
     let made = start(&cluster, job("a", "train", 2), 2);
     cluster.run(IMPORT).exits(0);
-    cluster.read(&import());
+    cluster.read(&import()).concludes();
     cluster.assert_imported(&made[1..]);
     cluster.assert_restored(&made[..1]);
 }

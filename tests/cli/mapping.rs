@@ -112,7 +112,7 @@ fn mistakes_are_located() {
         ("- match:\n    label: {a: b}\n  toQueue: one", 4..=4, "labels"),
         ("- match:\n    matchLabels: {a: b}\n  toQueue: one", 4..=4, "labels"),
         ("- matches:\n    labels: {a: b}\n  toQueue: one", 3..=3, "match"),
-        ("- toLocalqueue: one", 3..=3, "toLocalQueue"),
+        ("- toLocalQeue: one", 3..=3, "toLocalQueue"),
         ("- match:\n    labels:\n      team: x\n      team: y\n  toQueue: one", 6..=6, "team"),
         ("- match:\n    labels: {bad key: x}\n  toQueue: one", 4..=4, "bad key"),
         ("- match:\n    selector: tier in (\n  toQueue: one", 4..=4, "tier in ("),

@@ -27,18 +27,23 @@ fn only_the_pods_of_the_plan_are_imported() {
 
 #[test]
 fn another_queue_flavor_or_usage_stops_the_import() {
-    let more = [cluster_queue("second"), local_queue("a", "other", "main"), pod("a", "p")];
-    let nothing = (namespace("a"), json!({}));
+    let more = [
+        cluster_queue("second"),
+        local_queue("a", "other", "main"),
+        config_map(&configuration(json!({}))),
+        pod("a", "p"),
+    ];
+    let excluding = config_map(&configuration(json!({"resources": {"excludeResourcePrefixes": ["memory"]}})));
     for (flags, (object, change)) in [
-        ("--queuemapping q=other", nothing.clone()),
-        ("--exclude-resource-prefixes memory", nothing),
+        ("--queuemapping q=other", (namespace("a"), json!({}))),
+        ("", (excluding, Value::Null)),
         ("", (node("h100"), json!({"metadata": {"labels": {"gpu": "a100"}}}))),
         ("", (local_queue("a", "q", "second"), Value::Null)),
     ] {
         let cluster = Cluster::holding(Api::Kueue, kueue_with(more.clone()));
         let plan = cluster.read(CHECK).exits(0).stdout;
         if change.is_null() {
-            // A LocalQueue's ClusterQueue cannot be edited.
+            // Replaced, because a LocalQueue's ClusterQueue cannot be edited.
             cluster.delete(&object);
             cluster.create(object);
         } else {
@@ -54,9 +59,16 @@ fn a_pod_that_the_plan_did_not_pass_is_not_imported_once_it_would() {
     let pods = cluster.create_all([pod("a", "good"), pod("a", "lost").labelled("queue", "late")]);
     let plan = cluster.read(CHECK).exits(1).stdout;
     cluster.create(local_queue("a", "late", "main"));
-    import(&cluster, &plan, "--keep-going");
+    import(&cluster, &plan, "--keep-going").concludes();
     cluster.assert_imported(&pods[..1]);
     cluster.assert_restored(&pods[1..]);
+}
+
+#[test]
+fn flags_that_the_reviewer_did_not_see_are_refused() {
+    let cluster = Cluster::holding(Api::Kueue, kueue_with([pod("a", "p")]));
+    let plan = cluster.read(CHECK).exits(0).stdout;
+    cluster.unchanged_by(|| import(&cluster, &plan, "--add-labels team=x")).exits(2).says("--add-labels");
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn imported_pods_count_against_the_capability_until_undone() {
     assert!(!is_bound(&too_big));
     assert_eq!(cluster.list("Pod", "a"), imported, "Volcano wrote to an imported pod");
 
-    cluster.run(UNDO).exits(0).counts("undone", 20);
+    cluster.run(VOLCANO_UNDO).exits(0).counts("undone", 20);
     eventually("the waiting pod to be scheduled", || is_bound(&too_big));
     cluster.set_status(&too_big, crate::support::running());
     eventually("the imported usage to go", || allocated(&cluster, "cpu") == 2000);

@@ -85,9 +85,9 @@ fn two_importers_at_once_make_one_workload_a_pod() {
         }
         cluster.assert_imported(&pods);
         assert_eq!(
-            proxy
-                .count(|request| request.method == "DELETE"
-                    && request.name().is_some_and(|name| name.starts_with("pod-p"))),
+            proxy.count(|request| request.is_write()
+                && request.method == "DELETE"
+                && request.name().is_some_and(|name| name.starts_with("pod-p"))),
             0
         );
     }

@@ -12,7 +12,7 @@ fn workloads_are_counted_by_phase_and_only_those_that_hold_quota_use_it() {
         workload(name, &job("a", name, 1)).with("/status", status)
     };
     let waiting = |name| workload(name, &job("a", name, 1));
-    let evicted = json!([condition("QuotaReserved", "False", "Pending"), condition("Evicted", "True", "Preempted")]);
+
     let objects = kueue_with([
         with("one", &[]),
         with("two", &[]),
@@ -20,7 +20,7 @@ fn workloads_are_counted_by_phase_and_only_those_that_hold_quota_use_it() {
         with("done", &[condition("Finished", "True", "Succeeded")]),
         waiting("pending"),
         waiting("paused").with("/spec/active", false),
-        waiting("evicted").with("/status/conditions", evicted),
+        with("evicted", &[condition("Evicted", "True", "Preempted")]),
     ]);
     let cluster = Cluster::holding(Api::Kueue, objects.clone());
     for output in [cluster.read(STATUS), offline(STATUS, &objects).run()] {
@@ -32,7 +32,7 @@ fn workloads_are_counted_by_phase_and_only_those_that_hold_quota_use_it() {
             json!({"Pending": 1, "QuotaReserved": 1, "Admitted": 2, "Evicted": 1, "Inactive": 1, "Finished": 1})
         );
         let row = quota_row(&queue["quota"], "h100", "cpu");
-        assert_eq!([milli(&row["used"]), milli(&row["nominal"])], [3000, 10_000_000]);
+        assert_eq!([milli(&row["used"]), milli(&row["nominal"])], [4000, 10_000_000]);
         assert_eq!(milli(&quota_row(&queue["quota"], "a100", "cpu")["used"]), 0);
     }
     cluster.read("status").exits(0).says("main").says("h100");

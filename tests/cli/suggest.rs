@@ -102,14 +102,13 @@ fn owner_patches_label_the_templates_and_say_that_pods_restart() {
     let objects = kueue_with([vec![web.clone(), set.clone(), db.clone()], pods_of(&set, 2), pods_of(&db, 1)].concat());
     let cluster = Cluster::holding(Api::Kueue, objects);
     cluster.read(CHECK).reports("ReplacementsEscape");
-    let patches = cluster.read("suggest --owners -n a").exits(0).says("restart").stdout;
-    let apply = match patches.lines().any(|line| line.starts_with("kubectl")) {
-        true => Importer::program("sh", "-e patches")
-            .env("PATH", format!("{}:/usr/bin:/bin", assets::binary("kubectl").parent().unwrap().display()))
-            .env("KUBECONFIG", cluster.plane().kubeconfig()),
-        false => cluster.kubectl("apply --server-side -f patches"),
-    };
-    apply.file("patches", patches).run().exits(0);
+    let patches = cluster.read("suggest --owners -n a").exits(0).stdout;
+    assert!(patches.to_lowercase().contains("restart"), "{patches}");
+    cluster
+        .kubectl("apply --server-side --field-manager=pod-importer -f patches")
+        .file("patches", patches)
+        .run()
+        .exits(0);
     for owner in [web, db] {
         let template = cluster.reload(&owner)["spec"]["template"].take();
         assert_eq!([QUEUE_NAME, "app"].map(|key| template.label(key)), [Some("q"), Some(owner.name())]);

@@ -25,7 +25,7 @@ fn end_to_end() {
     let objects = volcano_with([
         capped,
         priority_class("PriorityClass", "batch", 100),
-        p().with("/spec/priorityClassName", "batch").with("/spec/initContainers", json!([sidecar])),
+        p().merged(json!({"spec": {"priorityClassName": "batch", "priority": 100, "initContainers": [sidecar]}})),
         pod("a", "second").annotated("scheduling.volcano.sh/queue-name", "q").annotated("note", "kept"),
     ]);
     let (cluster, check) = check_both_ways(Api::Volcano, &objects, "");
@@ -53,7 +53,7 @@ fn end_to_end() {
     let snapshot = cluster.read("snapshot -A").exits(0).stdout;
     assert_same_verdicts(&Importer::new(&format!("{CHECK} -f -")).stdin(snapshot).run(), &again);
     cluster.read(&format!("{VERIFY} --strict")).exits(0).counts("alreadyImported", 2);
-    proxy.run(UNDO).exits(0).counts("undone", 2);
+    proxy.run(VOLCANO_UNDO).exits(0).counts("undone", 2);
     cluster.assert_restored(&pods);
 }
 
@@ -88,7 +88,8 @@ fn a_queue_that_is_not_open_is_refused_and_that_cannot_be_allowed() {
 
 #[test]
 fn a_queue_with_no_state_yet_is_open_only_on_paper() {
-    let objects = volcano_with([volcano_queue("q").merged(json!({"status": null})), p()]);
+    let proposed = volcano_queue("q").merged(json!({"metadata": {"uid": null}, "status": null}));
+    let objects = [namespace("a"), volcano_queue("root"), proposed, p()];
     offline(CHECK, &objects).run().exits(0);
     Cluster::holding(Api::Volcano, objects).read(IMPORT).exits(1).gives("p", "QueueClosed");
 }
@@ -101,7 +102,7 @@ fn a_pod_of_another_pod_group_is_never_moved() {
         p().annotated(POD_GROUP, "theirs"),
     ]);
     let (cluster, _) = held_back(Api::Volcano, &objects, "AlreadyManaged", "skip");
-    cluster.read(UNDO).exits(0).counts("undone", 0);
+    cluster.read(VOLCANO_UNDO).exits(0).counts("undone", 0);
 }
 
 #[test]
@@ -124,6 +125,7 @@ fn scheduler(actions: &str) -> [Value; 2] {
 fn reclaimable(deserved: &str) -> Vec<Value> {
     let queue = volcano_queue("q")
         .merged(json!({"spec": {"reclaimable": true, "deserved": {"cpu": deserved, "memory": "1Ti"}}}));
+    let queue = queue.with("/status/allocated/cpu", "1");
     let native = pod("a", "native").annotated(POD_GROUP, "native");
     volcano_with([queue, volcano_queue("peer"), pod_group("a", "native", "q", "Running"), native, p()])
 }

@@ -19,7 +19,7 @@ fn failing_requests_and_lost_answers_change_nothing() {
         }
         proxy.run(IMPORT).exits(0).counts("imported", 12);
         cluster.assert_imported(&pods);
-        proxy.run(UNDO).exits(0).counts("undone", 12);
+        proxy.run(VOLCANO_UNDO).exits(0).counts("undone", 12);
         cluster.assert_restored(&pods);
     }
 }
@@ -112,8 +112,8 @@ fn the_same_command_finishes_a_killed_undo() {
         cluster.run(&format!("{IMPORT} -n {namespace}")).exits(0);
         pods
     };
-    let kills = kill_after_each_write(&cluster, UNDO, prepare, |namespace, pods| {
-        Proxy::new(&cluster).run(&format!("{UNDO} -n {namespace}")).exits(0);
+    let kills = kill_after_each_write(&cluster, VOLCANO_UNDO, prepare, |namespace, pods| {
+        Proxy::new(&cluster).run(&format!("{VOLCANO_UNDO} -n {namespace}")).exits(0);
         cluster.assert_restored(&pods);
     });
     assert!(kills >= 4);
@@ -126,7 +126,7 @@ fn verify_finds_a_pod_group_left_by_a_kill_and_undo_removes_it() {
     assert!(Proxy::new(&cluster).run_until_write(IMPORT, 1).is_none());
     assert_eq!(pod_groups(&cluster), 1);
     cluster.read(VERIFY).exits(1).reports("OrphanWorkload");
-    cluster.run(UNDO).exits(0);
+    cluster.run(VOLCANO_UNDO).exits(0);
     cluster.assert_restored(&pods);
     cluster.read(VERIFY).exits(0);
 }
@@ -138,7 +138,7 @@ fn undo_keeps_a_pod_group_that_another_pod_has_joined() {
     cluster.run(IMPORT).exits(0);
     let name = cluster.reload(&pods[0]).annotation(POD_GROUP).unwrap().to_string();
     cluster.create(pod("a", "joined").annotated(POD_GROUP, &name));
-    Proxy::new(&cluster).run(UNDO);
+    Proxy::new(&cluster).run(VOLCANO_UNDO).concludes();
     assert_eq!(pod_groups(&cluster), 1);
 }
 

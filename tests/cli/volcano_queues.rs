@@ -26,7 +26,8 @@ fn state(cluster: &Cluster) -> Value {
 #[test]
 fn status_counts_pod_groups_themselves_and_shows_the_hierarchy() {
     // The counters in a Queue's status have not been kept since Volcano 1.11.
-    let leaf = json!({"spec": {"parent": "research", "capability": {"cpu": "8"}, "deserved": {"cpu": "4"}}, "status": {"running": 99}});
+    let leaf = json!({"spec": {"parent": "research", "capability": {"cpu": "8"}, "deserved": {"cpu": "4"}}, 
+        "status": {"running": 99, "allocated": {"cpu": "1"}}});
     let phases = ["Pending", "Inqueue", "Running", "Running", "Unknown", "Completed"];
     let groups = phases.iter().enumerate().map(|(index, phase)| pod_group("a", &format!("g{index}"), "q", phase));
     let more = [
@@ -69,7 +70,10 @@ fn open_and_close_go_through_a_command_and_wait_for_the_state() {
         [("open", "Open", 0), ("close", "Closed", 1), ("close", "Closed", 1), ("open", "Open", 2)]
     {
         proxy.run(&format!("queue {verb} q")).exits(0);
-        assert_eq!((state(&cluster), proxy.writes().len()), (json!(wanted), commands));
+        assert_eq!(
+            (state(&cluster), proxy.count(|request| request.method == "POST" && request.is_write())),
+            (json!(wanted), commands)
+        );
     }
     let command = proxy.writes()[0].json();
     let queue = cluster.get("Queue", "", "q");

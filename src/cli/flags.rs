@@ -189,7 +189,7 @@ pub struct Connection {
     pub user: Option<String>,
 
     /// A group to impersonate; may be repeated
-    #[arg(long = "as-group", value_name = "GROUP", requires = "user")]
+    #[arg(long = "as-group", value_name = "GROUP")]
     pub groups: Vec<String>,
 
     /// The deadline of each request; 0 means the default

@@ -56,7 +56,7 @@ struct Cause {
 fn unquoted(message: &str) -> String {
     let marks = ["Invalid value", "Duplicate value", "Unsupported value", "\n"];
     let Some(end) = marks.iter().filter_map(|mark| Some(message.find(mark)? + mark.trim().len())).min() else {
-        return message.chars().take(600).collect();
+        return message.into();
     };
     let reason = message[end..].rsplit_once(": ").map(|(_, reason)| reason);
     let reason = reason.filter(|reason| reason.len() < 100 && !reason.contains(['"', '{', '}', '\n']));

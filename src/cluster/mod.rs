@@ -144,8 +144,16 @@ impl Cluster {
         let (head, body) = self.0.connection.client.send(request).await.map_err(unanswered)?.into_parts();
         let body = body.collect_bytes().await.map_err(unanswered)?;
         for warning in head.headers.get_all(header::WARNING).iter().filter_map(|value| value.to_str().ok()) {
+            let warning = warning.trim_start_matches("299 - ");
+            // A policy's warning about a write may quote the pod, env values and all.
+            let is_safe = call.method == Method::GET || warning.starts_with("\"unknown field");
+            let warning = if is_safe {
+                warning
+            } else {
+                "a webhook or policy warned about a write; `kubectl label --dry-run=server` on one of the pods shows what it says"
+            };
             if self.0.warnings.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.into()) {
-                tracing::warn!("the API server says: {}", clean(warning.trim_start_matches("299 - ")));
+                tracing::warn!("the API server says: {}", clean(warning));
             }
         }
         if !head.status.is_success() {

@@ -142,10 +142,11 @@ pub async fn run(args: &ImportArgs, stop: &Stop) -> Result<Exit> {
     let place = Scope { namespaces, selector: None, ..survey.scope.clone() }.spelt();
     let flags = place + &survey.target.spelt() + &survey.connection.spelt();
     let program = cli::program();
-    let next = vec![
+    let mut next = vec![
         format!("Run {id}. To take it back: {program} undo --run {id}{flags}"),
         format!("Next: {program} verify{flags}"),
     ];
+    next.splice(..0, session.target.afterwards().map(String::from));
     report.run = executed.wrote.then_some(id);
     ending::written(report, &executed, &survey.gate, stop, if executed.wrote { next } else { Vec::new() })
 }

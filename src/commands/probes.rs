@@ -7,13 +7,16 @@ use futures::{StreamExt, stream};
 
 use super::session::Session;
 use crate::cluster::Cluster;
-use crate::execute::probe::{Depth, probe};
+use crate::execute::probe::{Depth, Probed, probe};
 use crate::model::problem::{Code, Problem};
 use crate::model::row::{Gang, Row, Unit};
 use crate::model::text::some_of;
 use crate::report::{Command, Report};
 use crate::resolve::Policy;
 use crate::target::{Run, Target};
+
+/// A refusal that this many units in a row meet is taken to hold for all their like.
+const MOST_TRIED: usize = 3;
 
 /// A webhook may refuse a Job and not a pod, or a new queue label and no other.
 fn kind(unit: &Unit, rows: &[Row]) -> (bool, bool) {
@@ -35,16 +38,23 @@ pub async fn run(session: &Session, policy: &Policy, units: &[Unit], report: &mu
     }
     let recheck = |pod: &_, raw: &_, row: &_| policy.recheck(target, pod, raw, row);
     let run = Run { id: "dry-run", recheck: &recheck };
+    // A right, or the target's own webhook, is the same for all. Anything else may lie with the one unit that was tried.
+    let is_general = |problem: &Problem| problem.code == Code::CannotWrite || target.explain(problem, "").is_some();
+    let pods = |units: &[&Unit]| units.iter().flat_map(|unit| unit.rows.clone()).collect::<Vec<_>>();
     let in_namespace = async |kinds: BTreeMap<_, Vec<&'_ Unit>>| {
         let (mut refused, mut depth) = (Vec::new(), depth);
         for units in kinds.values() {
-            for unit in units.iter().take(3) {
-                let Some(probed) = probe(cluster, &*target.import(run, unit, rows).0, depth).await else { continue };
-                let pods = |units: &[&Unit]| units.iter().flat_map(|unit| unit.rows.clone()).collect::<Vec<_>>();
-                refused.extend(probed.subject.map(|problem| (problem, pods(units))));
-                refused.extend(
-                    probed.holder.map(|problem| (problem, kinds.values().flat_map(|units| pods(units)).collect())),
-                );
+            for (tried, unit) in (1..=MOST_TRIED).zip(units) {
+                let Some(Probed { subject, holder }) = probe(cluster, &*target.import(run, unit, rows).0, depth).await
+                else {
+                    continue;
+                };
+                if tried < MOST_TRIED && subject.iter().chain(&holder).any(|problem| !is_general(problem)) {
+                    refused.extend(subject.into_iter().chain(holder).map(|problem| (problem, unit.rows.clone())));
+                    continue;
+                }
+                refused.extend(subject.map(|problem| (problem, pods(units))));
+                refused.extend(holder.map(|problem| (problem, kinds.values().flat_map(|units| pods(units)).collect())));
                 depth = Depth::Subject;
                 break;
             }

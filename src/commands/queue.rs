@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::session::{self, Session, Wishes, unrecorded};
-use super::{Exit, new_run_id};
+use super::{Exit, describe, new_run_id};
 use crate::cli::QueueArgs;
 use crate::cli::flags::TargetFlags;
-use crate::cluster::Backoff;
+use crate::cluster::{Backoff, Failure};
 use crate::model::need::Stage;
 use crate::model::object::Key;
 use crate::model::overview::{Position, Switch};
@@ -23,6 +23,8 @@ const POLL: Duration = Duration::from_millis(200);
 #[derive(Default)]
 struct Sent {
     changed_queue: bool,
+    /// A change of the queue went out, and no answer came.
+    unanswered: bool,
     /// A request for the controller to act on, and consume.
     request: Option<Key>,
 }
@@ -48,6 +50,7 @@ async fn drive(
                 sent.request = (write.verb == Verb::Create).then(|| write.key.clone());
                 let result =
                     if sent.request.is_some() { cluster.write(&write).await } else { cluster.write_once(&write).await };
+                sent.unanswered |= sent.request.is_none() && result.as_ref().is_err_and(Failure::unclear);
                 match result {
                     Ok(_) => sent.changed_queue = sent.request.is_none(),
                     Err(failure) if sent.request.is_some() && failure.is(409) => {}
@@ -95,10 +98,16 @@ pub async fn run(args: &QueueArgs, to: Position, stop: &Stop) -> Result<Exit> {
         withdrawn =
             cluster.discard(request).await.map_err(|failure| cluster.cannot(&format!("remove {request}"), failure))?;
     }
-    let wrote = sent.changed_queue || (sent.request.is_some() && !withdrawn);
-    match outcome? {
+    let wrote = sent.changed_queue || sent.unanswered || (sent.request.is_some() && !withdrawn);
+    let outcome = match outcome {
+        Err(error) if wrote && !stop.requested() => {
+            Err(format!("may have changed, but that is not confirmed: {}", describe(&error)))
+        }
+        outcome => outcome?,
+    };
+    match outcome {
         Ok(state) => {
-            let already = if sent.changed_queue || sent.request.is_some() { "" } else { "already " };
+            let already = if wrote || withdrawn { "" } else { "already " };
             terminal::print(|_, out| writeln!(out, "{}", clean(&format!("{key} is {already}{state}."))))
                 .map(|()| Exit::Clean)
         }

@@ -1,6 +1,6 @@
 //! `snapshot`: reads just as a check does, and prints what it reads.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
@@ -10,67 +10,58 @@ use super::session::{self, Installed, Session, Wishes};
 use crate::cli::SnapshotArgs;
 use crate::cli::flags::TargetFlags;
 use crate::dump::redact::redacted;
-use crate::model::object::{Query, Resource};
+use crate::model::object::{Bare, Query, Resource};
 use crate::model::pod::Pod;
 use crate::model::row::Row;
 use crate::stop::Stop;
 use crate::target::Kind;
 
-const OPENING: &str = r#"{"apiVersion":"v1","kind":"List","items":["#;
-
-/// Writes the List as it goes. A run that fails leaves it unclosed, so it can never pass for a whole one.
-struct List<W> {
-    out: W,
-    uids: HashSet<String>,
-}
-
-impl<W: Write> List<W> {
-    fn add(&mut self, resource: &Resource, raw: &str) -> Result<()> {
-        let object = redacted(resource, raw)?;
-        let lead = if self.uids.is_empty() { OPENING } else { "," };
-        if self.uids.insert(object["metadata"]["uid"].to_string()) {
-            write!(self.out, "{lead}\n{object}")?;
-        }
-        Ok(())
-    }
-
-    fn close(mut self) -> io::Result<()> {
-        let lead = if self.uids.is_empty() { OPENING } else { "" };
-        writeln!(self.out, "{lead}\n]}}")?;
-        self.out.flush()
-    }
-}
-
+/// Pods are written as they come, one namespace after another, and the rest is sorted, so that an unchanged
+/// cluster gives the same file. A run that fails leaves the List unclosed, so it can never pass for a whole one.
 pub async fn run(args: &SnapshotArgs, stop: &Stop) -> Result<Exit> {
     let source = session::open(&args.connection, &[]).await?;
     let installed = Installed::find(&source).await?;
-    let both = args.target.is_none() && installed.volcano && installed.kueue.is_some();
-    let mut list = List { out: BufWriter::new(io::stdout().lock()), uids: HashSet::new() };
-    let record = &mut |resource: &Resource, raw: &str| list.add(resource, raw);
-    // Volcano comes first, because it reads more of each node.
-    let kinds = if both { vec![Some(Kind::Volcano), Some(Kind::Kueue)] } else { vec![args.target] };
-    for (index, &kind) in kinds.iter().enumerate() {
+    let mut others = BTreeMap::new();
+    let record = &mut |resource: &Resource, raw: &str| {
+        let Bare { metadata } = serde_json::from_str(raw)?;
+        let key = (resource.kind.clone(), resource.api_version.clone(), metadata.namespace, metadata.name);
+        if *resource != Resource::pods() {
+            others.entry(key).or_insert(redacted(resource, raw)?.to_string());
+        }
+        Ok(())
+    };
+    let mut load = async |kind| {
         let wishes = Wishes {
             target: TargetFlags { kind, ..TargetFlags::default() },
             before_install: true,
             ..Wishes::default()
         };
         let mut session = Session::start(source.clone(), &args.connection, &args.scope, &wishes, stop, record).await?;
-        session.load_cache(record).await?;
-        if index + 1 == kinds.len() {
-            let query =
-                Query { labels: args.scope.selector.clone().unwrap_or_default(), ..Query::all(Resource::pods()) };
-            let (mut listing, mut rows) = (session.source.start(&query, &session.namespaces, stop), Vec::new());
-            while let Some(page) = listing.next().await.transpose()? {
-                for raw in page.items() {
-                    rows.push(Row::of(&serde_json::from_str::<Pod>(raw)?));
-                    record(&query.resource, raw)?;
-                }
-            }
-            session.follow(rows.iter(), record).await?;
-        }
-        session.not_checked().iter().for_each(|note| tracing::warn!("the snapshot is incomplete: {note}"));
+        session.load_cache(record).await.map(|()| session)
+    };
+    // Volcano comes first, because it reads more of each node.
+    if args.target.is_none() && installed.volcano && installed.kueue.is_some() {
+        load(Some(Kind::Volcano)).await?;
     }
-    list.close()?;
+    let mut session = load(args.target).await?;
+
+    let (mut out, mut separator, mut rows) = (BufWriter::new(io::stdout().lock()), "", Vec::new());
+    write!(out, r#"{{"apiVersion":"v1","kind":"List","items":["#)?;
+    let mut write = |object: &str| write!(out, "{}\n{object}", std::mem::replace(&mut separator, ","));
+    let query = Query { labels: args.scope.selector.clone().unwrap_or_default(), ..Query::all(Resource::pods()) };
+    for namespace in session.namespaces.chunks(1) {
+        let mut listing = source.start(&query, namespace, stop);
+        while let Some(page) = listing.next().await.transpose()? {
+            for raw in page.items() {
+                rows.push(Row::of(&serde_json::from_str::<Pod>(raw)?));
+                write(&redacted(&query.resource, raw)?.to_string())?;
+            }
+        }
+    }
+    session.follow(rows.iter(), record).await?;
+    others.values().try_for_each(|object| write(object))?;
+    writeln!(out, "\n]}}")?;
+    out.flush()?;
+    session.not_checked().iter().for_each(|note| tracing::warn!("the snapshot is incomplete: {note}"));
     Ok(Exit::Clean)
 }

@@ -14,7 +14,8 @@ use crate::cli::{self, UndoArgs};
 use crate::execute::{Executor, Fencer, Task};
 use crate::model::marker::is_marked;
 use crate::model::need::Reach;
-use crate::model::object::{Bare, Meta, Query, Resource};
+use crate::model::object::{Query, Resource};
+use crate::model::owner::Owner;
 use crate::model::problem::Finding;
 use crate::model::row::{Outcome, Row};
 use crate::model::step::Protocol;
@@ -39,13 +40,15 @@ struct Found {
     protocols: Vec<Box<dyn Protocol>>,
 }
 
-async fn marked_jobs(session: &Session) -> Result<(Vec<Meta>, bool)> {
+async fn marked_jobs(session: &Session) -> Result<(Vec<Owner>, bool)> {
     let needs =
-        Vec::from_iter(session.target.marks_jobs().then(|| Reach::Scope(Query::metadata(Resource::jobs())).optional()));
+        Vec::from_iter(session.target.marks_jobs().then(|| Reach::Scope(Query::all(Resource::jobs())).optional()));
     let mut jobs = Vec::new();
     let mut keep = |_: &Resource, raw: &str| {
-        let Bare { metadata } = serde_json::from_str(raw)?;
-        jobs.extend(Some(metadata).filter(|job| is_marked(job) && session.namespaces.contains(&job.namespace)));
+        let job: Owner = serde_json::from_str(raw)?;
+        jobs.extend(
+            Some(job).filter(|job| is_marked(&job.metadata) && session.namespaces.contains(&job.metadata.namespace)),
+        );
         Ok(())
     };
     let all_read = session.source.load(&needs, &session.namespaces, &mut keep).await?.is_empty();

@@ -9,6 +9,7 @@ use crate::model::step::Subject;
 
 /// Shorter values are too likely to be ordinary words of the message.
 const SHORTEST_SECRET: usize = 6;
+const LONGEST_MESSAGE: usize = 600;
 
 fn env_values<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
     found.extend(value["env"].as_array().into_iter().flatten().filter_map(|variable| variable["value"].as_str()));
@@ -24,11 +25,13 @@ fn scrubbed(mut message: String, subjects: &[Subject]) -> String {
     for object in subjects.iter().filter_map(|subject| serde_json::from_str::<Value>(&subject.raw).ok()) {
         let mut values = Vec::new();
         env_values(&object, &mut values);
-        values.sort_by_key(|value| std::cmp::Reverse(value.len()));
-        for value in values.into_iter().filter(|value| value.len() >= SHORTEST_SECRET) {
-            message = message.replace(value, "(hidden)");
-        }
+        // A message may hold only one line of a value, or hold it escaped.
+        let lines = values.into_iter().flat_map(str::lines).filter(|line| line.len() >= SHORTEST_SECRET);
+        let mut forms: Vec<String> = lines.flat_map(|line| [line.into(), line.escape_debug().to_string()]).collect();
+        forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
+        message = forms.iter().fold(message, |message, form| message.replace(form, "(hidden)"));
     }
+    message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
     message
 }
 

@@ -110,8 +110,14 @@ impl<'a> Task<'a> {
     pub fn release(&mut self, barrier: Result<Barrier, &Problem>) {
         match barrier {
             Ok(barrier) => self.observed.passed = Some(barrier),
-            Err(problem) => self.observed.failure = self.observed.failure.take().or(Some(problem.clone())),
+            Err(problem) => self.give_up(problem.clone()),
         }
+    }
+
+    /// Cleaning up starts from a fresh read, since another importer may have armed the subject meanwhile.
+    fn give_up(&mut self, problem: Problem) {
+        self.observed.failure.get_or_insert(problem);
+        (self.subjects_known, self.holder_read) = (false, None);
     }
 
     /// Subjects first: then a subject that is seen armed is never paired with a holder from before it was.
@@ -145,8 +151,8 @@ impl<'a> Task<'a> {
     /// Sends a write once. An error is final: the write has used up its tries, or cannot succeed.
     async fn attempt(&mut self, cluster: &Cluster, write: &Write, wrote: &Cell<bool>) -> Result<(), Problem> {
         let on_holder = write.key == *self.protocol.holder();
-        // A fence vouches for the holder as it was, and a pause for the subjects as they were.
-        self.observed.passed.take_if(|passed| on_holder == (*passed == Barrier::Fence));
+        let touched = self.observed.touched;
+        self.observed.passed.take_if(|passed| !passed.outlasts(on_holder, write.verb == Verb::PatchStatus, touched));
         let result = cluster.write_once(write).await;
         if result.as_ref().err().is_none_or(Failure::unclear) {
             wrote.set(true);
@@ -182,7 +188,7 @@ impl<'a> Task<'a> {
                 Err(error) => return failed(odd_reply(error)),
                 Ok(Step::End(ending)) => return Pause::Over(ending),
                 Ok(Step::Barrier(barrier)) => return self.reach(barrier),
-                Ok(Step::GiveUp(problem)) => self.observed.failure = Some(problem),
+                Ok(Step::GiveUp(problem)) => self.give_up(problem),
                 // Having had to wait, decide again: what the write rests on may have aged.
                 Ok(Step::Write(_)) if !has_turn && cluster.turn().await => has_turn = true,
                 Ok(Step::Write(_)) if self.writes > 1000 + 16 * self.observed.subjects.len() => {

@@ -63,6 +63,17 @@ pub enum Barrier {
     Pause,
 }
 
+impl Barrier {
+    /// Whether having passed it still counts after a write. A fence vouches for the holder as it was. A pause vouches
+    /// for the subjects as they were and, unless this run has written to them, for the holder's status too.
+    pub fn outlasts(self, on_holder: bool, on_status: bool, touched: bool) -> bool {
+        match self {
+            Self::Fence => !on_holder,
+            Self::Pause => on_holder && (touched || !on_status),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Step {
     Write(Write),

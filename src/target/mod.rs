@@ -13,9 +13,9 @@ use self::kueue::Kueue;
 use self::volcano::Volcano;
 use crate::model::draft::{Demand, Manifest};
 use crate::model::need::{Gaps, Need, Reach, Stage};
-use crate::model::object::{Key, Labels, Meta, Query, Resource};
+use crate::model::object::{Key, Labels, Query, Resource};
 use crate::model::overview::{Overview, Position, Switch};
-use crate::model::owner::Owners;
+use crate::model::owner::{Owner, Owners};
 use crate::model::pod::Pod;
 use crate::model::problem::{Code, Finding, Problem};
 use crate::model::row::{Placement, Quota, Row, Unit};
@@ -188,12 +188,19 @@ impl Target {
         }
     }
 
+    /// What is still to be done after an import, for the pods to be looked after.
+    pub fn afterwards(&self) -> Option<&'static str> {
+        self.kueue().filter(|kueue| kueue.ignores_pods()).map(|_| {
+            "Kueue's pod integration is off. Until it is on, a finished pod keeps its quota, and a deleted group member lingers."
+        })
+    }
+
     /// Whether an import may have marked Jobs as well as pods.
     pub fn marks_jobs(&self) -> bool {
         self.kueue().is_some()
     }
 
-    pub fn imported(&self, pods: &[Sighting], jobs: &[Meta], namespaces: &[String]) -> Vec<Imported> {
+    pub fn imported(&self, pods: &[Sighting], jobs: &[Owner], namespaces: &[String]) -> Vec<Imported> {
         match self {
             Self::Kueue(kueue) => kueue.imported(pods, jobs, namespaces),
             Self::Volcano(volcano) => volcano.imported(pods, namespaces),

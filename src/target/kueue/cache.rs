@@ -167,6 +167,10 @@ impl Kueue {
         !disabled && (!self.config_known || self.config.waits_for_pods(!self.older_than(19)))
     }
 
+    pub fn ignores_pods(&self) -> bool {
+        self.config_known && !self.config.runs("pod")
+    }
+
     pub(super) fn local_queue(&self, namespace: &str, name: &str) -> Option<&LocalQueue> {
         self.local_queues.get(namespace)?.get(name)
     }

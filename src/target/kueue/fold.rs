@@ -6,13 +6,14 @@ use std::sync::Arc;
 use super::config::is_known_job;
 use super::judge::{already_managed, in_the_way};
 use super::manifest::{MAIN, workload_name};
+use super::protocol::Finish;
 use super::workload::Workload;
 use super::{Kueue, keys};
 use crate::model::marker::is_marked;
 use crate::model::object::OwnerRef;
 use crate::model::owner::{Link, Owners, is_built_in};
 use crate::model::problem::{Code, Problem};
-use crate::model::row::{Gang, PodSet, Row, Unit};
+use crate::model::row::{Gang, Outcome, PodSet, Row, Unit};
 use crate::model::sighting::Sighting;
 
 pub fn flag_all(members: &[usize], rows: &mut [Row], problem: Problem) {
@@ -53,7 +54,8 @@ pub fn doomed(subject: &str, why: &str, marked: bool) -> Problem {
 impl Kueue {
     /// The nearest owner that has a Workload of its own.
     pub(super) fn queued_owner<'a>(&self, namespace: &str, chain: &[Link<'a>]) -> Option<(Link<'a>, &Workload)> {
-        chain.iter().find_map(|link| {
+        // A pod's Workload counts that pod alone, and not the pods that it owns.
+        chain.iter().filter(|link| !link.reference.is("", "Pod")).find_map(|link| {
             let OwnerRef { kind, name, uid, .. } = link.reference;
             let live =
                 self.workloads.naming(namespace, kind, name).into_iter().filter(|w| w.owned_by(uid) && !w.finished());
@@ -66,7 +68,16 @@ impl Kueue {
         let is_job = |link: &Link| is_known_job(link.reference) || self.config.integrates(link.reference);
         let takes_all = self.config.manage_jobs_without_queue_name && self.watches(namespace);
         let labelled = |link: &Link| has_queue(link) && (is_job(link) || !is_built_in(&link.reference.api_version));
-        chain.iter().rev().find(|link| labelled(link) || (takes_all && is_job(link))).copied()
+        let is_over = |link: &Link| {
+            let OwnerRef { kind, name, uid, .. } = link.reference;
+            self.workloads.naming(namespace, kind, name).iter().any(|w| w.owned_by(uid) && w.finish == Finish::ByKueue)
+        };
+        chain
+            .iter()
+            .rev()
+            .find(|link| labelled(link) || (takes_all && is_job(link)))
+            .filter(|link| !is_over(link))
+            .copied()
     }
 
     /// The Workload that a managed single pod runs under, or why Kueue would delete the pod.
@@ -175,7 +186,7 @@ impl Kueue {
             units.extend(self.fold_group(gang.clone(), &pods, &members_of(&namespace, (*gang).clone()), rows));
         }
         for (index, row) in rows.iter_mut().enumerate().filter(|(_, row)| row.gang.is_none() && !row.managed) {
-            if row.state != crate::model::row::Outcome::AlreadyImported {
+            if row.state != Outcome::AlreadyImported {
                 self.check_name_is_free(row);
                 units.push(Unit::single(index));
             }

@@ -11,7 +11,7 @@ use super::{Kueue, keys};
 use crate::model::names;
 use crate::model::pod::Phase;
 use crate::model::problem::{Code, Problem};
-use crate::model::row::{Gang, Outcome, Placement, PodSet, PriorityClass, Row, Unit, Whole, flavors, spread};
+use crate::model::row::{Gang, Placement, PodSet, PriorityClass, Row, Unit, Whole, flavors, spread};
 use crate::model::sighting::Sighting;
 use crate::model::text::{count, some_of};
 
@@ -201,14 +201,37 @@ impl Kueue {
         let workload = workload.map_err(|problem| flag_all(group.pods, rows, problem)).ok()?;
         let roles: HashMap<&str, &str> =
             group.members.iter().map(|member| (&*member.row.name, role_of(member))).collect();
-        let mut waiting = Vec::new();
-        for &pod in group.pods {
-            let row = &mut rows[pod];
-            row.already_imported(workload.placement(roles.get(&*row.name).copied()));
-            if !row.managed && row.blocker().is_none() {
-                row.state = Outcome::Importable;
-                waiting.push(pod);
-            }
+        let placement = |row: &Row| workload.placement(roles.get(&*row.name).copied());
+        let (armed, waiting): (Vec<usize>, Vec<usize>) = group.pods.iter().partition(|&&pod| rows[pod].managed);
+        for pod in armed {
+            let placement = placement(&rows[pod]);
+            rows[pod].already_imported(placement);
+        }
+        // The rest were cut off by a crash, or have joined since. They go in only where the Workload has room for them.
+        spread(&waiting, rows);
+        if waiting.iter().any(|&pod| !rows[pod].importable()) {
+            return None;
+        }
+        let fits = |row: &Row| {
+            let charged = placement(row);
+            let merged = row.placement.as_ref().and_then(|asked| common(&group.title, &[&charged, asked]).ok());
+            workload.set(roles.get(&*row.name).copied()).is_some() && merged.is_some_and(|merged| merged == charged)
+        };
+        let has_room = workload
+            .sets
+            .iter()
+            .all(|set| group.counted().filter(|member| role_of(member) == set.name).count() <= set.count as usize);
+        let same_limit = group.members.iter().all(|member| member.max_seconds == workload.max_seconds);
+        let unarmed =
+            group.members.iter().filter(|member| !member.row.managed && !member.finished() && !member.terminating);
+        if !(has_room && same_limit && unarmed.count() == waiting.len() && waiting.iter().all(|&pod| fits(&rows[pod])))
+        {
+            let problem = Code::WorkloadConflict.problem(
+                format!("{} is imported, but its newer members are out of scope, too many, or do not fit its queue and charge", group.title),
+                "run `importer undo` for the group at once, as Kueue deletes surplus members; then import it again",
+            );
+            flag_all(&waiting, rows, problem);
+            return None;
         }
         let sets = workload.sets.iter().map(|set| PodSet {
             name: set.name.clone(),

@@ -8,7 +8,7 @@ use serde_json::{Value, from_str, json};
 use super::fold::single_set;
 use super::judge::in_the_way;
 use super::manifest::{self, APPLY, workload_name};
-use super::protocol::{self, Action, Facts, Member, Why};
+use super::protocol::{self, Action, Facts, Member, State, Why};
 use super::workload::Workload;
 use super::{Kueue, job, keys, role, template};
 use crate::model::marker::{Edit, RUN, is_marked};
@@ -150,10 +150,11 @@ impl Import<'_> {
         // Failed members are labelled too: Kueue judges a group by whichever member it lists first.
         let mut edit = self.edit();
         edit.annotations.insert(keys::ROLE_HASH.into(), role.clone());
-        let ours = !keys::is_managed(meta) || is_marked(meta);
+        let unchecked = counted && !self.uids.contains(meta.uid.as_str());
+        let ours = !unchecked && (!keys::is_managed(meta) || is_marked(meta));
         let prepare = edit.patch(meta, self.run.id).filter(|_| ours);
         let arm = Self::armed(Edit { finalizer: counted.then_some(keys::MANAGED), ..edit }).patch(meta, self.run.id);
-        let arm = arm.filter(|_| !keys::is_managed(meta));
+        let arm = arm.filter(|_| ours && !keys::is_managed(meta));
         // Finished members go first, so that a run cut short always leaves a running pod to resume from.
         let first = pod.finished();
         Ok(Some(Subject {
@@ -184,10 +185,12 @@ impl Import<'_> {
         Ok(Some(Subject { changed, arm, ..Subject::new(job.metadata, raw) }))
     }
 
-    fn is_armed(&self, meta: &Meta) -> bool {
+    /// `sound` is whether our Workload is.
+    fn is_armed(&self, meta: &Meta, sound: bool) -> bool {
+        let claimed = keys::queue(meta).is_some() || self.kueue.config.manage_jobs_without_queue_name;
         match self.gang() {
-            // A Job that came with its queue's name is no worse off for anything done here, until it has our record.
-            Some(Gang::Job(_)) => keys::queue(meta).is_some() && is_marked(meta),
+            // A Job that Kueue claims without our doing has nothing to lose until its Workload is sound.
+            Some(Gang::Job(_)) => (claimed && sound) || (keys::queue(meta).is_some() && is_marked(meta)),
             _ => keys::is_managed(meta),
         }
     }
@@ -306,25 +309,28 @@ impl Protocol for Import<'_> {
 
     fn next(&self, observed: &Observed, now: Timestamp) -> serde_json::Result<Step> {
         let Observed { subjects, holder, .. } = observed;
-        let member = |s: &Subject| Member {
-            prepared: s.prepare.is_none(),
-            armed: self.is_armed(&s.meta),
-            done: s.arm.is_none(),
-        };
-        let members: Vec<Member> = subjects.iter().map(member).collect();
         let workload = holder.as_ref().map(|holder| Workload::parse(&holder.raw)).transpose()?;
         let state = |workload: &Workload| {
             let owned = workload.owners.iter().any(|owner| self.uids.contains(owner.uid.as_str()));
             Ok(workload.state(&self.sets, owned, self.equivalent(workload, subjects)?))
         };
+        let state: Option<State> = workload.as_ref().map(state).transpose()?;
+        let sound = state.is_some_and(|state| state.ours && state.sound());
+        let member = |s: &Subject| Member {
+            prepared: s.prepare.is_none(),
+            armed: self.is_armed(&s.meta, sound),
+            done: s.arm.is_none(),
+        };
+        let members: Vec<Member> = subjects.iter().map(member).collect();
         let change = self.change_of(subjects);
         let action = protocol::import(&Facts {
             live: self.kueue.live(),
             members: &members,
-            workload: workload.as_ref().map(state).transpose()?,
+            workload: state,
             passed: observed.passed,
             changed: change.is_some(),
             failed: observed.failure.is_some(),
+            touched: observed.touched,
         });
         let patch = |index: usize, body: &Option<Value>| {
             Step::Write(Write::new(&self.subject_key(&subjects[index]), Verb::Patch, body.clone().unwrap_or_default()))

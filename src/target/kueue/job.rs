@@ -31,9 +31,13 @@ fn charged(job: &Owner) -> u32 {
     pod_count(job).saturating_sub(reclaimable)
 }
 
+pub fn has_ended(job: &Owner) -> bool {
+    job.metadata.terminating()
+        || ["Complete", "Failed"].iter().any(|kind| holding(&job.status.conditions, kind).is_some())
+}
+
 pub fn is_running(job: &Owner) -> bool {
-    let ended = ["Complete", "Failed"].iter().any(|kind| holding(&job.status.conditions, kind).is_some());
-    !ended && !job.spec.suspend && !job.metadata.terminating()
+    !has_ended(job) && !job.spec.suspend
 }
 
 fn template<T: serde::de::DeserializeOwned + Default>(job: &Owner) -> T {

@@ -83,6 +83,8 @@ pub struct Facts<'a> {
     pub changed: bool,
     /// The unit has been given up, and only cleaning up is left.
     pub failed: bool,
+    /// This run has written to a member.
+    pub touched: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -192,14 +194,26 @@ fn take_out(facts: &Facts, workload: &State) -> Action {
 /// Here a member is `done` when it carries nothing of ours any more.
 pub fn undo(facts: &Facts) -> Action {
     let first = |due: fn(&Member) -> bool| facts.members.iter().position(due);
-    let paused = !facts.live || facts.passed == Some(Barrier::Pause);
     match (first(|member| member.armed), facts.workload.filter(|workload| workload.ours)) {
         (Some(_), _) | (_, Some(_)) if facts.failed => Action::Stop,
         (Some(member), _) => Action::Disarm(member),
-        // The controller's view of the pods may lag, and it never says when it has caught up.
-        (None, Some(_)) if !paused && !facts.members.is_empty() => Action::Wait(Barrier::Pause),
-        (None, Some(State { finish: Finish::No, .. })) if facts.live && !facts.members.is_empty() => Action::Finish,
-        (None, Some(_)) => Action::Delete,
+        (None, Some(workload)) => release(facts, &workload),
         (None, None) => first(|member| !member.done).map_or(Action::Done, Action::Restore),
+    }
+}
+
+/// Removes our Workload from a unit that has been disarmed, or was never armed.
+fn release(facts: &Facts, workload: &State) -> Action {
+    let paused = facts.passed == Some(Barrier::Pause);
+    // The controller's view of the pods may lag, and it never says when it has caught up.
+    let may_seem_armed = facts.live && (facts.touched || facts.members.iter().any(|member| !member.done));
+    // What this run did not disarm, a running import may be about to arm.
+    let may_be_armed_soon = !facts.touched && (workload.admitted || workload.finish == Finish::ByUs);
+    match workload.finish {
+        _ if facts.members.is_empty() || !(may_seem_armed || may_be_armed_soon) => Action::Delete,
+        // Kueue's retention policy may delete a finished Workload at once, so even finishing has to wait.
+        Finish::No if paused || !may_seem_armed => Action::Finish,
+        _ if paused => Action::Delete,
+        _ => Action::Wait(Barrier::Pause),
     }
 }

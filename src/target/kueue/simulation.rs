@@ -58,6 +58,7 @@ struct World {
     scheduling: Option<u32>,
     /// A preempted pod's end is Kueue's decision, not a fault of the import.
     preempted: bool,
+    retention: bool,
     killed: bool,
 }
 
@@ -121,6 +122,8 @@ impl World {
                 self.update(seen, |state| state.eviction = Eviction::Held);
             }
             (4, Some(State { active: true, admission: Admission::None, .. })) => self.scheduling = seen.map(|w| w.uid),
+            // A retention policy of zero, at its quickest, for what an undo has finished.
+            (6, None) if self.retention && seen.is_some() && seen == self.workload => self.store(None),
             // "Does not fit" is written with no resourceVersion, so it erases whatever came in between.
             (5, _) if self.scheduling.take() == Some(self.workload.map_or(0, |w| w.uid)) => {
                 let (admission, read) =
@@ -165,6 +168,7 @@ struct Importer {
     passed: Option<Barrier>,
     passed_for: Option<u32>,
     failed: bool,
+    touched: bool,
     ended: Option<Action>,
 }
 
@@ -190,6 +194,7 @@ impl Importer {
             passed: self.passed,
             changed: present.len() < pods.len(),
             failed: self.failed,
+            touched: self.touched,
         };
         let action = if self.undoing { protocol::undo(&facts) } else { protocol::import(&facts) };
         let action = match (variant, action) {
@@ -262,7 +267,7 @@ impl Importer {
         self.passed.take_if(|_| self.passed_for != read.map(|workload| workload.uid));
         match self.decide(world, &pods, read, variant) {
             (action @ (Action::Done | Action::Stop), _) => self.ended = Some(action),
-            (Action::GiveUp(_), _) => self.failed = true,
+            (Action::GiveUp(_), _) => (self.failed, self.pods, self.workload) = (true, None, None),
             (Action::Wait(barrier), _) => {
                 let serial = world.next_serial();
                 world.workload_watch.push_back(Event::Fence(serial));
@@ -271,9 +276,10 @@ impl Importer {
             (action, present) => {
                 let on_pod =
                     matches!(action, Action::Prepare(_) | Action::Arm(_) | Action::Disarm(_) | Action::Restore(_));
-                self.passed.take_if(|passed| on_pod == (*passed == Barrier::Pause));
+                self.passed.take_if(|passed| !passed.outlasts(!on_pod, action == Action::Finish, self.touched));
                 let faulty = rng.u8(..100) < faults;
                 let applied = (!faulty || rng.bool()) && Self::write(action, world, &pods, &present, read);
+                self.touched |= on_pod && (applied || faulty);
                 if faulty && rng.u8(..4) == 0 && std::mem::replace(&mut self.failed, true) {
                     self.ended = Some(Action::Stop);
                 }
@@ -344,6 +350,7 @@ fn kills(seed: u64, variant: Variant) -> bool {
     }
     (0..50).for_each(|_| world.controller(&mut rng));
 
+    world.retention = !crossed && rng.bool();
     race(&mut world, true, crash, &mut rng, variant);
     let ended = race(&mut world, true, None, &mut rng, variant);
     (0..50).for_each(|_| world.controller(&mut rng));

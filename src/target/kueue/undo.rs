@@ -6,11 +6,13 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, from_str};
 
 use super::import::members_of;
-use super::protocol::{self, Action, Facts, Member, State};
+use super::job::has_ended;
+use super::protocol::{self, Action, Facts, Finish, Member, State};
 use super::workload::Workload;
 use super::{Kueue, keys, manifest};
 use crate::model::marker::{self, Previous, is_marked};
 use crate::model::object::{Bare, Key, Meta, Resource};
+use crate::model::owner::Owner;
 use crate::model::problem::{Code, Problem};
 use crate::model::row::{Gang, Outcome};
 use crate::model::sighting::Sighting;
@@ -42,7 +44,7 @@ struct Undo {
 #[derive(Default)]
 struct Found<'a> {
     workload: Option<&'a Workload>,
-    job: Option<&'a Meta>,
+    job: Option<&'a Owner>,
     pods: Vec<usize>,
 }
 
@@ -57,7 +59,7 @@ fn what_for(workload: &Workload) -> Option<What> {
 
 impl Kueue {
     /// `jobs` are those that carry our record.
-    pub fn imported(&self, pods: &[Sighting], jobs: &[Meta], namespaces: &[String]) -> Vec<Imported> {
+    pub fn imported(&self, pods: &[Sighting], jobs: &[Owner], namespaces: &[String]) -> Vec<Imported> {
         let mut found = BTreeMap::<(&str, What), Found>::new();
         for workload in self.workloads.within(namespaces).filter(|workload| workload.run.is_some()) {
             what_for(workload)
@@ -65,7 +67,8 @@ impl Kueue {
                 .for_each(|what| found.entry((&workload.namespace, what)).or_default().workload = Some(workload));
         }
         for job in jobs {
-            found.entry((&job.namespace, What::Job(job.name.clone(), job.uid.clone()))).or_default().job = Some(job);
+            let Meta { namespace, name, uid, .. } = &job.metadata;
+            found.entry((namespace, What::Job(name.clone(), uid.clone()))).or_default().job = Some(job);
         }
         let own = |seen: &Sighting| match seen.row.gang.as_deref() {
             Some(Gang::Group(name)) => What::Group(name.clone()),
@@ -87,8 +90,11 @@ impl Kueue {
 
     fn describe(&self, namespace: &str, what: What, found: Found, pods: &[Sighting]) -> Imported {
         let members = found.pods.iter().map(|&pod| &pods[pod]);
-        let mut runs: Vec<String> =
-            members.clone().filter_map(|seen| seen.run.clone()).chain(found.job.and_then(Previous::run_of)).collect();
+        let mut runs: Vec<String> = members
+            .clone()
+            .filter_map(|seen| seen.run.clone())
+            .chain(found.job.and_then(|job| Previous::run_of(&job.metadata)))
+            .collect();
         if runs.is_empty() {
             runs.extend(found.workload.and_then(|workload| workload.run.clone()));
         }
@@ -99,7 +105,10 @@ impl Kueue {
             What::Group(name) => name.clone(),
         });
         let (title, refusal) = match &what {
-            What::Job(job, _) => (format!("Job {namespace}/{job}"), self.job_must_stay(namespace, job, found.job)),
+            What::Job(job, _) => (
+                format!("Job {namespace}/{job}"),
+                self.job_must_stay(namespace, job, found.job, members.clone().any(|seen| !seen.finished())),
+            ),
             _ => (format!("Workload {namespace}/{name}"), None),
         };
         let placements =
@@ -110,15 +119,38 @@ impl Kueue {
         Imported { title, runs, refusal, placements: placements.collect(), pods: found.pods, protocol }
     }
 
-    /// Kueue suspends a Job that it is asked to queue and that has no Workload.
-    fn job_must_stay(&self, namespace: &str, name: &str, job: Option<&Meta>) -> Option<Problem> {
-        if self.config.manage_jobs_without_queue_name && self.watches(namespace) {
-            return Some(Code::OwnerQueued.problem(
-                format!("under manageJobsWithoutQueueName, Kueue would suspend Job {namespace}/{name} if it lost its Workload"),
-                "turn that setting off, or let the Job finish",
-            ));
+    /// Kueue suspends a Job that it is asked to queue and that has no Workload. `job` is absent if it has no record of ours.
+    fn job_must_stay(&self, namespace: &str, name: &str, job: Option<&Owner>, has_pods: bool) -> Option<Problem> {
+        let at_risk = |why: &str, hint: &str| {
+            Some(
+                Code::OwnerQueued
+                    .problem(format!("{why} suspend Job {namespace}/{name} if it lost its Workload"), hint),
+            )
+        };
+        match job {
+            _ if job.map_or(!has_pods, has_ended) => None,
+            _ if self.config.manage_jobs_without_queue_name && self.watches(namespace) => {
+                at_risk("under manageJobsWithoutQueueName, Kueue would", "turn that setting off, or let the Job finish")
+            }
+            _ if self.live() && !self.config_known => at_risk(
+                "its configuration is unknown, and with manageJobsWithoutQueueName Kueue would",
+                "pass --kueue-config",
+            ),
+            job => job.and_then(cannot_leave),
         }
-        job.filter(|job| keys::queue(job).is_some() && disarm_job(job).is_none()).map(still_labelled)
+    }
+}
+
+/// Why a queued Job cannot be taken out of its queue.
+fn cannot_leave(job: &Owner) -> Option<Problem> {
+    let Meta { namespace, name, .. } = &job.metadata;
+    match keys::queue(&job.metadata) {
+        Some(_) if job.spec.suspend => Some(Code::Unsupported.problem(
+            format!("Job {namespace}/{name} is suspended, and outside its queue nothing would resume it"),
+            "undo it once Kueue has admitted it again",
+        )),
+        Some(_) if disarm_job(&job.metadata).is_none() => Some(still_labelled(&job.metadata)),
+        _ => None,
     }
 }
 
@@ -198,8 +230,10 @@ impl Protocol for Undo {
         let restore = |index: usize| {
             records[index].as_ref()?.restore(&subjects[index].meta, if refused { &GUARDED } else { &[] })
         };
+        let job = subjects.first().filter(|_| self.is_job()).map(|job| from_str::<Owner>(&job.raw)).transpose()?;
+        let job = job.filter(|job| !has_ended(job));
         let armed = |meta: &Meta| match self.is_job() {
-            true => keys::queue(meta).is_some() && (ours || disarm_job(meta).is_some()),
+            true => job.is_some() && keys::queue(meta).is_some() && (ours || disarm_job(meta).is_some()),
             false => keys::is_managed(meta) && (ours || is_marked(meta)),
         };
         let member = |(index, subject): (usize, &Subject)| Member {
@@ -215,14 +249,22 @@ impl Protocol for Undo {
             passed: observed.passed,
             changed: false,
             failed: failure.is_some(),
+            touched: observed.touched,
         };
         let patch = |index: usize, body| {
             Step::Write(Write::new(&self.subject_key(&subjects[index].meta.name), Verb::Patch, body))
         };
         Ok(match (protocol::undo(&facts), holder) {
-            (Action::Disarm(index), _) if self.is_job() => match disarm_job(&subjects[index].meta) {
-                Some(body) => patch(index, body),
-                None => Step::stop(still_labelled(&subjects[index].meta)),
+            // Nobody would finish a Workload of Kueue's own once its owner had left the queue.
+            (Action::Disarm(_), _) if state.is_some_and(|state| !state.ours && state.finish == Finish::No) => {
+                Step::stop(Code::AlreadyManaged.problem(
+                    "Kueue has replaced the imported Workload with one of its own",
+                    "let the work finish in its queue",
+                ))
+            }
+            (Action::Disarm(index), _) if self.is_job() => match job.as_ref().and_then(cannot_leave) {
+                Some(problem) => Step::stop(problem),
+                None => patch(index, disarm_job(&subjects[index].meta).unwrap_or_default()),
             },
             (Action::Disarm(index), _) => patch(index, disarm_pod(&subjects[index])?),
             (Action::Wait(barrier), _) => Step::Barrier(barrier),

@@ -26,6 +26,7 @@ struct Group<'a> {
     managed: bool,
     /// Whether some member is not Ready, be it one that has succeeded.
     unready: bool,
+    total: u32,
     limits: HashSet<Option<i32>>,
     roles: BTreeMap<&'a str, u32>,
 }
@@ -67,7 +68,7 @@ impl Kueue {
                 Some("its queue is on HoldAndDrain".into())
             }
             // Work that Kueue started itself is only on its way to being ready.
-            () if waits && ready && !workload.pods_ready && !self.live_with_pods() => {
+            () if waits && ready && !workload.pods_ready && !self.sets_pods_ready() => {
                 Some("its Workload lacks PodsReady, so waitForPodsReady would evict it".into())
             }
             () if waits && !ready && workload.run.is_some() => {
@@ -77,9 +78,9 @@ impl Kueue {
         }
     }
 
-    /// Whether a running pod reconciler keeps PodsReady up to date.
-    fn live_with_pods(&self) -> bool {
-        self.live() && self.config.runs("pod")
+    /// Whether a running controller can be taken to add PodsReady, where it wants it.
+    fn sets_pods_ready(&self) -> bool {
+        self.live() && (!self.config_known || self.config.runs("pod"))
     }
 
     fn pod_standing(&self, seen: &Sighting, group: Option<&Group>) -> Result<&Workload, String> {
@@ -107,7 +108,11 @@ impl Kueue {
         }) {
             return Err("its maximum execution time differs from its Workload's".into());
         }
-        self.threat(workload, group.map_or(row.ready, |group| !group.unready)).map_or(Ok(workload), Err)
+        self.threat(
+            workload,
+            group.map_or(row.ready, |group| !group.unready && group.roles.values().sum::<u32>() >= group.total),
+        )
+        .map_or(Ok(workload), Err)
     }
 
     fn owner_standing(&self, row: &Row, chain: &[Link]) -> Standing<'_> {
@@ -263,6 +268,7 @@ impl Kueue {
             let group = groups.entry((&seen.row.namespace, gang)).or_default();
             group.managed |= seen.row.managed;
             group.unready |= !seen.row.ready && seen.phase != Phase::Failed;
+            group.total = group.total.max(seen.member.as_ref().and_then(|member| member.total).unwrap_or(0));
             group.limits.insert(seen.max_seconds);
             // Of too many members Kueue drops those that it still holds back first, which harms nothing.
             *group.roles.entry(role_of(seen)).or_default() +=

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::session::{self, Session, Wishes, unrecorded};
+use super::installed::Wishes;
+use super::session::{self, Session, unrecorded};
 use super::{Exit, ending, probes};
 use crate::cli::flags::Files;
 use crate::cli::{self, CheckArgs, Survey};

@@ -3,8 +3,10 @@
 mod check;
 mod ending;
 mod import;
+mod installed;
 mod probes;
 mod queue;
+mod scope;
 mod session;
 mod snapshot;
 mod status;

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::session::{self, Session, Wishes, unrecorded};
+use super::installed::Wishes;
+use super::session::{self, Session, unrecorded};
 use super::{Exit, describe, new_run_id};
 use crate::cli::QueueArgs;
 use crate::cli::flags::TargetFlags;

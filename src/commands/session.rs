@@ -1,33 +1,32 @@
 //! What every command starts from: a source, the target that is installed there, and the namespaces in scope.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use sha2::{Digest, Sha256};
+use anyhow::{Context, Result, bail};
 
-use crate::cli::flags::{Connection, Scope, TargetFlags};
+use super::installed::{Installed, Wishes, choose};
+use super::scope;
+use crate::cli::flags::{Connection, Scope};
 use crate::cluster::connect::Identity;
 use crate::cluster::{Cluster, Limits};
 use crate::dump::Dump;
-use crate::model::need::{Gaps, Need, Reach, Stage};
-use crate::model::object::{Bare, Query, Resource};
+use crate::model::need::{Need, Stage};
+use crate::model::object::{Query, Resource};
 use crate::model::owner::Owners;
 use crate::model::pod::Pod;
 use crate::model::row::{Pool, Row};
 use crate::model::selector::Selector;
 use crate::model::sighting::Sighting;
-use crate::model::text::{count, did_you_mean};
+use crate::model::text::count;
 use crate::resolve::needs_owners;
 use crate::source::pipeline::Listing;
 use crate::source::{Sink, Source};
 use crate::stop::Stop;
-use crate::target::kueue::{Config, Kueue, Version};
-use crate::target::volcano::{self, Volcano};
-use crate::target::{Kind, Options, Target};
-use crate::{files, terminal};
+use crate::target::Target;
+use crate::terminal;
 
 pub async fn open(connection: &Connection, files: &[PathBuf]) -> Result<Source> {
     if !files.is_empty() {
@@ -48,45 +47,6 @@ pub async fn open(connection: &Connection, files: &[PathBuf]) -> Result<Source> 
     ))
 }
 
-/// The schedulers whose APIs a source has.
-pub struct Installed {
-    pub kueue: Option<Version>,
-    pub volcano: bool,
-}
-
-impl Installed {
-    pub async fn find(source: &Source) -> Result<Self> {
-        let [newer, older] = Version::NEWEST_FIRST.map(Version::api_version);
-        let (newer, older, volcano) =
-            tokio::try_join!(source.discover(&newer), source.discover(&older), source.discover(volcano::API_VERSION))?;
-        let served = || {
-            Version::NEWEST_FIRST
-                .into_iter()
-                .zip([&newer, &older])
-                .filter_map(|(version, kinds)| Some((version, kinds.as_ref()?)))
-        };
-        // Any version but the stored one goes through Kueue's conversion webhook, which is down when Kueue is.
-        let stored = served().find(|(version, kinds)| {
-            let hash = Sha256::digest(format!("{}/Workload", version.api_version()));
-            kinds.iter().any(|kind| kind.storage_version_hash.as_ref().is_some_and(|stored| stored.0 == hash[..8]))
-        });
-        Ok(Self { kueue: stored.or(served().next()).map(|(version, _)| version), volcano: volcano.is_some() })
-    }
-}
-
-/// What a command asks of its session.
-#[derive(Default)]
-pub struct Wishes {
-    pub target: TargetFlags,
-    pub options: Options,
-    /// Flags of the command's own that only Kueue has a use for.
-    pub for_kueue: Vec<&'static str>,
-    /// The namespaces to use when no flag names any.
-    pub namespaces: Option<Vec<String>>,
-    /// Whether the command can do without the target's CRDs.
-    pub before_install: bool,
-}
-
 pub struct Session {
     pub source: Source,
     pub target: Target,
@@ -100,30 +60,6 @@ pub struct Session {
 
 pub fn unrecorded(_: &Resource, _: &str) -> Result<()> {
     Ok(())
-}
-
-fn choose(installed: &Installed, wishes: &Wishes) -> Result<(Target, bool)> {
-    let flags = &wishes.target;
-    let mut options = wishes.options.clone();
-    options.exclude_resource_prefixes.extend(flags.exclude_resource_prefixes.iter().cloned());
-    let found = if installed.volcano && installed.kueue.is_none() { Kind::Volcano } else { Kind::Kueue };
-    if flags.kind.unwrap_or(found) == Kind::Volcano {
-        let given = [
-            (options.jobs, "--jobs"),
-            (flags.kueue_config.is_some(), "--kueue-config"),
-            (!options.exclude_resource_prefixes.is_empty(), "--exclude-resource-prefixes"),
-        ];
-        if let Some(flag) =
-            given.iter().filter(|(given, _)| *given).map(|(_, flag)| flag).chain(&wishes.for_kueue).next()
-        {
-            bail!("{flag} is for Kueue, but the target is Volcano; leave the flag out");
-        }
-        return Ok((Target::Volcano(Box::new(Volcano::new(options))), installed.volcano));
-    }
-    let read = |path: &PathBuf| Config::parse(&files::read_small(path)?).with_context(|| path.display().to_string());
-    let kueue =
-        Kueue::new(installed.kueue.unwrap_or_default(), flags.kueue_config.as_ref().map(read).transpose()?, options);
-    Ok((Target::Kueue(Box::new(kueue)), installed.kueue.is_some()))
 }
 
 impl Session {
@@ -157,42 +93,18 @@ impl Session {
         stop: &Stop,
         record: &mut Sink<'_>,
     ) -> Result<Self> {
-        let listing = source.clone();
-        let (mut session, known) =
-            tokio::try_join!(Self::locate(source, connection, wishes, stop, record), read_namespaces(&listing, None))?;
-        let named = Some(scope.namespaces.clone())
-            .filter(|named| !named.is_empty())
-            .or(wishes.namespaces.clone().filter(|_| !scope.all_namespaces));
-        let named = named.or_else(|| {
-            Some(vec![session.source.cluster()?.default_namespace().into()]).filter(|_| !scope.all_namespaces)
-        });
-        let known = match (known, &named) {
-            (None, Some(named)) => read_namespaces(&listing, Some(named)).await?,
-            (known, _) => known,
-        };
-        let system =
-            |name: &String| scope.all_namespaces && (name == "kube-system" || name == session.target.own_namespace());
-        let chosen: BTreeSet<String> = match (named, &known) {
-            (Some(named), _) => named.into_iter().collect(),
-            (None, Some(known)) => known.keys().filter(|name| !system(name)).cloned().collect(),
-            (None, None) => bail!("-A needs the right to list namespaces; ask for it, or name them with -n"),
-        };
-        session.namespaces = chosen.into_iter().collect();
-        let Some(known) = known else {
-            session.notes.insert("namespaces could not be read, so a misspelt one would only look empty".into());
-            return Ok(session);
-        };
-        for name in &session.namespaces {
-            let place = if session.source.cluster().is_some() { "this cluster" } else { "the files" };
-            let advice = || did_you_mean(name, known.keys().map(String::as_str));
-            let raw = known
-                .get(name)
-                .with_context(|| format!("there is no namespace {name} in {place}{}; check its spelling", advice()))?;
-            if let Some(raw) = raw {
-                session.target.absorb("Namespace", raw)?;
-                record(&Resource::namespaces(), raw)?;
-            }
+        let reader = source.clone();
+        let (mut session, all) =
+            tokio::try_join!(Self::locate(source, connection, wishes, stop, record), scope::read(&reader, None))?;
+        let chosen =
+            scope::choose(&reader, scope, wishes.namespaces.clone(), session.target.own_namespace(), all).await?;
+        for raw in chosen.objects.iter().flatten() {
+            session.target.absorb("Namespace", raw)?;
+            record(&Resource::namespaces(), raw)?;
         }
+        let blind = "namespaces could not be read, so a misspelt one would only look empty";
+        session.notes.extend(chosen.objects.is_none().then(|| blind.into()));
+        session.namespaces = chosen.names;
         tracing::info!("{} in {}", session.target.kind(), count(session.namespaces.len(), "namespace"));
         Ok(session)
     }
@@ -294,25 +206,4 @@ impl Session {
     pub fn cluster(&self) -> Result<&Cluster> {
         self.source.cluster().context("this needs a cluster, not files")
     }
-}
-
-/// All namespaces, or those of `only` that exist, each with its object if it has one. `None` without the right to read them.
-async fn read_namespaces(source: &Source, only: Option<&[String]>) -> Result<Option<BTreeMap<String, Option<String>>>> {
-    let resource = Resource::namespaces();
-    let needs: Vec<Need> = match only {
-        Some(names) => names.iter().map(|name| Reach::One(resource.key("", name)).optional()).collect(),
-        None => vec![Reach::Cluster(Query::metadata(resource)).optional()],
-    };
-    let mut known = BTreeMap::new();
-    if let Source::Dump(dump) = source {
-        known.extend(dump.namespaces_of(&Resource::pods()).into_iter().map(|name| (name, None)));
-    }
-    let mut keep = |_: &Resource, raw: &str| {
-        let Bare { metadata } = serde_json::from_str(raw)?;
-        ensure!(!metadata.name.is_empty(), "it has no name");
-        known.insert(metadata.name, Some(raw.to_owned()));
-        Ok(())
-    };
-    let gaps: Gaps = source.load(&needs, &[], &mut keep).await?;
-    Ok(gaps.is_empty().then_some(known))
 }

@@ -6,7 +6,8 @@ use std::io::{self, BufWriter, Write};
 use anyhow::Result;
 
 use super::Exit;
-use super::session::{self, Installed, Session, Wishes};
+use super::installed::{Installed, Wishes};
+use super::session::{self, Session};
 use crate::cli::SnapshotArgs;
 use crate::cli::flags::TargetFlags;
 use crate::dump::redact::redacted;

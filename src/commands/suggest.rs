@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use super::session::{self, Session, Wishes, unrecorded};
+use super::installed::Wishes;
+use super::session::{self, Session, unrecorded};
 use super::{Exit, check};
 use crate::cli::SuggestArgs;
 use crate::mapping::Mapping;

@@ -7,7 +7,8 @@ use anyhow::Result;
 use futures::stream;
 
 use super::import::conclude;
-use super::session::{self, Session, Wishes, unrecorded};
+use super::installed::Wishes;
+use super::session::{self, Session, unrecorded};
 use super::{Exit, ending, probes};
 use crate::cli::flags::{spelt, switch};
 use crate::cli::{self, UndoArgs};

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use super::session::{self, Session, Wishes, unrecorded};
+use super::installed::Wishes;
+use super::session::{self, Session, unrecorded};
 use super::{Exit, ending};
 use crate::cli::VerifyArgs;
 use crate::cli::flags::{Connection, Files, Scope, TargetFlags};

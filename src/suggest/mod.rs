@@ -40,7 +40,7 @@ impl Sample {
     /// Whether the pod is one that queues are for.
     fn is_work(&self) -> bool {
         let row = &self.seen.row;
-        row.blocker().is_none() && !row.owner.as_ref().is_some_and(|owner| owner.kind == "DaemonSet")
+        row.blocker().is_none() && row.owner.as_ref().is_none_or(|owner| owner.kind != "DaemonSet")
     }
 }
 

@@ -1,0 +1,77 @@
+//! Finds which schedulers a source has, and chooses the target.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use sha2::{Digest, Sha256};
+
+use crate::cli::flags::TargetFlags;
+use crate::files;
+use crate::source::Source;
+use crate::target::kueue::{Config, Kueue, Version};
+use crate::target::volcano::{self, Volcano};
+use crate::target::{Kind, Options, Target};
+
+/// The schedulers whose APIs a source has.
+pub struct Installed {
+    pub kueue: Option<Version>,
+    pub volcano: bool,
+}
+
+impl Installed {
+    pub async fn find(source: &Source) -> Result<Self> {
+        let [newer, older] = Version::NEWEST_FIRST.map(Version::api_version);
+        let (newer, older, volcano) =
+            tokio::try_join!(source.discover(&newer), source.discover(&older), source.discover(volcano::API_VERSION))?;
+        let served = || {
+            Version::NEWEST_FIRST
+                .into_iter()
+                .zip([&newer, &older])
+                .filter_map(|(version, kinds)| Some((version, kinds.as_ref()?)))
+        };
+        // Any version but the stored one goes through Kueue's conversion webhook, which is down when Kueue is.
+        let stored = served().find(|(version, kinds)| {
+            let hash = Sha256::digest(format!("{}/Workload", version.api_version()));
+            kinds.iter().any(|kind| kind.storage_version_hash.as_ref().is_some_and(|stored| stored.0 == hash[..8]))
+        });
+        Ok(Self { kueue: stored.or(served().next()).map(|(version, _)| version), volcano: volcano.is_some() })
+    }
+}
+
+/// What a command asks of its session.
+#[derive(Default)]
+pub struct Wishes {
+    pub target: TargetFlags,
+    pub options: Options,
+    /// Flags of the command's own that only Kueue has a use for.
+    pub for_kueue: Vec<&'static str>,
+    /// The namespaces to use when no flag names any.
+    pub namespaces: Option<Vec<String>>,
+    /// Whether the command can do without the target's CRDs.
+    pub before_install: bool,
+}
+
+/// The target with an empty cache, and whether it is installed.
+pub fn choose(installed: &Installed, wishes: &Wishes) -> Result<(Target, bool)> {
+    let flags = &wishes.target;
+    let mut options = wishes.options.clone();
+    options.exclude_resource_prefixes.extend(flags.exclude_resource_prefixes.iter().cloned());
+    let found = if installed.volcano && installed.kueue.is_none() { Kind::Volcano } else { Kind::Kueue };
+    if flags.kind.unwrap_or(found) == Kind::Volcano {
+        let given = [
+            (options.jobs, "--jobs"),
+            (flags.kueue_config.is_some(), "--kueue-config"),
+            (!options.exclude_resource_prefixes.is_empty(), "--exclude-resource-prefixes"),
+        ];
+        if let Some(flag) =
+            given.iter().filter(|(given, _)| *given).map(|(_, flag)| flag).chain(&wishes.for_kueue).next()
+        {
+            bail!("{flag} is for Kueue, but the target is Volcano; leave the flag out");
+        }
+        return Ok((Target::Volcano(Box::new(Volcano::new(options))), installed.volcano));
+    }
+    let read = |path: &PathBuf| Config::parse(&files::read_small(path)?).with_context(|| path.display().to_string());
+    let kueue =
+        Kueue::new(installed.kueue.unwrap_or_default(), flags.kueue_config.as_ref().map(read).transpose()?, options);
+    Ok((Target::Kueue(Box::new(kueue)), installed.kueue.is_some()))
+}

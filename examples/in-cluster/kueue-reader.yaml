@@ -1,0 +1,68 @@
+# For check, verify, status, suggest and snapshot, with Kueue.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pod-importer-kueue-reader
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, pods]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
+  # The owners of pods. Add the other kinds that own pods in your cluster, such as JobSets or RayClusters.
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
+    verbs: [list]
+  - apiGroups: [batch]
+    resources: [cronjobs, jobs]
+    verbs: [list]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [clusterqueues, cohorts, localqueues, resourceflavors, workloadpriorityclasses, workloads]
+    verbs: [list]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list]
+  # Kueue's webhooks tell where it is installed, and whether it guards pods.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: pod-importer-kueue-reader
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: pod-importer-kueue-reader}
+subjects:
+  - {kind: ServiceAccount, name: pod-importer, namespace: pod-importer}
+---
+# Change the namespace and the names if Kueue is installed under others.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: pod-importer-kueue-reader
+  namespace: kueue-system
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kueue-manager-config]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [kueue-controller-manager]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: pod-importer-kueue-reader
+  namespace: kueue-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: pod-importer-kueue-reader}
+subjects:
+  - {kind: ServiceAccount, name: pod-importer, namespace: pod-importer}

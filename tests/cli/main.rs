@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, clippy::print_stderr, clippy::print_stdout)]
 
 mod accounting;
+mod anywhere;
 mod codes;
 mod common;
 mod controller;

@@ -123,6 +123,12 @@ impl FromStr for Quantity {
         }
         let (tens, kibis) = scale(suffix).ok_or_else(invalid)?;
 
+        let signed = |nanos: i128| Self::capped(if text.starts_with('-') { -nanos } else { nanos });
+        // Nearly every quantity is a small whole number with a suffix.
+        if let (Ok(small), Ok(zeros @ ..=27)) = (number.parse::<u32>(), u32::try_from(tens + 9)) {
+            return Ok(signed(i128::from(small) * 10i128.pow(zeros) * (1 << (10 * kibis))));
+        }
+
         // Long multiplication, lowest digit first, so that no length of mantissa loses a digit.
         let mut digits: Vec<u32> = whole.bytes().chain(fraction.bytes()).rev().map(|b| u32::from(b - b'0')).collect();
         for _ in 0..kibis {
@@ -141,7 +147,7 @@ impl FromStr for Quantity {
             .fold(0i128, |n, &digit| n.saturating_mul(10).saturating_add(digit.into()))
             .saturating_mul(10i128.saturating_pow(shift.clamp(0, 40) as u32))
             .saturating_add(dropped.iter().any(|&digit| digit != 0).into());
-        Ok(Self::capped(if text.starts_with('-') { -nanos } else { nanos }))
+        Ok(signed(nanos))
     }
 }
 
@@ -244,6 +250,11 @@ mod tests {
         fn decimals_equal_integer_arithmetic(whole in 0..1_000i128, milli in 0..1000i128, step in 0..6u32) {
             let text = format!("{whole}.{milli:03}{}", BINARY[step as usize]);
             prop_assert_eq!(q(&text).nanos(), (whole * 1000 + milli) * 1_000_000 * 1024i128.pow(step));
+        }
+
+        #[test]
+        fn a_trailing_point_changes_nothing(number in any::<u32>(), suffix in "[numkMGTPE]?|[KMGTPE]i|e-?[0-9]{1,2}") {
+            prop_assert_eq!(q(&format!("{number}{suffix}")), q(&format!("{number}.0{suffix}")));
         }
 
         #[test]

@@ -298,3 +298,19 @@ fn an_unknown_container_field_is_copied_and_its_pruning_is_noticed() {
     assert_eq!(cluster.reload(&pods[0]), pods[0]);
     assert_eq!(cluster.workloads().len(), 0);
 }
+
+#[test]
+fn a_policy_that_refuses_only_the_probed_pod_fails_that_pod_alone() {
+    let cluster = Cluster::kueue();
+    let pods = cluster.add_pods("a", 3);
+    let proxy = Proxy::new(&cluster);
+    proxy.before(|_, request| {
+        let mut refusal = Response::failure(400);
+        refusal
+            .edit(|status| status["message"] = r#"admission webhook "policy.example.com" denied the request"#.into());
+        if request.method == "PATCH" && request.name() == Some("p0") { Action::Reply(refusal) } else { Action::Pass }
+    });
+    proxy.run(&format!("{IMPORT} --keep-going")).exits(3).counts("failed", 1);
+    cluster.assert_restored(&pods[..1]);
+    cluster.assert_imported(&pods[1..]);
+}

@@ -251,3 +251,36 @@ fn verify_finds_members_imported_one_by_one() {
     }
     cluster.read(VERIFY).exits(1).counts("failed", 3).gives("leader", "WouldBeDeleted");
 }
+
+#[test]
+fn a_later_member_that_does_not_fit_the_workload_or_the_plan_is_not_labelled() {
+    let late = || two_roles("a").remove(2).with("/metadata/name", "late");
+    for (replaces, newcomer, flags, code) in [
+        (false, late(), "", "WorkloadConflict"),
+        (true, late().on_node("a100"), "", "WorkloadConflict"),
+        (true, late(), "--plan plan.json", "NotInPlan"),
+    ] {
+        let cluster = Cluster::kueue();
+        let members = cluster.create_all(two_roles("a"));
+        cluster.run(IMPORT).exits(0);
+        let plan = cluster.run(CHECK).exits(0).stdout;
+        if replaces {
+            cluster.set_status(&members[2], json!({"phase": "Failed"}));
+        }
+        cluster.create(newcomer);
+        let import = cluster.importer(&format!("{IMPORT} {flags}")).file("plan.json", plan);
+        cluster.unchanged_by(|| import.run()).gives("late", code);
+    }
+}
+
+#[test]
+fn verify_finds_a_group_that_will_time_out_for_want_of_a_member() {
+    let cluster = Cluster::holding(Api::Kueue, kueue_with([config_map(&configuration(json!({})))]));
+    let members = cluster.create_all(two_roles("a"));
+    cluster.run(IMPORT).exits(0);
+    cluster.set_status(&members[2], json!({"phase": "Failed"}));
+    cluster.read(VERIFY).exits(1).gives("leader", "WouldBeDeleted");
+    cluster.patch(&members[2], json!({"metadata": {"finalizers": null}}));
+    cluster.delete(&members[2]);
+    cluster.read(VERIFY).exits(1).gives("leader", "WouldBeDeleted");
+}

@@ -38,7 +38,7 @@ fn round_trip(cluster: &Cluster, job: Value, active: usize) -> Value {
 #[test]
 fn a_job_becomes_one_workload_made_from_its_template() {
     for (api, live) in [(Api::Kueue, false), (Api::KueueV1beta1, true)] {
-        let cluster = Cluster::holding(api, kueue_basics());
+        let cluster = Cluster::holding(api, kueue_with([config_map(&configuration(json!({})))]));
         let _kueue = live.then(|| StandIn::start(&cluster));
         let workload = round_trip(&cluster, job("a", "train", 3), 3);
         let job = cluster.get("Job", "a", "train");
@@ -141,6 +141,7 @@ fn undo_never_takes_the_workload_from_a_job_that_stays_labelled() {
     let cluster = Cluster::kueue();
     let made = start(&cluster, job("a", "train", 2), 2);
     cluster.run(&import()).exits(0);
+    cluster.create(config_map(&configuration(json!({}))));
     let kueue = StandIn::start(&cluster);
     kueue.guard_queue_label();
     let output = Proxy::new(&cluster).run(UNDO).counts("undone", 0).counts("failed", 2);
@@ -160,7 +161,7 @@ fn undo_keeps_the_workload_where_kueue_manages_every_job() {
 
 #[test]
 fn a_kill_at_each_write_is_harmless() {
-    let cluster = Cluster::kueue();
+    let cluster = Cluster::holding(Api::Kueue, kueue_with([config_map(&configuration(json!({})))]));
     let _kueue = StandIn::start(&cluster);
     let prepare = |namespace: &str| start(&cluster, job(namespace, "train", 2), 2);
     let kills = kill_after_each_write(&cluster, &import(), prepare, |namespace, made| {
@@ -179,4 +180,70 @@ fn a_kill_at_each_write_is_harmless() {
         cluster.assert_restored(&made);
     });
     assert!(kills >= 3);
+}
+
+#[test]
+fn undo_keeps_the_workload_while_a_running_kueues_configuration_is_unknown() {
+    let cluster = Cluster::kueue();
+    let made = start(&cluster, job("a", "train", 1), 1);
+    cluster.run(&import()).exits(0);
+    let _kueue = StandIn::start(&cluster);
+    cluster.read(UNDO).exits(1).gives("train-0", "OwnerQueued").says("--kueue-config");
+    let undo = cluster.importer(&format!("{UNDO} --kueue-config kueue.yaml"));
+    undo.file("kueue.yaml", configuration(json!({})).to_string()).run().exits(0);
+    cluster.assert_restored(&made);
+}
+
+#[test]
+fn a_failed_rerun_keeps_the_workload_of_a_job_with_its_own_label() {
+    let cluster = Cluster::kueue();
+    let made = start(&cluster, job("a", "train", 1).labelled(QUEUE_NAME, "q"), 1);
+    assert!(Proxy::new(&cluster).run_until_write(&import(), 2).is_none());
+    let admitted = cluster.workload_of(&made[0]);
+    assert!(admitted.is("Admitted"));
+    let kueue = StandIn::start(&cluster);
+    kueue.stall(true);
+    Proxy::new(&cluster).run(&format!("{} --fence-timeout 200ms", import())).concludes();
+    assert_eq!(cluster.workload_of(&made[0]), admitted);
+}
+
+#[test]
+fn undo_leaves_a_job_that_kueue_has_suspended() {
+    let cluster = Cluster::kueue();
+    let made = start(&cluster, job("a", "train", 1), 1);
+    cluster.run(&import()).exits(0);
+    // Without its label, nothing would ever resume it.
+    cluster.patch(&made[0], json!({"spec": {"suspend": true}}));
+    cluster.delete(&made[1]);
+    cluster.read(UNDO).exits(1).reports("Unsupported");
+}
+
+#[test]
+fn undo_leaves_a_job_whose_workload_kueue_has_replaced() {
+    let cluster = Cluster::kueue();
+    let made = start(&cluster, job("a", "train", 1), 1);
+    cluster.run(&import()).exits(0);
+    let ours = cluster.workload_of(&made[0]);
+    cluster.patch(&ours, json!({"metadata": {"finalizers": null}}));
+    cluster.delete(&ours);
+    let usage = admitted(json!({"cpu": "1", "memory": "1Gi"}));
+    let native = cluster.create(workload(ours.name(), &made[0]).with("/status", usage));
+    Proxy::new(&cluster).run(UNDO).exits(0).reports("AlreadyManaged");
+    assert_eq!(cluster.reload(&made[0]).label(QUEUE_NAME), Some("q"));
+    assert_eq!(cluster.reload(&native), native);
+}
+
+#[test]
+fn a_complete_job_with_its_own_label_is_undone() {
+    let cluster = Cluster::kueue();
+    let made = start(&cluster, job("a", "train", 1).labelled(QUEUE_NAME, "q"), 1);
+    cluster.run(&import()).exits(0);
+    cluster.set_status(&made[1], json!({"phase": "Succeeded"}));
+    let conditions = ["SuccessCriteriaMet", "Complete"].map(|kind| condition(kind, "True", "CompletionsReached"));
+    cluster.set_status(
+        &made[0],
+        json!({"active": 0, "ready": 0, "succeeded": 1, "completionTime": LONG_AGO, "conditions": conditions}),
+    );
+    Proxy::new(&cluster).run(UNDO).exits(0);
+    cluster.assert_restored(&made);
 }

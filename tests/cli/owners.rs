@@ -121,3 +121,15 @@ fn owners_that_own_each_other_end_the_walk() {
     let objects = kueue_with([one.clone().owned_by(&two), two.owned_by(&one), pod("a", "p").owned_by(&one)]);
     offline(CHECK, &objects).run().exits(0).counts("importable", 1);
 }
+
+#[test]
+fn pods_owned_by_an_imported_pod_are_imported_on_their_own() {
+    let cluster = Cluster::kueue();
+    let driver = cluster.create(pod("a", "driver"));
+    cluster.run(IMPORT).exits(0);
+    let executors = cluster.create_all(pods_of(&driver, 2));
+    assert_warns(&cluster.read(VERIFY).exits(0), "driver-0", "Unmanaged");
+    Proxy::new(&cluster).run(IMPORT).exits(0).counts("imported", 2);
+    cluster.assert_imported(&executors);
+    cluster.read(VERIFY).exits(0).counts("alreadyImported", 3);
+}

@@ -57,7 +57,7 @@ fn whole_life(kueue_first: bool) {
     assert!(is_gated(&replacement));
     eventually("the replacement to be ungated", || !is_gated(&cluster.reload(&replacement)));
     let replacement = start_pod(&cluster, &replacement);
-    cluster.assert_imported(&members[..2]);
+    safety::survivors(&cluster, &members[..2]);
 
     succeed(&cluster, &job[1..2]);
     let third = new_pods_of(&cluster, &job[0], 1);

@@ -194,3 +194,24 @@ fn a_closed_pipe_does_not_turn_a_failed_check_green() {
     command.command.stdout(writer);
     command.run().exits(1);
 }
+
+#[test]
+fn env_values_that_the_server_echoes_are_not_printed() {
+    let cluster = Cluster::kueue();
+    let env = json!([{"name": "KEY", "value": "hunter2-first-line\nhunter2-second-line"}]);
+    cluster.create(pod("a", "p").with("/spec/containers/0/env", env));
+    let proxy = Proxy::new(&cluster);
+    proxy.after(|_, request, response| {
+        if request.is_dry_run() {
+            response.headers.push(("warning".into(), r#"299 - "policy dislikes hunter2-first-line""#.into()));
+        }
+    });
+    proxy.run(CHECK).exits(0).says("warn").never_says("hunter2");
+    proxy.before(|_, request| {
+        let mut refusal = Response::failure(400);
+        let message = r#"admission webhook "policy.example.com" denied the request: hunter2-second-line"#;
+        refusal.edit(|status| status["message"] = message.into());
+        if request.is_dry_run() { Action::Reply(refusal) } else { Action::Pass }
+    });
+    proxy.run(CHECK).exits(1).says("policy.example.com").never_says("hunter2");
+}

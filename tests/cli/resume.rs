@@ -195,3 +195,25 @@ fn a_second_signal_ends_it_while_a_write_still_hangs() {
     running.signal(Signal::INT);
     running.wait().exits(130);
 }
+
+#[test]
+fn a_fence_that_times_out_does_not_cost_the_pod_that_another_importer_labelled() {
+    let cluster = Cluster::kueue();
+    let pods = cluster.add_pods("a", 1);
+    let kueue = StandIn::start(&cluster);
+    let slow = Proxy::new(&cluster);
+    // The fifth write is the fence.
+    let gate = Gate::at_write(&slow, 5);
+    kueue.stall(true);
+    let mut overtaken = slow.importer(&format!("{IMPORT} --fence-timeout 200ms")).spawn();
+    gate.reached(5, &mut overtaken);
+    assert_eq!(slow.writes()[4].json().label(FENCE), Some("true"));
+    kueue.stall(false);
+    cluster.run(IMPORT).exits(0);
+    let workload = cluster.workload_of(&pods[0]);
+    kueue.stall(true);
+    drop(gate);
+    overtaken.wait().concludes();
+    assert_eq!(cluster.workload_of(&pods[0]), workload);
+    assert_eq!(cluster.reload(&pods[0]).label(MANAGED), Some("true"));
+}

@@ -42,6 +42,7 @@ fn a_snapshot_gives_the_live_verdicts() {
         let live = cluster.read(&format!("check {FLAGS}")).exits(1).counts("alreadyImported", 1).reports("OwnerQueued");
         let snapshot = cluster.read("snapshot -A --chunk-size 3").exits(0);
         assert_eq!(snapshot.json().kind(), "List");
+        assert!(cluster.run("snapshot -A --chunk-size 3").stdout == snapshot.stdout, "two snapshots differ");
         let from_file = |args: &str| Importer::new(&format!("{args} -f -")).stdin(&snapshot.stdout).run();
         assert_same_verdicts(&from_file(&format!("check {FLAGS}")), &live);
         for key in ["queues", "flavors", "unqueued", "runs"] {

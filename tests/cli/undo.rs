@@ -142,3 +142,25 @@ fn the_first_stored_format_is_read_and_a_later_one_is_not_guessed_at() {
     imported("future", 2);
     cluster.read(UNDO).exits(1).counts("failed", 1);
 }
+
+#[test]
+fn undo_beside_an_import_that_is_about_to_label_leaves_no_pod_without_a_workload() {
+    let cluster = Cluster::kueue();
+    let pods = cluster.add_pods("a", 1);
+    assert!(Proxy::new(&cluster).run_until_write(IMPORT, 2).is_none());
+    let proxy = Proxy::unguarded(&cluster);
+    // The other importer's last write lands just as the Workload is finished.
+    let armed = json!({"metadata": {"labels": {MANAGED: "true", QUEUE_NAME: "q"}}});
+    let fired = proxy.once(
+        |request| request.is_write() && request.is_status(),
+        move |client| {
+            client.patch(&pod("a", "p0"), armed.clone());
+            Action::Pass
+        },
+    );
+    proxy.run(UNDO).concludes();
+    assert!(fired.get());
+    // Kueue leaves a pod alone whose Workload has finished, but not one that has none.
+    let finished = cluster.workloads().iter().any(|workload| workload.is("Finished"));
+    assert!(finished || cluster.reload(&pods[0]).label(MANAGED).is_none());
+}

@@ -136,3 +136,25 @@ fn a_pod_that_kueue_queued_itself_is_judged_too() {
     let output = cluster.read(&format!("{VERIFY} --strict")).exits(0);
     assert_eq!(output.pod("native")["outcome"], "skipped");
 }
+
+#[test]
+fn an_owner_whose_workload_kueue_finished_raises_no_alarm() {
+    let owner = object("JobSet", "a", "pipeline").labelled(QUEUE_NAME, "q");
+    let mut status = admitted(json!({"cpu": "1", "memory": "1Gi"}));
+    status["conditions"].push(condition("Finished", "True", "Succeeded"));
+    let finished = workload("jobset-pipeline", &owner).with("/status", status);
+    let straggler = pod("a", "p").owned_by(&owner);
+    let objects = kueue_with([config_map(&configuration(json!({}))), owner, finished, straggler]);
+    Cluster::holding(Api::Kueue, objects).read(VERIFY).exits(0).counts("total", 1);
+}
+
+#[test]
+fn a_running_kueue_that_sets_no_pods_ready_raises_no_alarm() {
+    let cluster = Cluster::kueue();
+    let _kueue = StandIn::start(&cluster);
+    let native = cluster.create(pod("a", "native").labelled(MANAGED, "true").labelled(QUEUE_NAME, "q"));
+    let conditions = ["QuotaReserved", "Admitted"].map(|kind| condition(kind, "True", kind));
+    let status = admitted(json!({"cpu": "1", "memory": "1Gi"})).with("/conditions", json!(conditions));
+    cluster.create(workload("native", &native).with("/status", status));
+    cluster.read(VERIFY).exits(0).counts("total", 1);
+}

@@ -5,8 +5,8 @@ use futures::Stream;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Call, Cluster, Failure, collection_path, escape};
-use crate::model::object::{Bare, Query};
+use super::{Call, Cluster, Failure, collection_path, escape, outline};
+use crate::model::object::{Bare, Detail, Query};
 use crate::model::page::Page;
 
 const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
@@ -61,7 +61,15 @@ impl Lister {
             }
         }
         let call = Call::get(path);
-        if self.query.metadata_only { Call { accept: METADATA, ..call } } else { call }
+        match self.query.detail {
+            Detail::Whole => call,
+            Detail::Metadata => Call { accept: METADATA, ..call },
+            Detail::Outline { .. } => Call { accept: outline::ACCEPT, ..call },
+        }
+    }
+
+    fn lacks_detail(&self, body: &str) -> bool {
+        matches!(self.query.detail, Detail::Outline { unless } if unless.iter().any(|key| body.contains(key)))
     }
 
     fn doing(&self) -> String {
@@ -73,6 +81,7 @@ impl Lister {
     async fn next(&mut self) -> Result<Option<Page>> {
         while let Some(token) = self.token.take() {
             match self.cluster.send(&self.call(&token)).await {
+                Ok(body) if self.lacks_detail(&body) => (self.query.detail, self.token) = (Detail::Whole, Some(token)),
                 Ok(body) => return self.read(body).map(Some),
                 Err(Failure::Status { code: 410, resume, .. }) if self.expiries < MOST_EXPIRIES => {
                     self.expiries += 1;

@@ -3,6 +3,7 @@
 pub mod connect;
 mod error;
 mod list;
+mod outline;
 mod throttle;
 
 use std::collections::HashSet;
@@ -156,10 +157,11 @@ impl Cluster {
                 tracing::warn!("the API server says: {}", clean(warning));
             }
         }
+        let body = outline::to_json(&body, head.status.is_success()).map_or_else(|| body.into(), String::into_bytes);
         if !head.status.is_success() {
             return Err(Failure::of_reply(&head, &body));
         }
-        String::from_utf8(body.into()).map_err(|_| garbled("the reply is not text; is this a Kubernetes API server?"))
+        String::from_utf8(body).map_err(|_| garbled("the reply is not text; is this a Kubernetes API server?"))
     }
 
     async fn once(&self, call: &Call) -> Result<String, Failure> {

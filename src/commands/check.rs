@@ -100,7 +100,8 @@ pub async fn examine(
     let wishes = wishes(args, &policy, for_kueue)?;
     let source = session::open(&args.connection, &files.paths).await?;
     let mut session = Session::start(source, &args.connection, &args.scope, &wishes, stop, &mut unrecorded).await?;
-    let listing = session.list_pods(&Query::unfinished_pods(policy.selector.clone())).await?;
+    let query = Query { detail: session.target.detail(), ..Query::unfinished_pods(policy.selector.clone()) };
+    let listing = session.list_pods(&query).await?;
     let Settled { rows, units, quota, findings } = decide(&mut session, &policy, listing).await?;
     let mut report = Report { rows, quota, findings, ..ending::report(command, &session, &args.gate) };
     probes::run(

@@ -73,16 +73,27 @@ pub struct Query {
     pub resource: Resource,
     pub labels: Selector,
     pub fields: &'static str,
-    pub metadata_only: bool,
+    pub detail: Detail,
+}
+
+/// How much of each object a reader needs. It may be given more.
+#[derive(Clone, Copy, Debug)]
+pub enum Detail {
+    Whole,
+    Metadata,
+    /// Only what `Pod` reads, unless the pod has one of these labels or annotations.
+    Outline {
+        unless: &'static [&'static str],
+    },
 }
 
 impl Query {
     pub fn all(resource: Resource) -> Self {
-        Self { resource, labels: Selector::default(), fields: "", metadata_only: false }
+        Self { resource, labels: Selector::default(), fields: "", detail: Detail::Whole }
     }
 
     pub fn metadata(resource: Resource) -> Self {
-        Self { metadata_only: true, ..Self::all(resource) }
+        Self { detail: Detail::Metadata, ..Self::all(resource) }
     }
 
     pub fn unfinished_pods(labels: Selector) -> Self {

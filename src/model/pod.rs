@@ -1,4 +1,5 @@
 //! The few fields of a pod that decisions need. What is copied is copied from the raw JSON, never from here.
+//! A field that is added here has to be added to `cluster::outline` too.
 
 use std::borrow::Cow;
 
@@ -32,7 +33,6 @@ pub struct PodSpec {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Container {
-    pub name: String,
     pub restart_policy: String,
     pub resources: Resources,
     #[serde(rename = "env", deserialize_with = "repeats_env")]
@@ -97,7 +97,6 @@ pub struct Gate {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: Phase,
-    pub start_time: Option<String>,
     #[serde(rename = "conditions", deserialize_with = "has_ready")]
     pub ready: bool,
 }

@@ -13,7 +13,7 @@ use self::kueue::Kueue;
 use self::volcano::Volcano;
 use crate::model::draft::{Demand, Manifest};
 use crate::model::need::{Gaps, Need, Reach, Stage};
-use crate::model::object::{Key, Labels, Query, Resource};
+use crate::model::object::{Detail, Key, Labels, Query, Resource};
 use crate::model::overview::{Overview, Position, Switch};
 use crate::model::owner::{Owner, Owners};
 use crate::model::pod::Pod;
@@ -122,6 +122,11 @@ impl Target {
 
     pub fn own_namespace(&self) -> &str {
         either!(self, target => target.own_namespace())
+    }
+
+    /// How much of a pod `judge` needs.
+    pub fn detail(&self) -> Detail {
+        Detail::Outline { unless: if self.kueue().is_some() { &kueue::keys::NEED_WHOLE_SPEC } else { &[] } }
     }
 
     pub fn judge(&self, pod: &Pod, raw: &str, queue: Option<&str>, row: &mut Row) -> serde_json::Result<()> {

@@ -27,6 +27,9 @@ pub const FENCE: &str = "pod-importer/fence";
 pub const IMPORTED: &str = "Imported";
 pub const WITHDRAWN: &str = "ImportUndone";
 
+/// A managed pod is compared with its Workload field by field.
+pub const NEED_WHOLE_SPEC: [&str; 1] = [MANAGED];
+
 pub fn is_managed(meta: &Meta) -> bool {
     meta.label(MANAGED) == Some("true")
 }

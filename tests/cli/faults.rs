@@ -282,7 +282,7 @@ fn an_unknown_container_field_is_copied_and_its_pruning_is_noticed() {
     let proxy = Proxy::new(&cluster);
     // Plays a Kubernetes that is newer than both the importer and the Workload CRD.
     proxy.after(|_, request, response| {
-        if request.resource() == "pods" {
+        if request.resource() == "pods" && response.body.starts_with(b"{") {
             response.body =
                 response.text().replace(r#""imagePullPolicy":"#, r#""futureField":{"x":1},"imagePullPolicy":"#).into();
         }

@@ -17,6 +17,7 @@ mod import;
 mod jobs;
 mod journey;
 mod mapping;
+mod outline;
 mod owners;
 mod plan;
 mod queue;

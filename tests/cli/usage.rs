@@ -93,3 +93,17 @@ fn the_readmes_first_command_works_with_no_cluster() {
     let output = Importer::new("check --queuelabel queue -f").arg(repo("examples/cluster.yaml")).run().exits(0);
     assert!(output.stdout.contains(GPU), "{output}");
 }
+
+#[test]
+fn the_second_example_shows_errors() {
+    Importer::new("check --queuelabel queue -o json -f")
+        .arg(repo("examples/cluster-with-errors.yaml"))
+        .run()
+        .exits(1)
+        .counts("importable", 1)
+        .gives("ablation", "LocalQueueNotFound")
+        .gives("llm-finetune", "NoMatchingFlavor")
+        .gives("vision-pretrain", "Preemptible")
+        .gives("rl-actor-0", "GroupIncomplete")
+        .gives("transcoder", "ResourceNotCovered");
+}

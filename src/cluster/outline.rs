@@ -154,7 +154,7 @@ fn message(mut bytes: &[u8], schema: Schema, out: &mut String) -> Option<()> {
 
 /// `None` unless the body is whole protobuf; a server, or something in front of it, may answer in JSON all the same.
 pub fn to_json(body: &[u8], succeeded: bool) -> Option<String> {
-    let object = find(body.strip_prefix(MAGIC)?, 2)?;
+    let object = find(body.strip_prefix(MAGIC)?, 2).filter(|object| find(object, 1).is_some())?;
     let mut json = String::with_capacity(object.len() / 3);
     message(object, if succeeded { LIST } else { FAILURE }, &mut json)?;
     if succeeded && find(object, 2).is_none() {
@@ -182,6 +182,7 @@ mod tests {
         let body = [MAGIC, &nested(2, &[nested(1, &nested(3, b"next")), nested(2, &pod)].concat())].concat();
         let item = r#"{"metadata":{"name":"p","labels":{"a":"\"1\"","b":""}},"spec":{"priority":-1}}"#;
         assert_eq!(to_json(&body, true).unwrap(), format!(r#"{{"metadata":{{"continue":"next"}},"items":[{item}]}}"#));
+        assert_eq!(to_json(&[MAGIC, &nested(2, b"")].concat(), true), None);
         assert!((0..body.len()).all(|cut| to_json(&body[..cut], true).is_none()));
         assert_eq!(
             to_json(&[MAGIC, &nested(2, &nested(1, b""))].concat(), true).unwrap(),

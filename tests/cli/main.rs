@@ -9,6 +9,7 @@ mod anywhere;
 mod codes;
 mod common;
 mod controller;
+mod fairness;
 mod faults;
 mod files;
 mod groups;

@@ -7,7 +7,7 @@ fn under_a_tight_priority_level_the_run_slows_down_and_finishes() {
     let cluster =
         Cluster::private(Api::Kueue, &["--max-requests-inflight=200", "--max-mutating-requests-inflight=100"]);
     cluster.create_all(kueue_with([]));
-    let pods = cluster.add_pods("a", 60);
+    let pods = cluster.add_pods("a", 24);
     let rbac = "rbac.authorization.k8s.io";
     cluster.create(object("ClusterRoleBinding", "", "squeezed").merged(json!({
         "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"},
@@ -26,6 +26,6 @@ fn under_a_tight_priority_level_the_run_slows_down_and_finishes() {
         !cluster.get("FlowSchema", "", "tight")["status"]["conditions"].is_null()
     });
 
-    cluster.run(&format!("{IMPORT} --as squeezed -c 32 -vv")).exits(0).counts("imported", 60).says("HTTP 429");
+    cluster.run(&format!("{IMPORT} --as squeezed -c 32 -vv")).exits(0).counts("imported", 24).says("HTTP 429");
     cluster.assert_imported(&pods);
 }

@@ -25,6 +25,7 @@ mod queue;
 mod real_groups;
 mod real_kueue;
 mod real_volcano;
+mod released;
 mod reports;
 mod resume;
 mod role_hashes;

@@ -11,7 +11,7 @@ use super::client::Client;
 use super::crds::Api;
 use super::importer::{Importer, Output};
 use super::lock;
-use super::objects::{kueue_basics, volcano_basics};
+use super::objects::{Object, kueue_basics, volcano_basics};
 use super::plane::Plane;
 
 /// Bounds memory on machines that run many tests at once.
@@ -117,6 +117,14 @@ impl Cluster {
     #[track_caller]
     pub fn assert_restored(&self, originals: &[Value]) {
         super::safety::assert_restored(self, originals);
+    }
+
+    /// Brings back objects that were recorded from another cluster, exactly as they were.
+    pub fn restore(&self, objects: &[Value]) {
+        for object in objects {
+            self.plane().store(object);
+            assert_eq!(self.reload(object).uid(), object.uid());
+        }
     }
 
     /// Adds a namespace with the LocalQueue `q`, where Kueue is installed.

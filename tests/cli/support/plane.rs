@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::assets::binary;
 use super::client::Client;
-use super::crds::Api;
+use super::crds::{Api, plural};
 use super::eventually;
 use super::http::Request;
 use super::objects::Object;
@@ -157,6 +157,15 @@ impl Plane {
 
     fn keys(&self) -> BTreeSet<String> {
         self.revisions().into_iter().map(|(key, _)| key).collect()
+    }
+
+    /// Stores a namespaced object as it is, UID and all, which only etcd lets one do.
+    pub fn store(&self, object: &Value) {
+        let group = object["apiVersion"].text().split('/').next().filter(|group| group.contains('.'));
+        let place = [group.unwrap_or_default(), &plural(object.kind()), object.namespace(), object.name()].join("/");
+        let key = format!("/registry/{}", place.trim_start_matches('/'));
+        let [key, value] = [key, object.to_string()].map(|text| BASE64_STANDARD.encode(text));
+        self.etcd("put", json!({"key": key, "value": value}));
     }
 
     /// Removes all that was created since the start. Going to etcd skips finalizers and webhooks.

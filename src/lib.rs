@@ -7,10 +7,11 @@
 //! 3  source  execute  cluster  dump                all I/O; names no target
 //!    files  terminal  stop
 //! 2  target  resolve  plan  mapping                decisions: no network, no async, no clock
-//!    suggest  report
+//!    adoption  suggest  report
 //! 1  model                                         the vocabulary
 //! ```
 
+mod adoption;
 mod cli;
 mod cluster;
 mod commands;

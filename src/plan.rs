@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde::Deserialize;
 
+use crate::model::names;
 use crate::model::object::Labels;
 use crate::model::problem::{Allowed, Code, Codes, Problem};
 use crate::model::quantity::{Quantities, amounts};
 use crate::model::row::{Outcome, Row, flavors};
-use crate::target::{Kind, Options};
+use crate::target::{Kind, Options, record};
 
 #[derive(Debug, Deserialize)]
 struct Document {
@@ -46,7 +47,30 @@ pub struct Plan {
     pods: BTreeMap<String, BTreeMap<String, Entry>>,
 }
 
+/// A plan can be edited, so it passes the checks that the flags would.
+fn check_options(options: &Options) -> Result<(), String> {
+    for (key, value) in &options.add_labels {
+        record::check_added_label(key, value)?;
+    }
+    options.exclude_resource_prefixes.iter().try_for_each(|prefix| names::resource_prefix(prefix).map(drop))?;
+    options.kueue_version.map_or(Ok(()), |release| release.supported().map(drop))
+}
+
 impl Entry {
+    fn is_planned(&self) -> bool {
+        matches!(self.outcome, Outcome::Importable | Outcome::Imported | Outcome::AlreadyImported)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        names::namespace(&self.namespace)?;
+        self.allowed.iter().try_for_each(|code| code.parse::<Allowed>().map(drop))?;
+        match self.queue() {
+            _ if !self.is_planned() => Ok(()),
+            Some(queue) => names::queue(queue).map(drop),
+            None => Err("there is no localQueue or clusterQueue".into()),
+        }
+    }
+
     pub fn queue(&self) -> Option<&str> {
         self.local_queue.as_deref().or(self.cluster_queue.as_deref())
     }
@@ -76,10 +100,12 @@ impl Plan {
         let document: Document = serde_json::from_reader(json)?;
         ensure!(document.version == 1, "it has version {}, which only a later release reads", document.version);
         ensure!(matches!(document.command.as_str(), "check" | "import"), "it is the report of another command");
+        document.options.as_ref().map_or(Ok(()), check_options).map_err(|cause| anyhow!("in its options, {cause}"))?;
         let mut pods = BTreeMap::<_, BTreeMap<_, _>>::new();
         for entry in document.pods {
+            entry.check().map_err(|cause| anyhow!("in the entry for {}/{}, {cause}", entry.namespace, entry.name))?;
             let namespace = pods.entry(entry.namespace.clone()).or_default();
-            if matches!(entry.outcome, Outcome::Importable | Outcome::Imported | Outcome::AlreadyImported) {
+            if entry.is_planned() {
                 namespace.insert(entry.name.clone(), entry);
             }
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::adoption::{Adopters, disowning};
 use crate::mapping::Mapping;
 use crate::model::names;
 use crate::model::owner::Owners;
@@ -24,6 +25,7 @@ pub struct Policy {
     /// `-l`, and that the pod has the queue label.
     pub selector: Selector,
     pub allow: Codes,
+    pub adopters: Adopters,
 }
 
 pub struct Settled {
@@ -85,6 +87,9 @@ impl Policy {
             pod.spec.node_name.is_empty().then(unscheduled),
         ];
         skips.into_iter().flatten().for_each(|problem| row.flag(problem));
+        if let Some(problem) = queue.and_then(|_| self.adopters.refusal(&pod.metadata, &target.options().add_labels)) {
+            row.flag(problem);
+        }
         target.judge(pod, raw, queue, &mut row)?;
         if row.placement.is_none() {
             // So that a pod which is in another queue already is seen to be so.
@@ -122,7 +127,9 @@ impl Policy {
         let units = target.fold(&mut rows, others, owners);
         let mut pool = Pool::default();
         for row in &mut rows {
-            guard_selector(target, row, owners);
+            if let Some(problem) = disowning(row, owners, &target.options().add_labels).filter(|_| row.importable()) {
+                row.flag(problem);
+            }
             self.plan.iter().for_each(|plan| plan.hold_to(row));
             name_top_owner(row, owners);
             pool.share(row);
@@ -156,24 +163,6 @@ impl Policy {
             }));
         }
         problems.into_iter().filter(|problem| !self.allow.has(problem.code)).map(Finding::from).collect()
-    }
-}
-
-/// An added label that takes a pod out of its owner's selector would have the owner disown and replace it.
-fn guard_selector(target: &Target, row: &mut Row, owners: &Owners) {
-    let added = &target.options().add_labels;
-    let owner = row.owner.clone().filter(|_| !added.is_empty() && row.importable());
-    let Some(owner) = owner.as_ref().and_then(|owner| owners.chain(&row.namespace, owner)[0].object) else { return };
-    if let Some(broken) = owner
-        .spec
-        .selector
-        .0
-        .iter()
-        .find(|requirement| added.contains_key(&requirement.key) && !requirement.matches(added))
-    {
-        let message =
-            format!("--add-labels would change {}, by which {} selects its pods", broken.key, owner.metadata.name);
-        row.flag(Code::Unsupported.problem(message, "add a label with another key"));
     }
 }
 

@@ -23,6 +23,10 @@ rules:
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups, queues]
     verbs: [list]
+  # Volcano's webhooks tell where it is installed. Other people's may rewrite a patch.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingadmissionpolicies, mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -7,12 +7,18 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 
 use super::values;
+use crate::model::address::Address;
 use crate::model::names;
 use crate::model::problem::{Allowed, Codes};
 use crate::model::selector::Selector;
 use crate::model::text::shell;
 use crate::report::Format;
 use crate::target::Kind;
+use crate::target::kueue::Release;
+
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const CHUNK_SIZE: u32 = 500;
+const WORKERS: u16 = 8;
 
 /// " --flag a,b", or nothing if there are no values.
 pub fn spelt(flag: &str, values: impl IntoIterator<Item = impl ToString>) -> String {
@@ -22,6 +28,14 @@ pub fn spelt(flag: &str, values: impl IntoIterator<Item = impl ToString>) -> Str
 
 pub fn switch(flag: &str, on: bool) -> String {
     if on { format!(" {flag}") } else { String::new() }
+}
+
+pub fn duration(flag: &str, value: Option<Duration>) -> String {
+    let spell = |value: Duration| match value.subsec_millis() {
+        0 => format!("{}s", value.as_secs()),
+        _ => format!("{}ms", value.as_millis()),
+    };
+    spelt(flag, value.map(spell))
 }
 
 fn pairs(pairs: &[(String, String)]) -> impl Iterator<Item = String> {
@@ -103,8 +117,12 @@ pub struct TargetFlags {
     #[arg(long, value_name = "FILE")]
     pub kueue_config: Option<PathBuf>,
 
+    /// Kueue's release, such as 0.18.3 [default: read from its Deployment's image]
+    #[arg(long, value_name = "VERSION", value_parser = values::release)]
+    pub kueue_version: Option<Release>,
+
     /// Resources not to charge, beyond those that Kueue's configuration excludes
-    #[arg(long, value_name = "PREFIX,...", value_delimiter = ',', value_parser = values::prefix)]
+    #[arg(long, value_name = "PREFIX,...", value_delimiter = ',', value_parser = names::resource_prefix)]
     pub exclude_resource_prefixes: Vec<String>,
 }
 
@@ -112,6 +130,7 @@ impl TargetFlags {
     pub fn spelt(&self) -> String {
         spelt("--target", self.kind.map(|kind| kind.to_string().to_lowercase()))
             + &spelt("--kueue-config", self.kueue_config.iter().map(|file| file.display()))
+            + &spelt("--kueue-version", self.kueue_version)
             + &spelt("--exclude-resource-prefixes", &self.exclude_resource_prefixes)
     }
 }
@@ -197,11 +216,11 @@ pub struct Connection {
     pub request_timeout: Duration,
 
     /// Objects in each page of a list; 0 lists all at once
-    #[arg(long, value_name = "N", default_value_t = 500)]
+    #[arg(long, value_name = "N", default_value_t = CHUNK_SIZE)]
     pub chunk_size: u32,
 
     /// How many pods are worked on at once
-    #[arg(short, long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    #[arg(short, long, value_name = "N", default_value_t = WORKERS, value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub concurrent_workers: u16,
 
     /// The most requests a second [default: no limit]
@@ -214,12 +233,31 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Only what chooses the cluster and the identity.
+    fn cluster(&self) -> String {
+        spelt("--kubeconfig", self.kubeconfig.iter().map(|file| file.display())) + &spelt("--context", &self.context)
+    }
+
+    /// All that differs from its default.
     pub fn spelt(&self) -> String {
         let groups: String = self.groups.iter().map(|group| spelt("--as-group", [group])).collect();
-        spelt("--kubeconfig", self.kubeconfig.iter().map(|file| file.display()))
-            + &spelt("--context", &self.context)
+        self.cluster()
             + &spelt("--as", &self.user)
             + &groups
+            + &duration("--request-timeout", Some(self.request_timeout).filter(|&timeout| timeout != REQUEST_TIMEOUT))
+            + &spelt("--chunk-size", Some(self.chunk_size).filter(|&size| size != CHUNK_SIZE))
+            + &spelt("-c", Some(self.concurrent_workers).filter(|&workers| workers != WORKERS))
+            + &spelt("--qps", self.qps)
+            + &spelt("--burst", self.burst)
+    }
+
+    /// What the commands in a hint need. Those for kubectl are an administrator's, so they impersonate nobody.
+    pub fn address(&self, target: &TargetFlags) -> Address {
+        Address {
+            program: super::program(),
+            for_kubectl: self.cluster(),
+            for_importer: self.spelt(),
+            target: TargetFlags { kind: target.kind, ..TargetFlags::default() }.spelt(),
+            for_kueue: TargetFlags { kind: None, ..target.clone() }.spelt(),
+        }
     }
 }

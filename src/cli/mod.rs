@@ -89,7 +89,7 @@ pub struct ImportArgs {
     #[arg(long, value_name = "FILE", help_heading = "Writing")]
     pub plan: Option<PathBuf>,
 
-    /// How long to wait for Kueue's controller to catch up with a batch [default: 2m]
+    /// How long to wait for Kueue's controller to catch up with a batch, or to come back if it goes down [default: 2m]
     #[arg(long, value_name = "DURATION", value_parser = values::duration, help_heading = "Writing")]
     pub fence_timeout: Option<Duration>,
 }
@@ -122,6 +122,10 @@ pub struct UndoArgs {
     /// How long Kueue's controller gets to notice that pods are no longer managed [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = values::duration, help_heading = "Writing")]
     pub wait: Option<Duration>,
+
+    /// How long to wait for Kueue's controller to answer, or to come back if it goes down [default: 2m]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, help_heading = "Writing")]
+    pub fence_timeout: Option<Duration>,
 
     #[command(flatten)]
     pub target: TargetFlags,

@@ -5,7 +5,8 @@ use std::time::Duration;
 use k8s_openapi::jiff::SignedDuration;
 
 use crate::model::names;
-use crate::target::kueue::keys;
+use crate::target::kueue::Release;
+use crate::target::record;
 
 /// As kubectl reads it: `90s`, `1m30s`, `500ms`, or a bare number of seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -37,14 +38,9 @@ pub fn value_to_queue(text: &str) -> Result<(String, String), String> {
 
 pub fn added_label(text: &str) -> Result<(String, String), String> {
     let (key, value) = pair(text, "KEY=VALUE")?;
-    let steers = key.starts_with("pod-importer/")
-        || (key.starts_with(&format!("{}/", keys::GROUP)) && key != keys::PRIORITY_CLASS);
-    if steers {
-        return Err(format!("{key} decides how a pod is queued, so only the importer may set it"));
-    }
-    Ok((names::label_key(&key)?, names::label_value(&value)?))
+    record::check_added_label(&key, &value).map(|()| (key, value))
 }
 
-pub fn prefix(text: &str) -> Result<String, String> {
-    if text.is_empty() { Err("an empty prefix would exclude every resource".into()) } else { Ok(text.into()) }
+pub fn release(text: &str) -> Result<Release, String> {
+    text.parse().and_then(Release::supported)
 }

@@ -85,6 +85,12 @@ impl Failure {
         Self::Status { code: head.status.as_u16(), message, retry_after: seconds.map(Duration::from_secs), resume }
     }
 
+    /// A reply that cannot be understood is as good as a lost one.
+    pub fn garbled() -> Self {
+        let message = "the reply is not what was asked for; is something in front of the API server?".into();
+        Self::Transport { message, lasting: false }
+    }
+
     pub fn is(&self, wanted: u16) -> bool {
         matches!(self, Self::Status { code, .. } if *code == wanted)
     }

@@ -1,11 +1,13 @@
 //! Lists, a page at a time, with every object exactly once even when a continue token expires.
 
-use anyhow::{Result, anyhow};
+use std::collections::HashSet;
+
+use anyhow::{Result, bail, ensure};
 use futures::Stream;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Call, Cluster, Failure, collection_path, escape, outline};
+use super::{Backoff, Call, Cluster, Failure, collection_path, escape, outline};
 use crate::model::object::{Bare, Detail, Query};
 use crate::model::page::Page;
 
@@ -36,6 +38,8 @@ struct Lister {
     last: String,
     catching_up: bool,
     expiries: u32,
+    /// The tokens that have been given since the list was last begun.
+    used: HashSet<String>,
 }
 
 fn order(raw: &str) -> String {
@@ -53,7 +57,7 @@ impl Lister {
         );
         for (name, value) in [
             ("labelSelector", &*self.query.labels.to_string()),
-            ("fieldSelector", self.query.fields),
+            ("fieldSelector", &self.query.fields),
             ("continue", token),
         ] {
             if !value.is_empty() {
@@ -79,14 +83,23 @@ impl Lister {
     }
 
     async fn next(&mut self) -> Result<Option<Page>> {
+        let mut backoff = Backoff::default();
         while let Some(token) = self.token.take() {
             match self.cluster.send(&self.call(&token)).await {
                 Ok(body) if self.lacks_detail(&body) => (self.query.detail, self.token) = (Detail::Whole, Some(token)),
-                Ok(body) => return self.read(body).map(Some),
+                Ok(body) => match self.read(body)? {
+                    Some(page) => return Ok(Some(page)),
+                    None if self.cluster.back_off(&mut backoff, &Failure::garbled()).await => self.token = Some(token),
+                    None => bail!(
+                        "cannot {}: the reply is not a whole list; is something in front of the API server?",
+                        self.doing()
+                    ),
+                },
                 Err(Failure::Status { code: 410, resume, .. }) if self.expiries < MOST_EXPIRIES => {
                     self.expiries += 1;
                     self.catching_up |= resume.is_none();
                     self.token = Some(resume.unwrap_or_default());
+                    self.used.clear();
                 }
                 Err(failure) => return Err(self.cluster.cannot(&self.doing(), failure)),
             }
@@ -94,20 +107,25 @@ impl Lister {
         Ok(None)
     }
 
-    fn read(&mut self, body: String) -> Result<Page> {
-        let not_a_list = |_| {
-            anyhow!("cannot {}: the reply is not a whole list; is something in front of the API server?", self.doing())
-        };
-        let list: List = serde_json::from_str(&body).map_err(not_a_list)?;
+    /// `None` if the body is not a list.
+    fn read(&mut self, body: String) -> Result<Option<Page>> {
+        let Ok(list) = serde_json::from_str::<List>(&body) else { return Ok(None) };
         let items = list.items.iter().flatten().map(|item| item.get());
         let items: Vec<&str> = items.skip_while(|raw| self.catching_up && order(raw) <= self.last).collect();
         self.token = list.metadata.token.filter(|token| !token.is_empty());
+        let repeats = self.token.as_ref().is_some_and(|token| !self.used.insert(token.clone()))
+            || items.last().is_some_and(|last| !self.last.is_empty() && order(last) == self.last);
+        ensure!(
+            !repeats,
+            "cannot {}: the server sends the same page again; pass --chunk-size 0 to list without pages",
+            self.doing()
+        );
         if let Some(last) = items.last().filter(|_| self.token.is_some()) {
             (self.last, self.catching_up, self.expiries) = (order(last), false, 0);
         }
         let start = |raw: &str| raw.as_ptr().addr() - body.as_ptr().addr();
         let ranges = items.into_iter().map(|raw| start(raw)..start(raw) + raw.len()).collect();
-        Ok(Page { text: body, ranges, origins: Vec::new() })
+        Ok(Some(Page { text: body, ranges, origins: Vec::new() }))
     }
 }
 
@@ -122,6 +140,7 @@ impl Cluster {
             last: String::new(),
             catching_up: false,
             expiries: 0,
+            used: HashSet::new(),
         };
         futures::stream::try_unfold(lister, |mut lister| async { Ok(lister.next().await?.map(|page| (page, lister))) })
     }

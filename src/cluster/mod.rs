@@ -7,19 +7,19 @@ mod outline;
 mod throttle;
 
 use std::collections::HashSet;
-use std::fmt::Write as _;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use http::{Method, header};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use self::connect::{Connection, Identity};
 pub use self::error::{Backoff, Failure, answered};
 use self::throttle::Throttle;
-use crate::model::object::{Key, Resource};
+use crate::model::object::{Bare, Key, Resource};
 use crate::model::step::{Verb, Write};
 use crate::model::text::clean;
 
@@ -51,18 +51,32 @@ struct Call {
     accept: &'static str,
     content_type: &'static str,
     body: Vec<u8>,
+    expects: Expects,
+}
+
+/// What a reply has to be. Anything else comes from something in between, and says nothing about what the server did.
+enum Expects {
+    Anything,
+    /// The object of this name.
+    Object(String),
+    Json,
+}
+
+impl Expects {
+    fn is_met_by(&self, body: &str) -> bool {
+        match self {
+            Self::Anything => true,
+            Self::Object(name) => serde_json::from_str(body)
+                .is_ok_and(|Bare { metadata }| metadata.name == *name && !metadata.uid.is_empty()),
+            Self::Json => serde_json::from_str::<serde::de::IgnoredAny>(body).is_ok(),
+        }
+    }
 }
 
 /// Text as one segment of a path, or one value of a query.
 fn escape(text: &str) -> String {
-    text.bytes().fold(String::new(), |mut escaped, byte| {
-        let _ = if byte.is_ascii_alphanumeric() || b"-_.".contains(&byte) {
-            escaped.write_char(byte.into())
-        } else {
-            write!(escaped, "%{byte:02X}")
-        };
-        escaped
-    })
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    utf8_percent_encode(text, RESERVED).to_string()
 }
 
 fn group_path(api_version: &str) -> String {
@@ -83,7 +97,14 @@ fn object_path(key: &Key) -> String {
 
 impl Call {
     fn get(path: String) -> Self {
-        Self { method: Method::GET, path, accept: JSON, content_type: JSON, body: Vec::new() }
+        Self {
+            method: Method::GET,
+            path,
+            accept: JSON,
+            content_type: JSON,
+            body: Vec::new(),
+            expects: Expects::Anything,
+        }
     }
 
     fn write(write: &Write, dry_run: bool) -> Self {
@@ -104,7 +125,9 @@ impl Call {
         }
         // A delete that has a body takes all its options from there, and ignores the query.
         let body = if dry_run && write.verb == Verb::Delete { &json!({"dryRun": ["All"]}) } else { &write.body };
-        Self { method, path, accept: JSON, content_type, body: body.to_string().into_bytes() }
+        let is_answered = write.verb != Verb::Delete && !key.name.is_empty();
+        let expects = if is_answered { Expects::Object(key.name.clone()) } else { Expects::Json };
+        Self { method, path, accept: JSON, content_type, body: body.to_string().into_bytes(), expects }
     }
 }
 
@@ -132,7 +155,6 @@ impl Cluster {
     }
 
     async fn exchange(&self, call: &Call) -> Result<String, Failure> {
-        let garbled = |what: &str| Failure::Transport { message: what.into(), lasting: true };
         let request = http::Request::builder()
             .method(&call.method)
             .uri(&call.path)
@@ -140,7 +162,7 @@ impl Cluster {
             .header(header::ACCEPT, call.accept)
             .header(header::CONTENT_TYPE, call.content_type)
             .body(call.body.clone().into())
-            .map_err(|_| garbled("the request could not be built"))?;
+            .map_err(|_| Failure::Transport { message: "the request could not be built".into(), lasting: true })?;
         let unanswered = |error: kube::Error| Failure::from(connect::diagnose(&error));
         let (head, body) = self.0.connection.client.send(request).await.map_err(unanswered)?.into_parts();
         let body = body.collect_bytes().await.map_err(unanswered)?;
@@ -158,10 +180,15 @@ impl Cluster {
             }
         }
         let body = outline::to_json(&body, head.status.is_success()).map_or_else(|| body.into(), String::into_bytes);
+        // "Not found" decides that a pod is gone, so it counts only from the API server itself.
+        let is_foreign = || !serde_json::from_slice::<Value>(&body).is_ok_and(|status| status["kind"] == "Status");
+        if head.status == 404 && matches!(call.expects, Expects::Object(_)) && is_foreign() {
+            return Err(Failure::garbled());
+        }
         if !head.status.is_success() {
             return Err(Failure::of_reply(&head, &body));
         }
-        String::from_utf8(body).map_err(|_| garbled("the reply is not text; is this a Kubernetes API server?"))
+        String::from_utf8(body).ok().filter(|body| call.expects.is_met_by(body)).ok_or_else(Failure::garbled)
     }
 
     async fn once(&self, call: &Call) -> Result<String, Failure> {
@@ -210,19 +237,24 @@ impl Cluster {
         self.send(&Call::write(write, false)).await
     }
 
+    /// One try of a dry run, under the same terms as `write_once`.
+    pub async fn rehearse_once(&self, write: &Write) -> Result<String, Failure> {
+        self.once(&Call::write(write, true)).await
+    }
+
     pub async fn rehearse(&self, write: &Write) -> Result<String, Failure> {
         self.send(&Call::write(write, true)).await
     }
 
-    async fn find(&self, path: String) -> Result<Option<String>, Failure> {
-        match self.send(&Call::get(path)).await {
+    async fn find(&self, call: Call) -> Result<Option<String>, Failure> {
+        match self.send(&call).await {
             Err(failure) if failure.is(404) => Ok(None),
             result => result.map(Some),
         }
     }
 
     pub async fn get(&self, key: &Key) -> Result<Option<String>, Failure> {
-        self.find(object_path(key)).await
+        self.find(Call { expects: Expects::Object(key.name.clone()), ..Call::get(object_path(key)) }).await
     }
 
     /// Deletes an object that only the importer uses, if it is still there.
@@ -235,7 +267,7 @@ impl Cluster {
 
     /// The discovery document of an API version, if it is served.
     pub async fn discover(&self, api_version: &str) -> Result<Option<String>> {
-        self.find(group_path(api_version))
+        self.find(Call::get(group_path(api_version)))
             .await
             .map_err(|failure| self.cannot(&format!("read the API {api_version}"), failure))
     }

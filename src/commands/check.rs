@@ -5,12 +5,15 @@ use anyhow::{Result, ensure};
 use super::installed::Wishes;
 use super::session::{self, Session, unrecorded};
 use super::{Exit, ending, probes};
+use crate::adoption::Adopters;
 use crate::cli::flags::Files;
 use crate::cli::{self, CheckArgs, Survey};
 use crate::execute::probe::Depth;
 use crate::files;
 use crate::mapping::Mapping;
+use crate::model::need::Reach;
 use crate::model::object::{Query, Resource};
+use crate::model::rewrite::Mutators;
 use crate::model::row::Unit;
 use crate::model::selector::Operator;
 use crate::model::sighting::Sighting;
@@ -26,6 +29,7 @@ pub struct Checked {
     pub policy: Policy,
     pub units: Vec<Unit>,
     pub report: Report,
+    pub mutators: Mutators,
 }
 
 fn policy(args: &Survey, plan: Option<Plan>) -> Result<Policy> {
@@ -42,7 +46,7 @@ fn policy(args: &Survey, plan: Option<Plan>) -> Result<Policy> {
     let selector = label.into_iter().fold(args.scope.selector.clone().unwrap_or_default(), |selector, key| {
         selector.and(key, Operator::Exists, &[])
     });
-    Ok(Policy { mapping, plan, selector, allow: args.gate.allowed() })
+    Ok(Policy { mapping, plan, selector, allow: args.gate.allowed(), ..Policy::default() })
 }
 
 /// A plan brings its own target and options, so that the import is the one that was reviewed.
@@ -53,6 +57,7 @@ fn wishes(args: &Survey, policy: &Policy, for_kueue: Vec<&'static str>) -> Resul
         add_labels: args.import.add_labels.iter().cloned().collect(),
         exclude_resource_prefixes,
         jobs: args.import.jobs,
+        kueue_version: None,
     };
     let mut namespaces = policy.mapping.as_ref().and_then(Mapping::namespaces);
     if let Some(plan) = &policy.plan {
@@ -69,6 +74,23 @@ fn wishes(args: &Survey, policy: &Policy, for_kueue: Vec<&'static str>) -> Resul
         (options, target.kind, namespaces) = (planned, target.kind.or(plan.target), Some(plan.namespaces()));
     }
     Ok(Wishes { target, options, for_kueue, namespaces, before_install: false })
+}
+
+/// Only an added label can make a pod match a controller that it did not match before.
+async fn adopters(session: &mut Session) -> Result<Adopters> {
+    let (added, mut adopters) = (session.target.options().add_labels.clone(), Adopters::default());
+    let kinds = Adopters::kinds().into_iter().filter(|_| !added.is_empty());
+    let needs: Vec<_> = kinds.map(|kind| Reach::Scope(Query::all(kind)).optional()).collect();
+    let mut keep = |resource: &Resource, raw: &str| {
+        adopters.add(&resource.kind, serde_json::from_str(raw)?, &added);
+        Ok(())
+    };
+    for kind in session.source.load(&needs, &session.namespaces, &mut keep).await?.keys() {
+        session.note(format!(
+            "{kind}s could not be read, so whether one would adopt a pod with the added labels is unknown"
+        ));
+    }
+    Ok(adopters)
 }
 
 /// Survey and settle: everything that can be decided by reading.
@@ -96,23 +118,24 @@ pub async fn examine(
     for_kueue: Vec<&'static str>,
     stop: &Stop,
 ) -> Result<Checked> {
-    let policy = policy(args, plan)?;
+    let mut policy = policy(args, plan)?;
     let wishes = wishes(args, &policy, for_kueue)?;
     let source = session::open(&args.connection, &files.paths).await?;
     let mut session = Session::start(source, &args.connection, &args.scope, &wishes, stop, &mut unrecorded).await?;
+    if session.source.cluster().is_none() && policy.mapping.as_ref().is_some_and(Mapping::matches_on_documents) {
+        session.note(
+            "a rule matches on an annotation of a kind that snapshots leave out, so in a snapshot it matches no pod"
+                .into(),
+        );
+    }
     let query = Query { detail: session.target.detail(), ..Query::unfinished_pods(policy.selector.clone()) };
     let listing = session.list_pods(&query).await?;
+    policy.adopters = adopters(&mut session).await?;
     let Settled { rows, units, quota, findings } = decide(&mut session, &policy, listing).await?;
     let mut report = Report { rows, quota, findings, ..ending::report(command, &session, &args.gate) };
-    probes::run(
-        &session,
-        &policy,
-        &units,
-        &mut report,
-        if command == Command::Check { Depth::Creation } else { Depth::Everything },
-    )
-    .await;
-    Ok(Checked { session, policy, units, report })
+    let depth = if command == Command::Check { Depth::Creation } else { Depth::Everything };
+    let mutators = probes::run(&session, &policy, &units, &mut report, depth).await?;
+    Ok(Checked { session, policy, units, report, mutators })
 }
 
 /// The import that these flags describe.

@@ -12,14 +12,27 @@ use crate::terminal;
 
 pub fn report(command: Command, session: &Session, gate: &Gate) -> Report {
     let (target, options) = (session.target.kind(), session.target.options().clone());
-    Report { command, target, options, strict: gate.strict, not_checked: session.not_checked(), ..Report::default() }
+    let (kueue, not_checked) = (session.installation(), session.not_checked());
+    Report {
+        command,
+        target,
+        options,
+        kueue,
+        address: session.address.clone(),
+        strict: gate.strict,
+        not_checked,
+        ..Report::default()
+    }
 }
 
 fn print(report: &Report, gate: &Gate) -> Result<()> {
-    terminal::print(|colour, out| report.write(gate.output, colour, out))?;
+    print_as(report, gate.output)
+}
+
+fn print_as(report: &Report, format: Format) -> Result<()> {
+    terminal::print(|colour, out| report.write(format, colour, out))?;
     // Other formats have no place for the closing lines, and whoever typed the command still needs them.
-    if !matches!(gate.output, Format::Text | Format::Wide) && matches!(report.command, Command::Import | Command::Undo)
-    {
+    if !matches!(format, Format::Text | Format::Wide) && matches!(report.command, Command::Import | Command::Undo) {
         terminal::say(&report.closing.join("\n"));
     }
     Ok(())
@@ -38,13 +51,14 @@ pub async fn reading<T>(
     stop: &Stop,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let result = stop.or(work).await;
-    if result.as_ref().is_err_and(|error| error.is::<Interrupted>()) {
+    let format = gate.output;
+    let last_words = move || {
+        terminal::clear_progress();
         let not_checked = ["everything: the run was interrupted before it had read all pods".into()].into();
         let closing = vec!["Interrupted. Nothing was written.".into()];
-        print(&Report { command, not_checked, closing, interrupted: true, ..Report::default() }, gate)?;
-    }
-    result
+        let _ = print_as(&Report { command, not_checked, closing, interrupted: true, ..Report::default() }, format);
+    };
+    stop.abandoning(work, last_words).await
 }
 
 /// Whether to write. `Err` is the exit code of a run that ends here; `again` is the command as it was typed.
@@ -108,5 +122,17 @@ pub fn written(mut report: Report, executed: &Executed, gate: &Gate, stop: &Stop
         report.closing.push(format!("{start}The same command carries on from here."));
     }
     report.closing.extend(next);
-    print(&report, gate).map(|()| exit)
+    match print(&report, gate) {
+        // Exit 2 would say that nothing was written.
+        Err(error) if executed.wrote => {
+            terminal::say(&format!(
+                "error: {}\n{}\n{}",
+                describe(&error),
+                report.headline(),
+                report.closing.join("\n")
+            ));
+            Ok(Exit::Partial)
+        }
+        printed => printed.map(|()| exit),
+    }
 }

@@ -10,9 +10,9 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 
 use super::check::{Checked, examine, import_command};
 use super::{Exit, ending, new_run_id, probes};
-use crate::cli::flags::{Files, Scope, spelt, switch};
+use crate::cli::flags::{Files, Scope, TargetFlags, duration, spelt, switch};
 use crate::cli::{self, ImportArgs};
-use crate::execute::{Executed, Executor, Fencer, Task};
+use crate::execute::{Executed, Executor, Task};
 use crate::model::object::{Bare, Query};
 use crate::model::problem::Problem;
 use crate::model::row::{Outcome, Row};
@@ -21,14 +21,12 @@ use crate::model::text::count;
 use crate::plan::Plan;
 use crate::report::Command;
 use crate::stop::Stop;
-use crate::target::Run;
+use crate::target::{Options, Run};
 use crate::{files, terminal};
 
-const FENCE_TIMEOUT: Duration = Duration::from_secs(120);
-
 /// Lists the pods again rather than keeping their specs, and takes only those that were checked.
-async fn execute(checked: &Checked, chosen: &[usize], id: &str, fence_timeout: Duration) -> Result<Executed> {
-    let Checked { session, policy, units, report } = checked;
+async fn execute(checked: &Checked, chosen: &[usize], id: &str, fence_timeout: Option<Duration>) -> Result<Executed> {
+    let Checked { session, policy, units, report, mutators } = checked;
     let (target, rows) = (&session.target, &report.rows);
     let recheck = |pod: &_, raw: &_, row: &_| policy.recheck(target, pod, raw, row);
     let protocol = |unit: usize| target.import(Run { id, recheck: &recheck }, &units[unit], rows);
@@ -58,15 +56,18 @@ async fn execute(checked: &Checked, chosen: &[usize], id: &str, fence_timeout: D
 
     let pods_of = |unit: usize| units[unit].rows.len();
     let bar = terminal::progress("Importing", Some(chosen.iter().copied().map(pods_of).sum()));
-    let fencer = target.fences(id, &session.namespaces).map(|fence| Fencer::new(fence, fence_timeout));
     let executor = Executor {
         cluster: session.cluster()?,
         workers: session.workers,
-        fencer,
+        lookout: session.lookout(id, fence_timeout),
+        mutators,
         pause: GRACE,
         stop: &session.stop,
         bar: &bar,
     };
+    if let Some(&unit) = chosen.first() {
+        executor.settle_doubt(&pod(unit).namespace).await;
+    }
     Ok(executor.run(gangs.chain(listed).chain(missed), pods_of).await)
 }
 
@@ -123,6 +124,7 @@ pub async fn run(args: &ImportArgs, stop: &Stop) -> Result<Exit> {
     }
     let again = import_command(survey)
         + &spelt("--plan", args.plan.iter().map(|plan| plan.display()))
+        + &duration("--fence-timeout", args.fence_timeout)
         + &switch("--keep-going", consent.keep_going);
     let question =
         format!("{}\nImport {} into {}?", checked.session.target.caution(), count(pods, "pod"), report.target);
@@ -133,14 +135,18 @@ pub async fn run(args: &ImportArgs, stop: &Stop) -> Result<Exit> {
     let id = new_run_id();
     // Said before the first write, so that a run which is killed can still be undone by its ID.
     terminal::say(&format!("Run {id}"));
-    let executed = execute(&checked, &chosen, &id, args.fence_timeout.unwrap_or(FENCE_TIMEOUT)).await?;
-    let Checked { session, units, mut report, .. } = checked;
+    let executed = execute(&checked, &chosen, &id, args.fence_timeout).await?;
+    let Checked { session, policy, units, mut report, .. } = checked;
     executed.endings.iter().for_each(|(unit, ending)| conclude(&mut report.rows, &units[*unit].rows, ending));
     probes::explain_refusals(session.cluster()?, &session.target, &mut report.rows).await;
 
     let namespaces = if survey.scope.all_namespaces { Vec::new() } else { session.namespaces.clone() };
     let place = Scope { namespaces, selector: None, ..survey.scope.clone() }.spelt();
-    let flags = place + &survey.target.spelt() + &survey.connection.spelt();
+    // A plan brings flags of its own, and `verify` would call its charges wrong without them.
+    let Options { exclude_resource_prefixes, kueue_version, .. } = session.target.options().clone();
+    let kind = survey.target.kind.or(policy.plan.and_then(|plan| plan.target));
+    let target = TargetFlags { kind, exclude_resource_prefixes, kueue_version, ..survey.target.clone() };
+    let flags = place + &target.spelt() + &survey.connection.spelt();
     let program = cli::program();
     let mut next = vec![
         format!("Run {id}. To take it back: {program} undo --run {id}{flags}"),

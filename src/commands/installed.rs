@@ -1,14 +1,15 @@
 //! Finds which schedulers a source has, and chooses the target.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use k8s_openapi::jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 use crate::cli::flags::TargetFlags;
-use crate::files;
+use crate::dump;
 use crate::source::Source;
-use crate::target::kueue::{Config, Kueue, Version};
+use crate::target::kueue::{Config, Given, Kueue, Version};
 use crate::target::volcano::{self, Volcano};
 use crate::target::{Kind, Options, Target};
 
@@ -51,16 +52,24 @@ pub struct Wishes {
     pub before_install: bool,
 }
 
+fn read_config(path: &Path) -> Result<Config> {
+    let mut given = Given::default();
+    dump::each_document(path, |raw| given.add(raw))?;
+    given.config().with_context(|| path.display().to_string())
+}
+
 /// The target with an empty cache, and whether it is installed.
 pub fn choose(installed: &Installed, wishes: &Wishes) -> Result<(Target, bool)> {
     let flags = &wishes.target;
     let mut options = wishes.options.clone();
     options.exclude_resource_prefixes.extend(flags.exclude_resource_prefixes.iter().cloned());
+    options.kueue_version = flags.kueue_version.or(options.kueue_version);
     let found = if installed.volcano && installed.kueue.is_none() { Kind::Volcano } else { Kind::Kueue };
     if flags.kind.unwrap_or(found) == Kind::Volcano {
         let given = [
             (options.jobs, "--jobs"),
             (flags.kueue_config.is_some(), "--kueue-config"),
+            (options.kueue_version.is_some(), "--kueue-version"),
             (!options.exclude_resource_prefixes.is_empty(), "--exclude-resource-prefixes"),
         ];
         if let Some(flag) =
@@ -70,8 +79,11 @@ pub fn choose(installed: &Installed, wishes: &Wishes) -> Result<(Target, bool)> 
         }
         return Ok((Target::Volcano(Box::new(Volcano::new(options))), installed.volcano));
     }
-    let read = |path: &PathBuf| Config::parse(&files::read_small(path)?).with_context(|| path.display().to_string());
-    let kueue =
-        Kueue::new(installed.kueue.unwrap_or_default(), flags.kueue_config.as_ref().map(read).transpose()?, options);
+    let mut kueue = Kueue::new(
+        installed.kueue.unwrap_or_default(),
+        flags.kueue_config.as_deref().map(read_config).transpose()?,
+        options,
+    );
+    kueue.read_at = Timestamp::now();
     Ok((Target::Kueue(Box::new(kueue)), installed.kueue.is_some()))
 }

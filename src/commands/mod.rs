@@ -54,11 +54,11 @@ pub async fn run(command: Command) -> Result<Exit> {
         Command::Import(args) => import::run(&args, stop).await,
         Command::Verify(args) => verify::run(&args, stop).await,
         Command::Undo(args) => undo::run(&args, stop).await,
-        Command::Status(args) => stop.or(status::run(&args, stop)).await,
+        Command::Status(args) => stop.abandoning(status::run(&args, stop), terminal::clear_progress).await,
         Command::Queue(QueueCommand::Open(args)) => queue::run(&args, Position::Open, stop).await,
         Command::Queue(QueueCommand::Close(args)) => queue::run(&args, Position::Closed, stop).await,
-        Command::Suggest(args) => stop.or(suggest::run(&args, stop)).await,
-        Command::Snapshot(args) => stop.or(snapshot::run(&args, stop)).await,
+        Command::Suggest(args) => stop.abandoning(suggest::run(&args, stop), terminal::clear_progress).await,
+        Command::Snapshot(args) => stop.abandoning(snapshot::run(&args, stop), terminal::clear_progress).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "importer", &mut script);

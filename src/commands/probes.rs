@@ -1,19 +1,26 @@
-//! Tries, as dry runs, one unit of each kind in each namespace, and lays what is refused on all its like.
+//! Dry runs, which find what would go wrong with a write before any is made.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use anyhow::Result;
 use futures::{StreamExt, stream};
 
 use super::session::Session;
 use crate::cluster::Cluster;
-use crate::execute::probe::{Depth, Probed, probe};
+use crate::execute::probe::{Depth, Probed, probe, rehearse_all};
 use crate::model::problem::{Code, Problem};
+use crate::model::rewrite::Mutators;
 use crate::model::row::{Gang, Row, Unit};
+use crate::model::step::Protocol;
 use crate::model::text::some_of;
 use crate::report::{Command, Report};
 use crate::resolve::Policy;
 use crate::target::{Run, Target};
+use crate::terminal;
+
+/// A problem that a dry run met, and the rows that it holds for.
+type Refused = (Problem, Vec<usize>);
 
 /// A refusal that this many units in a row meet is taken to hold for all their like.
 const MOST_TRIED: usize = 3;
@@ -26,18 +33,20 @@ fn kind(unit: &Unit, rows: &[Row]) -> (bool, bool) {
     )
 }
 
-pub async fn run(session: &Session, policy: &Policy, units: &[Unit], report: &mut Report, depth: Depth) {
-    let Some(cluster) = session.source.cluster() else {
-        report.not_checked.insert("rights and webhooks, which only a cluster can be asked about".into());
-        return;
-    };
-    let (target, rows) = (&session.target, &report.rows);
+/// Tries one unit of each kind in each namespace, and lays what is refused on all its like.
+async fn try_samples(
+    session: &Session,
+    cluster: &Cluster,
+    run: Run<'_>,
+    units: &[Unit],
+    rows: &[Row],
+    depth: Depth,
+) -> Vec<Refused> {
+    let target = &session.target;
     let mut alike = BTreeMap::<&str, BTreeMap<_, Vec<&Unit>>>::new();
     for unit in units.iter().filter(|unit| unit.importable(rows)) {
         alike.entry(&rows[unit.rows[0]].namespace).or_default().entry(kind(unit, rows)).or_default().push(unit);
     }
-    let recheck = |pod: &_, raw: &_, row: &_| policy.recheck(target, pod, raw, row);
-    let run = Run { id: "dry-run", recheck: &recheck };
     // A right, or the target's own webhook, is the same for all. Anything else may lie with the one unit that was tried.
     let is_general = |problem: &Problem| problem.code == Code::CannotWrite || target.explain(problem, "").is_some();
     let pods = |units: &[&Unit]| units.iter().flat_map(|unit| unit.rows.clone()).collect::<Vec<_>>();
@@ -61,37 +70,74 @@ pub async fn run(session: &Session, policy: &Policy, units: &[Unit], report: &mu
         }
         refused
     };
-    let refused: Vec<(Problem, Vec<usize>)> =
-        stream::iter(alike.into_values()).map(|kinds| in_namespace(kinds)).buffered(session.workers).concat().await;
+    stream::iter(alike.into_values()).map(|kinds| in_namespace(kinds)).buffered(session.workers).concat().await
+}
 
-    // A check has to work with the right to read alone.
-    let (untested, refused): (Vec<_>, Vec<_>) = refused
-        .into_iter()
-        .partition(|(problem, _)| report.command == Command::Check && problem.code != Code::WebhookRefuses);
-    for (code, why) in
-        [(Code::CannotWrite, "this user may not write there"), (Code::WriteFailed, "their dry runs failed")]
-    {
-        let mut namespaces: Vec<&str> = untested
-            .iter()
-            .filter(|(problem, _)| problem.code == code)
-            .map(|(_, pods)| &*rows[pods[0]].namespace)
-            .collect();
-        namespaces.dedup();
-        let first = untested.iter().map(|(problem, _)| problem).find(|problem| problem.code == code);
-        let note = |first: &Problem| {
-            format!(
-                "whether the writes would be accepted in {}, as {why} ({code}: {})",
-                some_of(&namespaces, 3),
-                first.message
-            )
-        };
-        report.not_checked.extend(first.map(note));
-    }
+/// Tries every patch of each unit that a mutating webhook or policy may see. Gives what each one met, by its place in `protocols`.
+pub async fn try_exposed<'a, P: AsRef<dyn Protocol + 'a>>(
+    session: &Session,
+    mutators: &Mutators,
+    protocols: impl Iterator<Item = (usize, P)>,
+) -> Result<Vec<(usize, Problem)>> {
+    let (cluster, bar) = (session.cluster()?, terminal::progress("Trying", None));
+    let exposed = protocols.filter(|(_, protocol)| mutators.may_see(&protocol.as_ref().subjects().place()));
+    let rehearse = async |(unit, protocol): (usize, P)| {
+        let met = rehearse_all(cluster, protocol.as_ref()).await.err();
+        bar.inc(1);
+        Vec::from_iter(met.map(|problem| (unit, problem)))
+    };
+    Ok(stream::iter(exposed).map(rehearse).buffered(session.workers).concat().await)
+}
+
+/// Puts what was refused on the report. A check has to work with the right to read alone, so it only notes what it could not try.
+fn lay_on(report: &mut Report, refused: Vec<Refused>) {
+    let mut untested = BTreeMap::<Code, (String, BTreeSet<Box<str>>)>::new();
     for (problem, pods) in refused {
+        if report.command == Command::Check && matches!(problem.code, Code::CannotWrite | Code::WriteFailed) {
+            let (_, namespaces) = untested.entry(problem.code).or_insert((problem.message, BTreeSet::new()));
+            namespaces.insert(report.rows[pods[0]].namespace.clone());
+            continue;
+        }
         let problem = Arc::new(problem);
         pods.into_iter().for_each(|pod| report.rows[pod].insist(problem.clone()));
     }
+    for (code, (message, namespaces)) in untested {
+        let why = if code == Code::CannotWrite { "this user may not write there" } else { "their dry runs failed" };
+        let place = some_of(namespaces, 3);
+        report
+            .not_checked
+            .insert(format!("whether the writes would be accepted in {place}, as {why} ({code}: {message})"));
+    }
+}
+
+/// Tries an import's writes, and returns who may rewrite its patches.
+pub async fn run(
+    session: &Session,
+    policy: &Policy,
+    units: &[Unit],
+    report: &mut Report,
+    depth: Depth,
+) -> Result<Mutators> {
+    let Some(cluster) = session.source.cluster() else {
+        report.not_checked.insert("rights and webhooks, which only a cluster can be asked about".into());
+        return Ok(Mutators::default());
+    };
+    let (target, rows) = (&session.target, &report.rows);
+    let recheck = |pod: &_, raw: &_, row: &_| policy.recheck(target, pod, raw, row);
+    let run = Run { id: "dry-run", recheck: &recheck };
+    let (mut refused, mutators) =
+        tokio::join!(try_samples(session, cluster, run, units, rows, depth), session.mutators());
+    let mutators = mutators?;
+
+    let settled: BTreeSet<usize> = refused.iter().flat_map(|(_, pods)| pods).copied().collect();
+    let open = units.iter().enumerate().filter(|(_, unit)| unit.importable(rows) && !settled.contains(&unit.rows[0]));
+    let protocols = open.filter(|_| !mutators.are_none()).map(|(at, unit)| (at, target.import(run, unit, rows).0));
+    let exposed = try_exposed(session, &mutators, protocols).await?;
+    refused.extend(exposed.into_iter().map(|(unit, problem)| (problem, units[unit].rows.clone())));
+
+    lay_on(report, refused);
     explain_refusals(cluster, target, &mut report.rows).await;
+    Ok(mutators)
 }
 
 /// Puts refusals by the target's own webhooks in its terms, with remedies that name the user.

@@ -13,7 +13,9 @@ use crate::cluster::{Backoff, Failure};
 use crate::model::need::Stage;
 use crate::model::object::Key;
 use crate::model::overview::{Position, Switch};
-use crate::model::step::Verb;
+use crate::model::problem::Problem;
+use crate::model::rewrite::{rewritten, would_rewrite};
+use crate::model::step::{Verb, Write};
 use crate::model::text::clean;
 use crate::stop::Stop;
 use crate::terminal;
@@ -28,6 +30,15 @@ struct Sent {
     unanswered: bool,
     /// A request for the controller to act on, and consume.
     request: Option<Key>,
+}
+
+/// A dry run that fails says nothing here: the write itself will tell.
+async fn would_be_rewritten(session: &Session, write: &Write, before: &str) -> Result<Option<Problem>> {
+    if write.verb != Verb::Patch || !session.mutators().await?.may_see(&write.key) {
+        return Ok(None);
+    }
+    let Ok(reply) = session.cluster()?.rehearse(write).await else { return Ok(None) };
+    Ok(rewritten(before, &write.body, &reply)?.map(|field| would_rewrite(&write.key, &field)))
 }
 
 /// `Ok(Err(..))` says why the queue is not where it should be.
@@ -46,6 +57,9 @@ async fn drive(
             Switch::Reached(state) => return Ok(Ok(state)),
             Switch::Refused(why) => return Ok(Err(why)),
             Switch::Write(write) if sent.request.is_none() && !sent.changed_queue => {
+                if let Some(problem) = would_be_rewritten(session, &write, &raw).await? {
+                    return Ok(Err(format!("was left as it is: {}; {}", problem.message, problem.hint)));
+                }
                 cluster.turn().await;
                 // A request is on record before it is sent, as it may arrive even if no answer does.
                 sent.request = (write.verb == Verb::Create).then(|| write.key.clone());
@@ -109,8 +123,14 @@ pub async fn run(args: &QueueArgs, to: Position, stop: &Stop) -> Result<Exit> {
     match outcome {
         Ok(state) => {
             let already = if wrote || withdrawn { "" } else { "already " };
-            terminal::print(|_, out| writeln!(out, "{}", clean(&format!("{key} is {already}{state}."))))
-                .map(|()| Exit::Clean)
+            let line = format!("{key} is {already}{state}.");
+            match terminal::print(|_, out| writeln!(out, "{}", clean(&line))) {
+                Err(error) if wrote => {
+                    terminal::say(&format!("error: {}\n{line}", describe(&error)));
+                    Ok(Exit::Partial)
+                }
+                printed => printed.map(|()| Exit::Clean),
+            }
         }
         Err(why) => {
             let left = if withdrawn {

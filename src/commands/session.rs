@@ -1,6 +1,6 @@
 //! What every command starts from: a source, the target that is installed there, and the namespaces in scope.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,14 +9,18 @@ use anyhow::{Context, Result, bail};
 
 use super::installed::{Installed, Wishes, choose};
 use super::scope;
-use crate::cli::flags::{Connection, Scope};
+use crate::cli::flags::{Connection, REQUEST_TIMEOUT, Scope};
 use crate::cluster::connect::Identity;
 use crate::cluster::{Cluster, Limits};
 use crate::dump::Dump;
+use crate::execute::Lookout;
+use crate::model::address::Address;
 use crate::model::need::{Need, Stage};
-use crate::model::object::{Query, Resource};
+use crate::model::object::{Bare, Labels, Query, Resource};
 use crate::model::owner::Owners;
 use crate::model::pod::Pod;
+use crate::model::presence::Installation;
+use crate::model::rewrite::Mutators;
 use crate::model::row::{Pool, Row};
 use crate::model::selector::Selector;
 use crate::model::sighting::Sighting;
@@ -27,6 +31,8 @@ use crate::source::{Sink, Source};
 use crate::stop::Stop;
 use crate::target::Target;
 use crate::terminal;
+
+const FENCE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub async fn open(connection: &Connection, files: &[PathBuf]) -> Result<Source> {
     if !files.is_empty() {
@@ -39,8 +45,7 @@ pub async fn open(connection: &Connection, files: &[PathBuf]) -> Result<Source> 
         user: user.clone(),
         groups: groups.clone(),
     };
-    let timeout =
-        Some(connection.request_timeout).filter(|timeout| !timeout.is_zero()).unwrap_or(Duration::from_secs(30));
+    let timeout = Some(connection.request_timeout).filter(|timeout| !timeout.is_zero()).unwrap_or(REQUEST_TIMEOUT);
     let burst = connection.burst.or(qps.map(|qps| qps as u32)).unwrap_or(1).max(1);
     Ok(Source::Cluster(
         Cluster::connect(&identity, Limits { timeout, chunk_size: connection.chunk_size, qps: *qps, burst }).await?,
@@ -54,6 +59,9 @@ pub struct Session {
     pub namespaces: Vec<String>,
     pub workers: usize,
     pub stop: Stop,
+    pub address: Address,
+    /// The labels of the namespaces in scope, as far as they could be read.
+    labels: HashMap<String, Labels>,
     installed: bool,
     notes: BTreeSet<String>,
 }
@@ -79,8 +87,8 @@ impl Session {
             }
         }
         let (workers, stop) = (connection.concurrent_workers.into(), stop.clone());
-        let mut session =
-            Self { source, target, namespaces: Vec::new(), workers, stop, installed, notes: BTreeSet::new() };
+        let (address, (namespaces, labels, notes)) = (connection.address(&wishes.target), Default::default());
+        let mut session = Self { source, target, namespaces, workers, stop, address, labels, installed, notes };
         session.load(Stage::Locate, record).await?;
         Ok(session)
     }
@@ -101,6 +109,8 @@ impl Session {
         for raw in chosen.objects.iter().flatten() {
             session.target.absorb("Namespace", raw)?;
             record(&Resource::namespaces(), raw)?;
+            let Bare { metadata } = serde_json::from_str(raw)?;
+            session.labels.insert(metadata.name, metadata.labels);
         }
         let blind = "namespaces could not be read, so a misspelt one would only look empty";
         session.notes.extend(chosen.objects.is_none().then(|| blind.into()));
@@ -116,7 +126,7 @@ impl Session {
         };
         let gaps = self.source.load(&needs, &self.namespaces, &mut absorb).await?;
         self.target.note_gaps(gaps);
-        Ok(())
+        self.target.index()
     }
 
     pub async fn load(&mut self, stage: Stage, record: &mut Sink<'_>) -> Result<()> {
@@ -132,7 +142,7 @@ impl Session {
 
     /// Whether a killed run has left a fence to sweep.
     pub fn has_leftovers(&self) -> bool {
-        self.target.fences("", &self.namespaces).is_some_and(|fence| !fence.leftovers().is_empty())
+        self.target.controller("", &self.namespaces).is_some_and(|controller| !controller.leftovers().is_empty())
     }
 
     /// Starts listing pods, and loads the cache while the first pages arrive.
@@ -199,8 +209,36 @@ impl Session {
         Ok(owners)
     }
 
+    /// Who may rewrite a patch of ours.
+    pub async fn mutators(&self) -> Result<Mutators> {
+        Ok(Mutators { namespaces: self.labels.clone(), ..self.source.mutators().await? })
+    }
+
+    /// Follows the target's controller through the run with this ID.
+    pub fn lookout<'a>(&'a self, run: &'a str, timeout: Option<Duration>) -> Option<Lookout<'a>> {
+        let controller = self.target.controller(run, &self.namespaces)?;
+        Some(Lookout::new(self.source.cluster()?, controller, timeout.unwrap_or(FENCE_TIMEOUT)))
+    }
+
+    /// Which Kueue was found. Files may well leave out every sign of its controller.
+    pub fn installation(&self) -> Option<Installation> {
+        let mut found = self.target.installation()?;
+        found.evidence.extend(self.source.cluster().is_none().then(|| "as far as the files show".into()));
+        Some(found)
+    }
+
+    /// Adds to what was not checked.
+    pub fn note(&mut self, note: String) {
+        self.notes.insert(note);
+    }
+
     pub fn not_checked(&self) -> BTreeSet<String> {
-        self.target.not_checked().into_iter().chain(self.notes.iter().cloned()).collect()
+        self.target
+            .not_checked()
+            .into_iter()
+            .chain(self.source.not_checked())
+            .chain(self.notes.iter().cloned())
+            .collect()
     }
 
     pub fn cluster(&self) -> Result<&Cluster> {

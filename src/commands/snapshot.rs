@@ -10,12 +10,13 @@ use super::installed::{Installed, Wishes};
 use super::session::{self, Session};
 use crate::cli::SnapshotArgs;
 use crate::cli::flags::TargetFlags;
-use crate::dump::redact::redacted;
 use crate::model::object::{Bare, Query, Resource};
 use crate::model::pod::Pod;
 use crate::model::row::Row;
+use crate::model::text::json_line;
 use crate::stop::Stop;
 use crate::target::Kind;
+use crate::target::kept::kept;
 
 /// Pods are written as they come, one namespace after another, and the rest is sorted, so that an unchanged
 /// cluster gives the same file. A run that fails leaves the List unclosed, so it can never pass for a whole one.
@@ -27,7 +28,7 @@ pub async fn run(args: &SnapshotArgs, stop: &Stop) -> Result<Exit> {
         let Bare { metadata } = serde_json::from_str(raw)?;
         let key = (resource.kind.clone(), resource.api_version.clone(), metadata.namespace, metadata.name);
         if *resource != Resource::pods() {
-            others.entry(key).or_insert(redacted(resource, raw)?.to_string());
+            others.entry(key).or_insert(json_line(&kept(resource, raw)?));
         }
         Ok(())
     };
@@ -55,7 +56,7 @@ pub async fn run(args: &SnapshotArgs, stop: &Stop) -> Result<Exit> {
         while let Some(page) = listing.next().await.transpose()? {
             for raw in page.items() {
                 rows.push(Row::of(&serde_json::from_str::<Pod>(raw)?));
-                write(&redacted(&query.resource, raw)?.to_string())?;
+                write(&json_line(&kept(&query.resource, raw)?))?;
             }
         }
     }

@@ -16,6 +16,7 @@ pub async fn run(args: &StatusArgs, stop: &Stop) -> Result<Exit> {
     let overview = session.target.overview(&pods, &session.namespaces);
     let status = Status {
         target: session.target.kind(),
+        kueue: session.installation(),
         not_checked: session.not_checked(),
         namespaces: session.namespaces,
         overview,

@@ -36,6 +36,7 @@ pub async fn run(args: &SuggestArgs, stop: &Stop) -> Result<Exit> {
         for object in manifests.iter().map(|manifest| &manifest.object) {
             session.target.absorb(object["kind"].as_str().unwrap_or_default(), &object.to_string())?;
         }
+        session.target.index()?;
         let policy = Policy {
             mapping: Some(Mapping::parse(&print::mapping(&draft), "the draft", None)?),
             selector,

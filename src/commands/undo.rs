@@ -9,15 +9,16 @@ use futures::stream;
 use super::import::conclude;
 use super::installed::Wishes;
 use super::session::{self, Session, unrecorded};
-use super::{Exit, ending, probes};
-use crate::cli::flags::{spelt, switch};
+use super::{Exit, ending, new_run_id, probes};
+use crate::cli::flags::{duration, spelt, switch};
 use crate::cli::{self, UndoArgs};
-use crate::execute::{Executor, Fencer, Task};
-use crate::model::marker::is_marked;
+use crate::execute::{Executor, Task};
+use crate::model::marker::{LEAVING, is_marked};
 use crate::model::need::Reach;
 use crate::model::object::{Query, Resource};
 use crate::model::owner::Owner;
-use crate::model::problem::Finding;
+use crate::model::problem::{Code, Finding};
+use crate::model::rewrite::Mutators;
 use crate::model::row::{Outcome, Row};
 use crate::model::step::Protocol;
 use crate::model::text::count;
@@ -39,6 +40,7 @@ struct Found {
     report: Report,
     units: Vec<Unit>,
     protocols: Vec<Box<dyn Protocol>>,
+    mutators: Mutators,
 }
 
 async fn marked_jobs(session: &Session) -> Result<(Vec<Owner>, bool)> {
@@ -47,9 +49,10 @@ async fn marked_jobs(session: &Session) -> Result<(Vec<Owner>, bool)> {
     let mut jobs = Vec::new();
     let mut keep = |_: &Resource, raw: &str| {
         let job: Owner = serde_json::from_str(raw)?;
-        jobs.extend(
-            Some(job).filter(|job| is_marked(&job.metadata) && session.namespaces.contains(&job.metadata.namespace)),
-        );
+        let is_ours = is_marked(&job.metadata) || job.metadata.annotation(LEAVING).is_some();
+        if is_ours && session.namespaces.contains(&job.metadata.namespace) {
+            jobs.push(job);
+        }
         Ok(())
     };
     let all_read = session.source.load(&needs, &session.namespaces, &mut keep).await?.is_empty();
@@ -62,7 +65,12 @@ async fn find(args: &UndoArgs, stop: &Stop) -> Result<Found> {
     scope.all_namespaces |= args.run.is_some() && scope.namespaces.is_empty();
     let wishes = Wishes {
         target: args.target.clone(),
-        for_kueue: Vec::from_iter(args.wait.map(|_| "--wait")),
+        for_kueue: args
+            .wait
+            .map(|_| "--wait")
+            .into_iter()
+            .chain(args.fence_timeout.map(|_| "--fence-timeout"))
+            .collect(),
         ..Wishes::default()
     };
     let source = session::open(&args.connection, &[]).await?;
@@ -78,8 +86,18 @@ async fn find(args: &UndoArgs, stop: &Stop) -> Result<Found> {
         let selected = scope.selector.is_none() || imported.pods.iter().any(|&pod| pods[pod].selected);
         selected && args.run.as_ref().is_none_or(|run| imported.runs.contains(run))
     };
+    let mut all: Vec<Imported> =
+        session.target.imported(&pods, &jobs, &session.namespaces).into_iter().filter(in_scope).collect();
+    let mutators = session.mutators().await?;
+    let open = all.iter().enumerate().filter(|(_, imported)| imported.refusal.is_none());
+    for (at, problem) in
+        probes::try_exposed(&session, &mutators, open.map(|(at, imported)| (at, &imported.protocol))).await?
+    {
+        // A refusal is met when the write is made, and may only leave a label behind.
+        all[at].refusal = Some(problem).filter(|problem| problem.code == Code::WebhookRewrites);
+    }
     let (mut units, mut protocols) = (Vec::new(), Vec::new());
-    for imported in session.target.imported(&pods, &jobs, &session.namespaces).into_iter().filter(in_scope) {
+    for imported in all {
         let first = report.rows.len();
         for (seen, placement) in
             imported.pods.iter().map(|&pod| &pods[pod]).zip(imported.placements).filter(|(seen, _)| !seen.finished())
@@ -104,12 +122,12 @@ async fn find(args: &UndoArgs, stop: &Stop) -> Result<Found> {
             }
         }
     }
-    Ok(Found { session, report, units, protocols })
+    Ok(Found { session, report, units, protocols, mutators })
 }
 
 pub async fn run(args: &UndoArgs, stop: &Stop) -> Result<Exit> {
     let UndoArgs { scope, consent, gate, connection, .. } = args;
-    let Found { session, mut report, units, protocols } =
+    let Found { session, mut report, units, protocols, mutators } =
         ending::reading(Command::Undo, gate, stop, find(args, stop)).await?;
     let flags = scope.spelt() + &args.target.spelt() + &connection.spelt();
     if units.is_empty() && !session.has_leftovers() {
@@ -128,26 +146,31 @@ pub async fn run(args: &UndoArgs, stop: &Stop) -> Result<Exit> {
     };
     let question =
         format!("Take {} out of their queues{also}? They keep running.", count(report.summary().undoable, "pod"));
-    let again = format!(
-        "{} undo{}{flags}{}",
-        cli::program(),
-        spelt("--run", &args.run),
-        switch("--keep-going", consent.keep_going)
-    );
+    let again = format!("{} undo", cli::program())
+        + &spelt("--run", &args.run)
+        + &flags
+        + &gate.spelt()
+        + &duration("--wait", args.wait)
+        + &duration("--fence-timeout", args.fence_timeout)
+        + &switch("--keep-going", consent.keep_going);
     if let Err(exit) = ending::consented(&mut report, consent, gate, stop, &question, &again).await? {
         return Ok(exit);
     }
 
     let bar = terminal::progress("Undoing", Some(report.summary().undoable));
-    let fencer = session.target.fences("", &session.namespaces).map(|fence| Fencer::new(fence, Duration::ZERO));
+    let id = new_run_id();
     let executor = Executor {
         cluster: session.cluster()?,
         workers: session.workers,
-        fencer,
+        lookout: session.lookout(&id, args.fence_timeout),
+        mutators: &mutators,
         pause: args.wait.unwrap_or(WAIT),
         stop,
         bar: &bar,
     };
+    if let Some(protocol) = protocols.first() {
+        executor.settle_doubt(&protocol.holder().namespace).await;
+    }
     let tasks = protocols.into_iter().enumerate().map(|(unit, protocol)| Ok(Task::new(unit, protocol)));
     let executed = executor.run(stream::iter(tasks), |unit| units[unit].rows.len()).await;
     bar.finish_and_clear();

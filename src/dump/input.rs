@@ -43,6 +43,10 @@ fn read_line(reader: impl BufRead) -> io::Result<String> {
         LONGEST_LINE => {
             Err(io::Error::other(format!("a line is longer than {} MiB, which is the limit", LONGEST_LINE >> 20)))
         }
+        // kubectl writes these as line breaks, by an older YAML, so the next key could vanish into the text before it.
+        _ if line.contains(['\u{2028}', '\u{2029}']) => {
+            Err(io::Error::other("there is a Unicode line separator (U+2028 or U+2029) here; dump it with -o json"))
+        }
         _ => Ok(line),
     }
 }
@@ -101,6 +105,8 @@ impl Input {
         if let Some(error) = fault {
             return Err(unreadable(Path::new(&format!("{}:{number}", self.name)))(error));
         }
+        let lines = || BufReader::new(self.text()).lines().map_while(Result::ok);
+        let converted = converted.map_err(|error| yaml::find_misplaced_space(lines()).unwrap_or(error));
         converted.map_err(|error| anyhow!("{}:{}", self.name, error.to_string().trim_start_matches("line ")))?;
         Ok(Self::new(&self.name, json))
     }

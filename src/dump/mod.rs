@@ -2,37 +2,25 @@
 //! a list then reads only its own objects again, a page at a time.
 
 mod input;
-pub mod redact;
+mod pages;
 mod scan;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io::{self, BufReader, Read};
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use self::input::Input;
-use self::scan::{Found, Scanner};
+use self::pages::{Body, Entry, Pages};
+use self::scan::{Found, Head, Scanner};
 use crate::model::object::{Key, Resource, group_of};
 use crate::model::page::{Origin, Page};
+use crate::model::text::some_of;
 
 /// The first objects of each kind are kept in memory, so that only pods and the like cost a second pass.
 const HELD: usize = 1000;
 const HELD_BYTES: usize = 32 << 20;
-const PAGE_BYTES: usize = 1 << 20;
-
-#[derive(Clone)]
-enum Body {
-    Held(Arc<[u8]>),
-    At { input: Arc<Input>, offset: u64, length: usize },
-}
-
-#[derive(Clone)]
-struct Entry {
-    origin: Origin,
-    body: Body,
-}
 
 #[derive(Default)]
 struct Kind {
@@ -40,13 +28,21 @@ struct Kind {
     count: usize,
     /// By namespace, then name.
     objects: BTreeMap<String, HashMap<Box<str>, Entry>>,
+    /// Other tools' files have no names, so these are a fault only in a kind that is listed.
+    nameless: Vec<Entry>,
+    /// Manifests that get their name when they are created.
+    generated: Vec<Origin>,
 }
 
 #[derive(Default)]
 pub struct Dump {
     /// By group and kind, whatever the version.
     kinds: BTreeMap<(String, String), Kind>,
+    count: usize,
     held: usize,
+    /// The files of a folder that hold something other than Kubernetes objects.
+    strays: BTreeSet<Arc<str>>,
+    notes: Mutex<BTreeSet<String>>,
 }
 
 /// Cluster-wide objects, and manifests that name no namespace, are filed under the default one.
@@ -54,51 +50,105 @@ fn filed(namespace: &str) -> &str {
     if namespace.is_empty() { "default" } else { namespace }
 }
 
+/// Calls `each` for every object of a file, or of the files under a folder.
+fn scan(path: &Path, mut each: impl FnMut(Found, &Arc<Input>) -> Result<()>) -> Result<()> {
+    let mut documents = 0;
+    for file in input::expand(path)? {
+        let input = Arc::new(Input::open(&file)?);
+        let mut scanner = Scanner::new(input.text());
+        let scanned = scanner.scan(|found| each(found, &input));
+        documents += scanned.map_err(|error| anyhow!("{}:{}: {error:#}", input.name, scanner.line))?;
+    }
+    ensure!(documents > 0, "{}:1: this is empty; did the command that wrote it fail?", path.display());
+    Ok(())
+}
+
+/// Hands over each document as JSON, be it a Kubernetes object or not.
+pub fn each_document(path: &Path, mut take: impl FnMut(&str) -> Result<()>) -> Result<()> {
+    scan(path, |found, _| take(str::from_utf8(found.raw)?))
+}
+
+fn check_whole(head: &Head) -> Result<()> {
+    let Head { kind, metadata, .. } = head;
+    let what = if metadata.name.is_empty() { "this".into() } else { format!("the object {}", metadata.name) };
+    for (field, value) in [("kind", kind), ("apiVersion", &head.api_version)] {
+        ensure!(!value.is_empty(), "{what} has no {field}: it is not a Kubernetes object, or it was cut short");
+    }
+    if kind == "Pod" && metadata.generate_name.is_none() {
+        ensure!(!metadata.name.is_empty(), "this Pod has no metadata.name; give it one");
+    }
+    if kind == "Pod" && !metadata.name.is_empty() {
+        ensure!(head.spec.is_some(), "pod {} has no spec; was the file cut short?", metadata.name);
+        let was_dumped = metadata.resource_version.is_some();
+        ensure!(head.status.is_some() || !was_dumped, "pod {} has no status; was the file cut short?", metadata.name);
+    }
+    Ok(())
+}
+
 impl Dump {
     pub fn load(paths: &[PathBuf]) -> Result<Self> {
         let mut dump = Self::default();
         for path in paths {
-            let (files, mut documents) = (input::expand(path)?, 0);
-            for file in files {
-                let input = Arc::new(Input::open(&file)?);
-                let mut scanner = Scanner::new(input.text());
-                let scanned = scanner.scan(|found| dump.add(found, &input));
-                documents += scanned.map_err(|error| anyhow!("{}:{}: {error:#}", input.name, scanner.line))?;
-            }
-            ensure!(documents > 0, "{}:1: this is empty; did the command that wrote it fail?", path.display());
+            let is_folder = path.is_dir();
+            scan(path, |found, input| {
+                // A folder of manifests may well hold Helm values or a mapping too.
+                if is_folder && found.head.is_no_object() {
+                    dump.strays.insert(input.name.clone());
+                    return Ok(());
+                }
+                dump.add(found, input)
+            })?;
         }
         Ok(dump)
     }
 
     fn add(&mut self, Found { head, raw, offset, line }: Found, input: &Arc<Input>) -> Result<()> {
-        let meta = head.metadata;
-        ensure!(
-            !head.kind.is_empty() && !head.api_version.is_empty(),
-            "this has no kind or apiVersion: it is not a Kubernetes object, or it was cut short"
-        );
-        if meta.name.is_empty() {
-            let never_named =
-                meta.generate_name.is_some() || matches!(head.kind.as_str(), "Kustomization" | "Configuration");
-            return if never_named { Ok(()) } else { bail!("this {} has no name; was the file cut short?", head.kind) };
-        }
-        let whole = head.spec.is_some() && (head.status.is_some() || meta.resource_version.is_none());
-        ensure!(head.kind != "Pod" || whole, "pod {} lacks its spec or status; was the file cut short?", meta.name);
+        check_whole(&head)?;
         let kind = self.kinds.entry((group_of(&head.api_version).into(), head.kind)).or_default();
         kind.api_versions.insert(head.api_version);
-        kind.count += 1;
+        (kind.count, self.count) = (kind.count + 1, self.count + 1);
         let body = if kind.count <= HELD && self.held + raw.len() <= HELD_BYTES {
             self.held += raw.len();
             Body::Held(raw.into())
         } else {
             Body::At { input: input.clone(), offset, length: raw.len() }
         };
-        let entry = Entry { origin: Origin { file: input.name.clone(), line }, body };
-        kind.objects.entry(filed(&meta.namespace).into()).or_default().insert(meta.name.into(), entry);
+        let (meta, origin) = (head.metadata, Origin { file: input.name.clone(), line });
+        let entry = Entry { serial: self.count, origin, body };
+        match (meta.name.is_empty(), meta.generate_name) {
+            (true, Some(_)) => kind.generated.push(entry.origin),
+            (true, None) => kind.nameless.push(entry),
+            (false, _) => {
+                drop(kind.objects.entry(filed(&meta.namespace).into()).or_default().insert(meta.name.into(), entry))
+            }
+        }
         Ok(())
     }
 
     fn kind(&self, resource: &Resource) -> Option<&Kind> {
         self.kinds.get(&(group_of(&resource.api_version).into(), resource.kind.clone()))
+    }
+
+    /// A kind that is about to be read. None of its objects may be dropped without a word.
+    fn named(&self, resource: &Resource) -> Result<impl Iterator<Item = (&String, &HashMap<Box<str>, Entry>)>> {
+        let kind = self.kind(resource);
+        if let Some(Entry { origin, .. }) = kind.and_then(|kind| kind.nameless.first()) {
+            bail!("{origin}: this {} has no metadata.name; give it one", resource.kind);
+        }
+        if let Some(origin) = kind.and_then(|kind| kind.generated.first()) {
+            let note = format!("each {} that has only a generateName was passed over, as at {origin}", resource.kind);
+            self.notes.lock().unwrap_or_else(PoisonError::into_inner).insert(note);
+        }
+        Ok(kind.into_iter().flat_map(|kind| &kind.objects))
+    }
+
+    /// What was passed over.
+    pub fn not_checked(&self) -> BTreeSet<String> {
+        let mut notes = self.notes.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        if !self.strays.is_empty() {
+            notes.insert(format!("what is not a Kubernetes object was passed over, in {}", some_of(&self.strays, 3)));
+        }
+        notes
     }
 
     pub fn has_api(&self, api_version: &str) -> bool {
@@ -116,69 +166,30 @@ impl Dump {
     }
 
     /// In the given namespaces, which are sorted; or in all.
-    pub fn list(&self, resource: &Resource, namespaces: Option<&[String]>) -> Pages {
-        let filed = self.kind(resource).into_iter().flat_map(|kind| &kind.objects);
-        let chosen =
-            filed.filter(|(namespace, _)| namespaces.is_none_or(|names| names.binary_search(namespace).is_ok()));
-        Pages::of(chosen.flat_map(|(_, objects)| objects.values().cloned()).collect())
-    }
-}
-
-/// Reads entries in the order of their files, so that each file is passed once.
-pub struct Pages {
-    entries: std::vec::IntoIter<Entry>,
-    reading: Option<(Arc<Input>, Box<dyn Read + Send>, u64)>,
-}
-
-impl Pages {
-    fn of(mut entries: Vec<Entry>) -> Self {
-        entries.sort_unstable_by_key(|entry| match &entry.body {
-            Body::Held(_) => (0, entry.origin.line as u64),
-            Body::At { input, offset, .. } => (Arc::as_ptr(input).addr(), *offset),
-        });
-        Self { entries: entries.into_iter(), reading: None }
+    pub fn list(&self, resource: &Resource, namespaces: Option<&[String]>) -> Result<Pages> {
+        let chosen = self
+            .named(resource)?
+            .filter(|(namespace, _)| namespaces.is_none_or(|names| names.binary_search(namespace).is_ok()));
+        Ok(Pages::of(chosen.flat_map(|(_, objects)| objects.values().cloned()).collect()))
     }
 
-    fn append(&mut self, body: Body, bytes: &mut Vec<u8>) -> io::Result<()> {
-        let (input, offset, length) = match body {
-            Body::Held(raw) => return io::Write::write_all(bytes, &raw),
-            Body::At { input, offset, length } => (input, offset, length as u64),
-        };
-        let open = self.reading.take().filter(|(open, ..)| Arc::ptr_eq(open, &input));
-        let (input, mut reader, at) =
-            open.unwrap_or_else(|| (input.clone(), Box::new(BufReader::with_capacity(PAGE_BYTES, input.text())), 0));
-        io::copy(&mut (&mut reader).take(offset - at), &mut io::sink())?;
-        let start = bytes.len();
-        bytes.resize(start + length as usize, 0);
-        reader.read_exact(&mut bytes[start..])?;
-        self.reading = Some((input, reader, offset + length));
-        Ok(())
-    }
-
-    fn page(&mut self) -> Result<Page> {
-        let (mut bytes, mut page) = (Vec::new(), Page::default());
-        while bytes.len() < PAGE_BYTES
-            && let Some(Entry { origin, body }) = self.entries.next()
-        {
-            let start = bytes.len();
-            self.append(body, &mut bytes)
-                .with_context(|| format!("{}: the file changed while it was read", origin.file))?;
-            page.ranges.push(start..bytes.len());
-            page.origins.push(origin);
+    /// A kind that has no namespace. kubectl ignores one that a manifest gives all the same, so only the name tells objects apart.
+    pub fn list_cluster_wide(&self, resource: &Resource) -> Result<Pages> {
+        let mut latest = HashMap::<&str, &Entry>::new();
+        for (name, entry) in self.named(resource)?.flat_map(|(_, objects)| objects) {
+            let kept = latest.entry(name).or_insert(entry);
+            if kept.serial < entry.serial {
+                *kept = entry;
+            }
         }
-        page.text = String::from_utf8(bytes).map_err(|error| {
-            let origin =
-                &page.origins[page.ranges.partition_point(|range| range.end <= error.utf8_error().valid_up_to())];
-            anyhow!("{}:{}: this is not UTF-8 or UTF-16 text; save it as UTF-8", origin.file, origin.line)
-        })?;
-        Ok(page)
+        Ok(Pages::of(latest.into_values().cloned().collect()))
     }
-}
 
-impl Iterator for Pages {
-    type Item = Result<Page>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        (self.entries.len() > 0).then(|| self.page())
+    /// Every object of a kind, with a name or without.
+    pub fn list_any(&self, resource: &Resource) -> Pages {
+        let all = |kind: &'_ Kind| {
+            Vec::from_iter(kind.objects.values().flat_map(HashMap::values).chain(&kind.nameless).cloned())
+        };
+        Pages::of(self.kind(resource).map(all).unwrap_or_default())
     }
 }

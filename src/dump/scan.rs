@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::model::page::cause;
+use crate::model::text::odd_space;
 
 const WINDOW: usize = 1 << 20;
 /// An API server stores no object over 3 MiB.
@@ -35,6 +36,13 @@ pub struct HeadMeta {
     token: String,
 }
 
+impl Head {
+    /// Whether it has none of what even a mangled Kubernetes object would have.
+    pub fn is_no_object(&self) -> bool {
+        self.kind.is_empty() && self.metadata.name.is_empty() && self.spec.is_none()
+    }
+}
+
 pub struct Found<'a> {
     pub head: Head,
     pub raw: &'a [u8],
@@ -53,6 +61,17 @@ pub struct Scanner<R> {
     pub line: usize,
 }
 
+/// Names the cause if the text at a fault starts with a character that only looks like a space.
+fn refuse_odd_space(text: Option<&[u8]>) -> Result<()> {
+    let first = text.and_then(|text| text[..text.len().min(4)].utf8_chunks().next()?.valid().chars().next());
+    first.and_then(odd_space).map_or(Ok(()), |cause| Err(anyhow!(cause)))
+}
+
+fn within_limit(length: usize) -> Result<()> {
+    ensure!(length <= LARGEST, "an object is larger than {} MiB, which is the limit", LARGEST >> 20);
+    Ok(())
+}
+
 impl<R: Read> Scanner<R> {
     pub fn new(input: R) -> Self {
         Self { input, window: Vec::new(), at: 0, kept: None, dropped: 0, line: 1 }
@@ -63,7 +82,7 @@ impl<R: Read> Scanner<R> {
         let done = self.kept.unwrap_or(self.at);
         self.window.drain(..done);
         (self.at, self.kept, self.dropped) = (self.at - done, self.kept.map(|_| 0), self.dropped + done as u64);
-        ensure!(self.window.len() < LARGEST, "an object is larger than {} MiB, which is the limit", LARGEST >> 20);
+        within_limit(self.window.len())?;
         let wanted = WINDOW.max(self.window.len());
         self.window.reserve(wanted);
         Ok((&mut self.input).take(wanted as u64).read_to_end(&mut self.window)? > 0)
@@ -92,7 +111,10 @@ impl<R: Read> Scanner<R> {
     }
 
     fn expect(&mut self, wanted: u8) -> Result<()> {
-        ensure!(self.eat(wanted)?, "not valid JSON: expected `{}`", char::from(wanted));
+        if !self.eat(wanted)? {
+            refuse_odd_space(self.window.get(self.at..))?;
+            bail!("not valid JSON: expected `{}`", char::from(wanted));
+        }
         Ok(())
     }
 
@@ -105,12 +127,16 @@ impl<R: Read> Scanner<R> {
             match value {
                 // A number that touches the end of the window may go on.
                 Some(Ok(value)) if self.at + length < self.window.len() || !self.refill()? => {
+                    within_limit(length)?;
                     self.advance(length);
                     return Ok((value, length));
                 }
                 Some(Ok(_)) => {}
                 Some(Err(error)) if !error.is_eof() => {
                     self.line += error.line().saturating_sub(1);
+                    let faulty =
+                        self.window[self.at..].split(|&byte| byte == b'\n').nth(error.line().saturating_sub(1));
+                    refuse_odd_space(faulty.and_then(|line| line.get(error.column().saturating_sub(1)..)))?;
                     let cause = cause(&error);
                     // A wrong type's message quotes the value.
                     match cause.rsplit_once(", expected ") {
@@ -178,6 +204,7 @@ impl<R: Read> Scanner<R> {
             );
             ensure!(head.metadata.token.is_empty(), "this is only one page of a list; dump it whole, with kubectl get");
         } else if let Some(start) = self.kept {
+            within_limit(self.at - start).inspect_err(|_| self.line = line)?;
             each(self.found(head, self.at - start, line)).inspect_err(|_| self.line = line)?;
         }
         self.kept = None;

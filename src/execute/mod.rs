@@ -1,38 +1,42 @@
 //! Runs many units' protocols side by side, and holds them at their barriers in batches.
 
-mod fence;
+mod lookout;
 pub mod probe;
 mod refusal;
 mod task;
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use futures::future::{FutureExt, LocalBoxFuture};
 use futures::stream::FuturesUnordered;
 use futures::{Stream, StreamExt};
 use indicatif::ProgressBar;
 
-pub use self::fence::Fencer;
-use self::task::Pause;
+pub use self::lookout::Lookout;
 pub use self::task::Task;
+use self::task::{Pause, Surroundings};
 use crate::cluster::Cluster;
+use crate::model::presence::Presence;
 use crate::model::problem::{Code, Problem};
+use crate::model::rewrite::Mutators;
 use crate::model::step::{Barrier, Ending};
 use crate::stop::Stop;
 
 /// How many units share a fence.
 const BATCH: usize = 100;
+/// With no controller, a batch does not fill for longer than this, so that one which starts is noticed soon.
+const FILLING: Duration = Duration::from_secs(3);
 /// After this many failures in a row the fault is the cluster's, and trying every other pod would only take hours.
 const MOST_IN_A_ROW: usize = 25;
 
 pub struct Executor<'a> {
     pub cluster: &'a Cluster,
     pub workers: usize,
-    pub fencer: Option<Fencer<'a>>,
-    /// How long a `Barrier::Pause` lasts.
+    pub lookout: Option<Lookout<'a>>,
+    pub mutators: &'a Mutators,
+    /// How long a pause lasts.
     pub pause: Duration,
     pub stop: &'a Stop,
     pub bar: &'a ProgressBar,
@@ -49,24 +53,70 @@ pub struct Executed {
 
 type Passed<'a> = (Vec<Task<'a>>, Result<Barrier, Problem>);
 
-impl<'a> Executor<'a> {
-    fn hold<'t: 'b, 'b>(&'b self, barrier: Barrier, tasks: Vec<Task<'t>>) -> LocalBoxFuture<'b, Passed<'t>> {
-        async move {
-            let passed = match (barrier, &self.fencer) {
-                (Barrier::Fence, Some(fencer)) => fencer.pass(self.cluster, tasks[0].namespace()).await,
-                (Barrier::Fence, None) => {
-                    Err(Code::Unsupported.problem("this target has no fence", "report this as a bug"))
-                }
-                (Barrier::Pause, _) => {
-                    self.bar.set_message(format!("waiting {:?} for others to catch up", self.pause));
-                    tokio::time::sleep(self.pause).await;
-                    self.bar.set_message("");
-                    Ok(())
-                }
-            };
-            (tasks, passed.map(|()| barrier))
+/// The tasks that wait at each kind of barrier.
+#[derive(Default)]
+struct Waiting<'t> {
+    fenced: Vec<Task<'t>>,
+    first_fenced: Option<Instant>,
+    catching_up: Vec<Task<'t>>,
+    paused: Vec<Task<'t>>,
+}
+
+impl<'t> Waiting<'t> {
+    fn add(&mut self, barrier: Barrier, task: Task<'t>) {
+        match barrier {
+            Barrier::Fence => {
+                self.first_fenced.get_or_insert_with(Instant::now);
+                self.fenced.push(task);
+            }
+            Barrier::CatchUp => self.catching_up.push(task),
+            Barrier::Pause => self.paused.push(task),
         }
-        .boxed_local()
+    }
+
+    /// The next batch to hold. Fences are passed as batches fill, and a wait is made once for all, when nothing else is left.
+    fn next_batch(&mut self, idle: bool, live: bool) -> Option<(Barrier, Vec<Task<'t>>)> {
+        let is_overdue = !live && self.first_fenced.is_some_and(|first| first.elapsed() > FILLING);
+        let (barrier, tasks) = match () {
+            () if self.fenced.len() >= BATCH || is_overdue || (idle && !self.fenced.is_empty()) => {
+                self.first_fenced = None;
+                (Barrier::Fence, &mut self.fenced)
+            }
+            () if idle && !self.catching_up.is_empty() => (Barrier::CatchUp, &mut self.catching_up),
+            () if idle && !self.paused.is_empty() => (Barrier::Pause, &mut self.paused),
+            () => return None,
+        };
+        Some((barrier, std::mem::take(tasks)))
+    }
+}
+
+impl Executor<'_> {
+    async fn pass(&self, barrier: Barrier, namespace: &str) -> Result<Barrier, Problem> {
+        if barrier != Barrier::Pause {
+            let unfenced = || Code::Unsupported.problem("this target has no fence", "report this as a bug");
+            self.lookout.as_ref().ok_or_else(unfenced)?.pass(namespace, barrier == Barrier::CatchUp).await?;
+        }
+        if barrier != Barrier::Fence {
+            self.bar.set_message(format!("waiting {:?} for others to catch up", self.pause));
+            tokio::time::sleep(self.pause).await;
+            self.bar.set_message("");
+        }
+        Ok(barrier)
+    }
+
+    async fn hold<'t>(&self, barrier: Barrier, tasks: Vec<Task<'t>>) -> Passed<'t> {
+        let passed = self.pass(barrier, tasks[0].namespace()).await;
+        (tasks, passed)
+    }
+
+    /// Finds out whether a controller runs that may or may not. `namespace` is one that the run will write in.
+    pub async fn settle_doubt(&self, namespace: &str) {
+        let Some(lookout) = self.lookout.as_ref().filter(|lookout| lookout.presence() == Presence::Unknown) else {
+            return;
+        };
+        self.bar.set_message("asking whether the controller runs");
+        tokio::select! { () = self.stop.wait() => {}, () = lookout.settle_doubt(namespace) => {} }
+        self.bar.set_message("");
     }
 
     /// Once stopped it starts no more units, but takes those that it has started to their end.
@@ -76,10 +126,17 @@ impl<'a> Executor<'a> {
         pods_of: impl Fn(usize) -> usize,
     ) -> Executed {
         let mut feed = std::pin::pin!(feed);
-        let (wrote, mut executed) = (&Cell::new(false), Executed::default());
-        let drive = |mut task: Task<'t>| async move { (task.run(self.cluster, wrote).await, task) };
+        let around = &Surroundings {
+            cluster: self.cluster,
+            lookout: self.lookout.as_ref(),
+            mutators: self.mutators,
+            stop: self.stop,
+            wrote: Cell::new(false),
+            was_rewritten: Cell::new(false),
+        };
+        let drive = |mut task: Task<'t>| async move { (task.run(around).await, task) };
         let (mut running, mut barriers) = (FuturesUnordered::new(), FuturesUnordered::new());
-        let (mut released, mut fenced, mut paused) = (VecDeque::new(), Vec::new(), Vec::new());
+        let (mut released, mut waiting, mut executed) = (VecDeque::new(), Waiting::default(), Executed::default());
         let (mut fed, mut failures) = (false, 0);
         loop {
             // Released units go first, so that they are armed soon after their fence.
@@ -89,31 +146,34 @@ impl<'a> Executor<'a> {
                 running.push(drive(task));
             }
             let feeding = !fed && executed.cut_short.is_none() && !self.stop.requested();
-            let idle = !feeding && running.is_empty();
-            if barriers.is_empty() && (fenced.len() >= BATCH || (idle && !fenced.is_empty())) {
-                barriers.push(self.hold(Barrier::Fence, std::mem::take(&mut fenced)));
-            } else if barriers.is_empty() && idle && !paused.is_empty() {
-                barriers.push(self.hold(Barrier::Pause, std::mem::take(&mut paused)));
+            if barriers.is_empty()
+                && let Some((barrier, tasks)) = waiting.next_batch(!feeding && running.is_empty(), around.is_live())
+            {
+                barriers.push(self.hold(barrier, tasks));
             }
             // The next batch is at work while a fence waits, but does not run far ahead of a slow controller.
-            let has_room = running.len() < self.workers && fenced.len() < 2 * BATCH;
+            let has_room = running.len() < self.workers && waiting.fenced.len() < 2 * BATCH;
             tokio::select! {
                 biased;
                 Some((tasks, passed)) = barriers.next() => {
-                    if let Err(problem) = &passed {
+                    if passed.is_err() {
                         executed.cut_short.get_or_insert(anyhow::anyhow!("the controller could not be waited for"));
-                        released.extend(fenced.drain(..).map(|mut task: Task| { task.release(Err(problem)); task }));
                     }
-                    released.extend(tasks.into_iter().map(|mut task| { task.release(passed.as_ref().copied()); task }));
+                    for mut task in tasks {
+                        task.release(passed.as_ref().copied(), around.is_live());
+                        released.push_back(task);
+                    }
                 }
                 Some((pause, task)) = running.next() => match pause {
-                    Pause::At(Barrier::Fence) => fenced.push(task),
-                    Pause::At(Barrier::Pause) => paused.push(task),
+                    Pause::At(barrier) => waiting.add(barrier, task),
                     Pause::Over(ending) => {
                         let failed = ending.problem.as_ref().is_some_and(|problem| problem.code == Code::WriteFailed);
                         failures = if failed { failures + 1 } else { 0 };
                         if failures == MOST_IN_A_ROW {
                             executed.cut_short.get_or_insert(anyhow::anyhow!("{MOST_IN_A_ROW} writes in a row failed"));
+                        }
+                        if around.was_rewritten.get() {
+                            executed.cut_short.get_or_insert(anyhow::anyhow!("a webhook has rewritten a patch"));
                         }
                         self.bar.inc(pods_of(task.id) as u64);
                         executed.endings.push((task.id, ending));
@@ -127,12 +187,12 @@ impl<'a> Executor<'a> {
                 else => break,
             }
         }
-        if let Some(fencer) = &self.fencer {
-            fencer.sweep(self.cluster).await;
+        if let Some(lookout) = &self.lookout {
+            lookout.sweep().await;
         }
         if !fed {
             executed.cut_short.get_or_insert(crate::stop::Interrupted.into());
         }
-        Executed { wrote: wrote.get(), ..executed }
+        Executed { wrote: around.wrote.get(), ..executed }
     }
 }

@@ -3,9 +3,10 @@
 use serde_json::json;
 
 use super::refusal::problem_of;
-use super::task::read_subjects;
+use super::task::{odd_reply, read_subjects};
 use crate::cluster::{Cluster, Failure};
 use crate::model::problem::Problem;
+use crate::model::rewrite::{rewritten, would_rewrite};
 use crate::model::step::{Protocol, Write};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,4 +53,30 @@ pub async fn probe(cluster: &Cluster, protocol: &dyn Protocol, depth: Depth) -> 
     };
     let (subject, holder) = tokio::join!(refusal(&arm, about_rights), holder);
     Some(Probed { subject, holder })
+}
+
+/// How often a dry run is repeated for a subject that changes between its read and its patch.
+const TRIES: usize = 3;
+
+/// Tries every patch of the unit, since a webhook may rewrite some pods and not others.
+pub async fn rehearse_all(cluster: &Cluster, protocol: &dyn Protocol) -> Result<(), Problem> {
+    for tries_left in (0..TRIES).rev() {
+        let subjects = read_subjects(cluster, protocol).await?;
+        let mut has_changed = false;
+        for write in protocol.patches(&subjects).map_err(odd_reply)? {
+            let before = subjects.iter().find(|subject| subject.meta.name == write.key.name).map_or("{}", |s| &s.raw);
+            match cluster.rehearse(&write).await {
+                Ok(reply) => match rewritten(before, &write.body, &reply).map_err(odd_reply)? {
+                    Some(field) => return Err(would_rewrite(&write.key, &field)),
+                    None => continue,
+                },
+                Err(failure) if tries_left > 0 && (failure.is(409) || failure.is(404)) => has_changed = true,
+                Err(failure) => return Err(problem_of(write.verb.name(), &write.key, &failure, &subjects)),
+            }
+        }
+        if !has_changed {
+            break;
+        }
+    }
+    Ok(())
 }

@@ -39,7 +39,13 @@ pub fn problem_of(verb: &str, key: &Key, failure: &Failure, subjects: &[Subject]
     let said = failure.to_string().replace(&format!(" \"{}\"", key.name), "");
     let said = if failure.by_webhook() || failure.is(400) || failure.is(422) { scrubbed(said, subjects) } else { said };
     let doing = format!("{verb} {}", key.resource.plural);
-    if failure.by_webhook() {
+    let is_gone = failure.is(404) && said.starts_with("namespaces");
+    if is_gone || (failure.is(403) && said.contains("because it is being terminated")) {
+        Code::Terminating
+            .problem(format!("namespace {} is being deleted, and its pods with it", key.namespace), "nothing to do")
+    } else if failure.is(403) && said.contains("exceeded quota") {
+        Code::CannotWrite.problem(said, format!("raise that ResourceQuota in namespace {}", key.namespace))
+    } else if failure.by_webhook() {
         Code::WebhookRefuses.problem(said, format!("ask whoever runs that webhook or policy to let you {doing}"))
     } else if failure.is(403) {
         Code::CannotWrite.problem(said, format!("grant the right to {doing} in namespace {}", key.namespace))

@@ -7,13 +7,48 @@ use std::time::Instant;
 use anyhow::Result;
 use futures::TryStreamExt;
 use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
 
+use super::Lookout;
 use super::refusal::problem_of;
 use crate::cluster::{Backoff, Cluster, Failure};
+use crate::model::marker::LEAVING;
 use crate::model::object::Key;
 use crate::model::problem::{Code, Problem};
+use crate::model::rewrite::{Mutators, has_rewritten, rewritten, would_rewrite};
 use crate::model::row::Outcome;
 use crate::model::step::{Barrier, Ending, FRESH, Holder, Locator, Observed, Protocol, Step, Subject, Verb, Write};
+use crate::model::text::shell;
+use crate::stop::Stop;
+
+/// A holder's UID, its generation, and the mark of whoever is taking it out.
+type HolderVersion = (String, i64, Option<String>);
+
+/// What all tasks of a run share.
+pub struct Surroundings<'a> {
+    pub cluster: &'a Cluster,
+    pub lookout: Option<&'a Lookout<'a>>,
+    pub mutators: &'a Mutators,
+    pub stop: &'a Stop,
+    /// Whether anything was, or may have been, written.
+    pub wrote: Cell<bool>,
+    /// Whether a patch came back rewritten, though no dry run had given warning.
+    pub was_rewritten: Cell<bool>,
+}
+
+impl Surroundings<'_> {
+    pub fn is_live(&self) -> bool {
+        self.lookout.is_some_and(|lookout| lookout.presence().is_live())
+    }
+
+    /// A controller that goes down in the middle of a run is most likely restarting.
+    async fn waits_out(&self, failure: &Failure) -> bool {
+        match self.lookout {
+            Some(lookout) if self.wrote.get() && !self.stop.requested() => lookout.waits_out(failure).await,
+            _ => false,
+        }
+    }
+}
 
 pub struct Task<'a> {
     pub id: usize,
@@ -21,8 +56,12 @@ pub struct Task<'a> {
     observed: Observed,
     subjects_known: bool,
     holder_read: Option<Instant>,
-    /// The UID and generation of the holder that the last barrier was passed for.
-    passed_for: Option<(String, i64)>,
+    /// The holder that the last barrier was passed for.
+    passed_for: Option<HolderVersion>,
+    /// The patch whose dry run has just come back as it was sent.
+    rehearsed: Option<Value>,
+    /// Why it cannot go on at all.
+    stuck: Option<Problem>,
     backoff: Backoff,
     writes: usize,
 }
@@ -48,7 +87,7 @@ async fn get(cluster: &Cluster, key: &Key) -> Result<Option<String>, Problem> {
 }
 
 /// Parse errors are not quoted, as they may quote the object.
-fn odd_reply(_: serde_json::Error) -> Problem {
+pub fn odd_reply(_: serde_json::Error) -> Problem {
     unreadable("the reply is not the object that was expected")
 }
 
@@ -71,8 +110,19 @@ pub async fn read_subjects(cluster: &Cluster, protocol: &dyn Protocol) -> Result
 impl<'a> Task<'a> {
     /// A task that starts by reading everything.
     pub fn new(id: usize, protocol: Box<dyn Protocol + 'a>) -> Self {
-        let (observed, backoff) = Default::default();
-        Self { id, protocol, observed, subjects_known: false, holder_read: None, passed_for: None, backoff, writes: 0 }
+        let (observed, backoff, holder_read, passed_for, rehearsed, stuck) = Default::default();
+        Self {
+            id,
+            protocol,
+            observed,
+            subjects_known: false,
+            holder_read,
+            passed_for,
+            rehearsed,
+            stuck,
+            backoff,
+            writes: 0,
+        }
     }
 
     /// A task whose subject has just been listed. Unless `begun`, its holder is taken to be absent, which a create will test.
@@ -92,24 +142,33 @@ impl<'a> Task<'a> {
         &self.protocol.holder().namespace
     }
 
-    fn holder_version(&self) -> Option<(String, i64)> {
-        self.observed.holder.as_ref().map(|holder| (holder.meta.uid.clone(), holder.meta.generation))
+    fn holder_version(&self) -> Option<HolderVersion> {
+        let meta = &self.observed.holder.as_ref()?.meta;
+        Some((meta.uid.clone(), meta.generation, meta.annotation(LEAVING).map(String::from)))
     }
 
-    /// What was seen before a barrier says nothing about after it.
-    fn reach(&mut self, barrier: Barrier) -> Pause {
-        self.passed_for = self.holder_version();
-        (self.observed.holder, self.holder_read) = (None, None);
+    fn forget(&mut self) {
+        (self.subjects_known, self.holder_read) = (false, None);
+    }
+
+    /// What was seen before a barrier says nothing about after it, unless there is no controller to change it.
+    fn forget_over(&mut self, barrier: Barrier, live: bool) {
         // After a fence a lone subject need not be read: the patch's precondition notices any change.
-        if barrier == Barrier::Pause || matches!(self.protocol.subjects(), Locator::Among(..)) {
+        if barrier != Barrier::Fence || matches!(self.protocol.subjects(), Locator::Among(..)) {
             (self.observed.subjects, self.subjects_known) = (Vec::new(), false);
         }
-        Pause::At(barrier)
+        if live || !self.subjects_known {
+            (self.observed.holder, self.holder_read) = (None, None);
+        }
     }
 
-    pub fn release(&mut self, barrier: Result<Barrier, &Problem>) {
+    pub fn release(&mut self, barrier: Result<Barrier, &Problem>, live: bool) {
         match barrier {
-            Ok(barrier) => self.observed.passed = Some(barrier),
+            Ok(barrier) => {
+                self.observed.passed = Some(barrier);
+                self.forget_over(barrier, live);
+            }
+            Err(problem) if self.observed.failure.is_some() => self.stuck = Some(problem.clone()),
             Err(problem) => self.give_up(problem.clone()),
         }
     }
@@ -117,7 +176,7 @@ impl<'a> Task<'a> {
     /// Cleaning up starts from a fresh read, since another importer may have armed the subject meanwhile.
     fn give_up(&mut self, problem: Problem) {
         self.observed.failure.get_or_insert(problem);
-        (self.subjects_known, self.holder_read) = (false, None);
+        self.forget();
     }
 
     /// Subjects first: then a subject that is seen armed is never paired with a holder from before it was.
@@ -148,64 +207,130 @@ impl<'a> Task<'a> {
         Ok(())
     }
 
-    /// Sends a write once. An error is final: the write has used up its tries, or cannot succeed.
-    async fn attempt(&mut self, cluster: &Cluster, write: &Write, wrote: &Cell<bool>) -> Result<(), Problem> {
-        let on_holder = write.key == *self.protocol.holder();
-        let touched = self.observed.touched;
-        self.observed.passed.take_if(|passed| !passed.outlasts(on_holder, write.verb == Verb::PatchStatus, touched));
-        let result = cluster.write_once(write).await;
-        if result.as_ref().err().is_none_or(Failure::unclear) {
-            wrote.set(true);
-            self.observed.touched |= !on_holder;
-        }
-        let failure = match result {
-            Ok(reply) => {
-                self.backoff = Backoff::default();
-                return self.accept(write, reply).map_err(odd_reply);
-            }
-            Err(failure) => failure,
-        };
+    /// Decides what follows a request that failed: another look, or an error if it has used up its tries or cannot succeed.
+    async fn recover(&mut self, around: &Surroundings<'_>, write: &Write, failure: Failure) -> Result<(), Problem> {
         let problem = problem_of(write.verb.name(), &write.key, &failure, &self.observed.subjects);
         if !failure.is(429) {
-            (self.subjects_known, self.holder_read) = (false, None);
+            self.forget();
         }
         // Losing a race for the holder means that someone else moved it on, which `writes` bounds.
-        if on_holder && failure.is(409) && self.writes < 12 {
+        if write.key == *self.protocol.holder() && failure.is(409) && self.writes < 12 {
+            return Ok(());
+        }
+        if around.waits_out(&failure).await {
+            self.writes -= 1;
             return Ok(());
         }
         let worth_retrying = failure.passing() || failure.is(409) || failure.is(404);
-        if worth_retrying && cluster.back_off(&mut self.backoff, &failure).await { Ok(()) } else { Err(problem) }
+        if worth_retrying && around.cluster.back_off(&mut self.backoff, &failure).await { Ok(()) } else { Err(problem) }
+    }
+
+    /// What the reply to a patch has changed without our asking.
+    fn rewritten(&self, write: &Write, reply: &str) -> Result<Option<String>, Problem> {
+        let before = self.observed.raw(&write.key, self.protocol.holder()).filter(|_| write.verb == Verb::Patch);
+        before.map_or(Ok(None), |before| rewritten(before, &write.body, reply).map_err(odd_reply))
+    }
+
+    async fn rehearse(&mut self, around: &Surroundings<'_>, write: Write) -> Result<(), Problem> {
+        let reply = match around.cluster.rehearse_once(&write).await {
+            Ok(reply) => reply,
+            Err(failure) => return self.recover(around, &write, failure).await,
+        };
+        if let Some(field) = self.rewritten(&write, &reply)? {
+            return Err(would_rewrite(&write.key, &field));
+        }
+        self.rehearsed = Some(write.body);
+        Ok(())
+    }
+
+    /// Sends a write once, or first its dry run if a webhook may rewrite it. An error is final.
+    async fn attempt(&mut self, around: &Surroundings<'_>, write: Write, is_needed: bool) -> Result<(), Problem> {
+        let is_patch = write.verb == Verb::Patch;
+        let is_exposed = is_patch && around.mutators.may_see(&write.key);
+        // A webhook that has fooled one dry run gets no second pod.
+        if is_patch && around.was_rewritten.get() && write.key != *self.protocol.holder() {
+            return Err(Code::WebhookRewrites.problem(
+                "left alone, since a mutating webhook or policy has just rewritten another pod",
+                "have whoever runs it exempt your user, and run the same command again",
+            ));
+        }
+        if is_exposed && self.rehearsed.take().as_ref() != Some(&write.body) {
+            return self.rehearse(around, write).await;
+        }
+        let (on_holder, touched) = (write.key == *self.protocol.holder(), self.observed.touched);
+        self.observed.passed.take_if(|passed| !passed.outlasts(on_holder, write.verb == Verb::PatchStatus, touched));
+        let result = around.cluster.write_once(&write).await;
+        if result.as_ref().err().is_none_or(Failure::unclear) {
+            around.wrote.set(true);
+            self.observed.touched |= is_needed && !on_holder;
+        }
+        let reply = match result {
+            Ok(reply) => reply,
+            Err(failure) => return self.recover(around, &write, failure).await,
+        };
+        self.backoff = Backoff::default();
+        if let Some(lookout) = around.lookout.filter(|_| on_holder && write.verb != Verb::Delete) {
+            lookout.is_up();
+        }
+        if !on_holder && let Some(field) = self.rewritten(&write, &reply)? {
+            around.was_rewritten.set(true);
+            self.stuck = Some(has_rewritten(&write.key, &field));
+        }
+        self.accept(&write, reply).map_err(odd_reply)
+    }
+
+    /// A unit that fails while it cleans up after another failure ends there.
+    fn fail(&mut self, problem: Problem) {
+        if let Some(first) = &self.observed.failure {
+            let message = format!("{}; and cleaning up failed too: {}", first.message, problem.message);
+            let hint = format!(
+                "run the same command again, or `importer undo -n {}` to free the quota",
+                shell(self.namespace())
+            );
+            self.stuck = Some(Code::WriteFailed.problem(message, hint));
+        }
+        self.give_up(problem);
     }
 
     /// Carries on until the protocol ends, or has to wait at a barrier.
-    pub async fn run(&mut self, cluster: &Cluster, wrote: &Cell<bool>) -> Pause {
+    pub async fn run(&mut self, around: &Surroundings<'_>) -> Pause {
         let mut has_turn = false;
         loop {
-            if let Err(problem) = self.refresh(cluster).await {
+            if let Some(problem) = self.stuck.take() {
                 return failed(problem);
             }
-            match self.protocol.next(&self.observed, Timestamp::now()) {
+            if let Err(problem) = self.refresh(around.cluster).await {
+                return failed(problem);
+            }
+            self.observed.live = around.is_live();
+            let (write, is_needed) = match self.protocol.next(&self.observed, Timestamp::now()) {
                 Err(error) => return failed(odd_reply(error)),
                 Ok(Step::End(ending)) => return Pause::Over(ending),
-                Ok(Step::Barrier(barrier)) => return self.reach(barrier),
-                Ok(Step::GiveUp(problem)) => self.give_up(problem),
-                // Having had to wait, decide again: what the write rests on may have aged.
-                Ok(Step::Write(_)) if !has_turn && cluster.turn().await => has_turn = true,
-                Ok(Step::Write(_)) if self.writes > 1000 + 16 * self.observed.subjects.len() => {
-                    return failed(unreadable("something else keeps changing it back"));
+                Ok(Step::Barrier(barrier)) => {
+                    self.passed_for = self.holder_version();
+                    self.forget_over(barrier, self.observed.live);
+                    return Pause::At(barrier);
                 }
-                Ok(Step::Write(write)) => {
-                    (has_turn, self.writes) = (false, self.writes + 1);
-                    let Err(problem) = self.attempt(cluster, &write, wrote).await else { continue };
-                    self.backoff = Backoff::default();
-                    if let Some(first) = self.observed.failure.replace(problem.clone()) {
-                        let message = format!("{}; and cleaning up failed too: {}", first.message, problem.message);
-                        return failed(
-                            Code::WriteFailed
-                                .problem(message, "run the same command again, or `importer undo` to free the quota"),
-                        );
-                    }
+                Ok(Step::GiveUp(problem)) => {
+                    self.give_up(problem);
+                    continue;
                 }
+                Ok(Step::Write(write)) => (write, true),
+                Ok(Step::Try(write)) => (write, false),
+            };
+            // Having had to wait, decide again: what the write rests on may have aged.
+            if !std::mem::take(&mut has_turn) && around.cluster.turn().await {
+                has_turn = true;
+                continue;
+            }
+            self.writes += 1;
+            if self.writes > 1000 + 32 * self.observed.subjects.len() {
+                return failed(unreadable("something else keeps changing it back"));
+            }
+            if let Err(problem) = self.attempt(around, write, is_needed).await {
+                self.backoff = Backoff::default();
+                self.forget();
+                if is_needed { self.fail(problem) } else { self.observed.did_without = true }
             }
         }
     }

@@ -220,7 +220,8 @@ impl Mapping {
         let rules = rules(text, file, label).map_err(|error| {
             // A fault of syntax or size explains more than whatever the typed reader made of it.
             let limits = yaml::to_json(Parser::new_from_str(text), std::io::sink()).err();
-            let error = limits.filter(|limit| !limit.to_string().contains("twice")).unwrap_or(error).to_string();
+            let limits = limits.filter(|limit| !limit.to_string().contains("twice"));
+            let error = yaml::find_misplaced_space(text.lines()).or(limits).unwrap_or(error).to_string();
             match error.strip_prefix(LINE) {
                 Some(located) => anyhow!("{file}:{located}"),
                 None => anyhow!("{file}: {error}"),
@@ -229,7 +230,7 @@ impl Mapping {
         if rules.is_empty() {
             bail!("{file}:1: the mapping is empty; add a rule, such as \"- toLocalQueue: NAME\"");
         }
-        Ok(Self { rules, label: label.map(String::from) })
+        Ok(Self::new(rules, label))
     }
 }
 

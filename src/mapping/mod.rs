@@ -1,11 +1,14 @@
 //! Rules that send a pod to a queue, or leave it out.
 
 mod file;
+mod index;
 
+use self::index::Index;
 use crate::model::object::Labels;
 use crate::model::pod::Pod;
 use crate::model::problem::Codes;
 use crate::model::selector::Selector;
+use crate::model::veil::veiled;
 
 /// Every part that is given must hold.
 #[derive(Debug, Default)]
@@ -19,9 +22,12 @@ struct Match {
     owner_kind: Option<String>,
 }
 
-/// An empty value also matches an absent key, as it does in Kueue's importer.
+/// An empty value also matches an absent key, as it does in Kueue's importer. A snapshot has an annotation's digest.
 fn carries(have: &Labels, wanted: &Labels) -> bool {
-    wanted.iter().all(|(key, value)| have.get(key).map_or("", String::as_str) == value)
+    wanted.iter().all(|(key, value)| {
+        let have = have.get(key).map_or("", String::as_str);
+        have == value || (have.starts_with("sha256:") && veiled(value).is_some_and(|digest| digest == have))
+    })
 }
 
 impl Match {
@@ -66,6 +72,7 @@ pub struct Matched<'a> {
 #[derive(Debug, Default)]
 pub struct Mapping {
     rules: Vec<Rule>,
+    index: Option<Index>,
     /// Pods without this label are out of scope.
     pub label: Option<String>,
 }
@@ -78,6 +85,10 @@ impl Rule {
 }
 
 impl Mapping {
+    fn new(rules: Vec<Rule>, label: Option<&str>) -> Self {
+        Self { index: Index::of(&rules), rules, label: label.map(String::from) }
+    }
+
     /// Maps a label's values to queues; with no pairs, each value is its own queue.
     pub fn for_label(label: &str, pairs: &[(String, String)]) -> Self {
         let pair = |(value, queue): &(String, String)| {
@@ -93,18 +104,28 @@ impl Mapping {
                 origin: format!("--queuelabel {label}"),
             });
         }
-        Self { rules, label: Some(label.into()) }
+        Self::new(rules, Some(label))
+    }
+
+    fn try_rule<'a>(&'a self, position: usize, pod: &'a Pod) -> Option<Matched<'a>> {
+        let rule = self.rules.get(position).filter(|rule| rule.when.holds(pod))?;
+        let queue = match &rule.action {
+            Action::Queue(queue) => Some(queue.as_str()),
+            Action::QueueFromLabel(key) => Some(pod.metadata.label(key).filter(|value| !value.is_empty())?),
+            Action::Skip => None,
+        };
+        Some(Matched { rule: position as u32 + 1, queue, allow: rule.allow })
     }
 
     pub fn first_match<'a>(&'a self, pod: &'a Pod) -> Option<Matched<'a>> {
-        (1..).zip(&self.rules).filter(|(_, rule)| rule.when.holds(pod)).find_map(|(number, rule)| {
-            let queue = match &rule.action {
-                Action::Queue(queue) => Some(queue.as_str()),
-                Action::QueueFromLabel(key) => Some(pod.metadata.label(key).filter(|value| !value.is_empty())?),
-                Action::Skip => None,
-            };
-            Some(Matched { rule: number, queue, allow: rule.allow })
-        })
+        let Some(index) = &self.index else { return (0..self.rules.len()).find_map(|at| self.try_rule(at, pod)) };
+        let first_in = |positions: &Vec<usize>| positions.iter().find_map(|&at| self.try_rule(at, pod));
+        index.candidates(pod).filter_map(first_in).min_by_key(|matched| matched.rule)
+    }
+
+    /// Whether a rule wants an annotation's value that is too much like a document to be in a snapshot.
+    pub fn matches_on_documents(&self) -> bool {
+        self.rules.iter().flat_map(|rule| rule.when.annotations.values()).any(|value| veiled(value).is_none())
     }
 
     /// The namespaces that the rules name, if every rule that imports names some.
@@ -118,10 +139,11 @@ impl Mapping {
         self.rules.get(rule as usize - 1).map_or("", |rule| &rule.origin)
     }
 
-    /// The rules that ought to match some pod in these namespaces. A closing catch-all need not.
+    /// The rules that ought to match some pod in these namespaces, which are sorted. A closing catch-all need not.
     pub fn expected(&self, namespaces: &[String]) -> impl Iterator<Item = u32> {
         let applies = |rule: &Rule| {
-            rule.when.namespaces.is_empty() || rule.when.namespaces.iter().any(|n| namespaces.contains(n))
+            rule.when.namespaces.is_empty()
+                || rule.when.namespaces.iter().any(|name| namespaces.binary_search(name).is_ok())
         };
         let closing = |number: u32, rule: &Rule| number as usize == self.rules.len() && rule.when.is_empty();
         (1..)
@@ -140,5 +162,50 @@ impl Match {
             && self.selector.is_empty()
             && self.priority_class_name.is_none()
             && self.owner_kind.is_none()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    const DEMANDS: [&str; 12] = [
+        "labels: {a: x}",
+        "labels: {a: y, b: x}",
+        "labels: {b: ''}",
+        "selector: 'a in (x,z),!c'",
+        "selector: 'b'",
+        "annotations: {n: x}",
+        "annotations: {n: y}",
+        "namespaces: [x, y]",
+        "namespaces: [z]",
+        "priorityClassName: x",
+        "ownerKind: x",
+        "resources: [cpu]",
+    ];
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn the_index_finds_the_rule_that_trying_each_finds(
+            rules in prop::collection::vec(prop::sample::subsequence(&DEMANDS, 2..5), 20..40),
+            words in prop::collection::vec("[xyz]", 6),
+        ) {
+            let rule = |mut demands: Vec<&str>| {
+                demands.dedup_by_key(|demand| demand.split(':').next());
+                format!("- {{match: {{{}}}, toQueue: q}}\n", demands.join(", "))
+            };
+            let indexed = Mapping::parse(&rules.into_iter().map(rule).collect::<String>(), "m", None).unwrap();
+            let pod = json!({"spec": {"priorityClassName": words[0]}, "metadata": {"namespace": words[1],
+                "labels": {"a": words[2], &words[3].replace('y', "b"): "x"}, "annotations": {"n": veiled(&words[4])},
+                "ownerReferences": [{"kind": words[5], "controller": true}]}});
+            let pod: Pod = serde_json::from_str(&pod.to_string()).unwrap();
+            let found = indexed.first_match(&pod).map(|matched| matched.rule);
+            prop_assert_eq!(found, Mapping { index: None, ..indexed }.first_match(&pod).map(|matched| matched.rule));
+        }
     }
 }

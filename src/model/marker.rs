@@ -13,6 +13,10 @@ use super::object::{Labels, Meta};
 pub const RUN: &str = "pod-importer/run";
 /// The annotation on everything that a run changes.
 pub const PREVIOUS: &str = "pod-importer/previous";
+/// The annotation on a Workload that a run has not made, but may arm its pods for. It holds that run's ID.
+pub const JOINED: &str = "pod-importer/joined";
+/// The annotation on a Workload that is being taken out, and then on each of its pods. It holds a value that is never used twice.
+pub const LEAVING: &str = "pod-importer/leaving";
 const VERSION: u32 = 1;
 const ID_TIME: &str = "%Y%m%d-%H%M%S";
 
@@ -41,44 +45,64 @@ pub struct Previous {
     pub finalizers: Vec<String>,
 }
 
+#[derive(Debug, PartialEq, Eq)]
+pub enum Unreadable {
+    Damaged,
+    /// It is of this later version.
+    Version(u64),
+}
+
 pub fn is_marked(meta: &Meta) -> bool {
     meta.annotations.contains_key(PREVIOUS)
 }
 
 impl Previous {
     /// The object's record. One that cannot be read is an error, as acting without it could restore the wrong thing.
-    pub fn of(meta: &Meta) -> Result<Option<Self>, String> {
+    pub fn of(meta: &Meta) -> Result<Option<Self>, Unreadable> {
         let Some(text) = meta.annotation(PREVIOUS) else { return Ok(None) };
-        match serde_json::from_str::<Self>(text) {
-            Ok(previous) if previous.version == VERSION => Ok(Some(previous)),
-            Ok(previous) => Err(format!(
-                "the annotation {PREVIOUS} has version {}, which this release does not read",
-                previous.version
-            )),
-            Err(_) => Err(format!("the annotation {PREVIOUS} is damaged")),
+        let record: Value = serde_json::from_str(text).map_err(|_| Unreadable::Damaged)?;
+        // A later version may have any other shape.
+        match record["version"].as_u64() {
+            Some(version) if version > VERSION.into() => Err(Unreadable::Version(version)),
+            _ => Self::deserialize(record)
+                .ok()
+                .filter(|record| record.version == VERSION)
+                .map(Some)
+                .ok_or(Unreadable::Damaged),
         }
+    }
+
+    /// The labels and annotations that it lists as changed.
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        self.labels.keys().chain(self.annotations.keys())
+    }
+
+    pub fn lists_any(&self, keys: &[&str]) -> bool {
+        self.keys().any(|key| keys.contains(&key.as_str()))
     }
 
     pub fn run_of(meta: &Meta) -> Option<String> {
         Self::of(meta).ok().flatten().map(|previous| previous.run)
     }
 
-    /// The patch that puts everything back but the labels in `kept`, which stay on record for another try.
+    /// The patch that puts everything back but the keys in `kept`, which stay on record for another undo.
     pub fn restore(&self, meta: &Meta, kept: &[&str]) -> Option<Value> {
-        let differs = |key: &String, former: &Option<String>| meta.labels.get(key) != former.as_ref();
-        let (left, labels): (Former, Former) = self
-            .labels
-            .clone()
-            .into_iter()
-            .filter(|(key, former)| differs(key, former))
-            .partition(|(key, _)| kept.contains(&key.as_str()));
-        let rest = Self { version: VERSION, run: self.run.clone(), labels: left, ..Self::default() };
-        if !rest.labels.is_empty() && rest == *self {
+        let split = |formers: &Former, now: &Labels| -> (Former, Former) {
+            let differing = formers.clone().into_iter().filter(|(key, former)| now.get(key) != former.as_ref());
+            differing.partition(|(key, _)| kept.contains(&key.as_str()))
+        };
+        let (kept_labels, labels) = split(&self.labels, &meta.labels);
+        let (kept_annotations, mut annotations) = split(&self.annotations, &meta.annotations);
+        let (kept_finalizers, finalizers): (Vec<String>, Vec<String>) =
+            self.finalizers.iter().cloned().partition(|name| kept.contains(&name.as_str()));
+        let rest =
+            Self { labels: kept_labels, annotations: kept_annotations, finalizers: kept_finalizers, ..self.clone() };
+        let stays = rest.keys().next().is_some();
+        if stays && rest == *self {
             return None;
         }
-        let mut annotations = self.annotations.clone();
-        annotations.insert(PREVIOUS.into(), (!rest.labels.is_empty()).then(|| rest.to_text()));
-        Some(patch(meta, labels, annotations, without(&meta.finalizers, &self.finalizers)))
+        annotations.insert(PREVIOUS.into(), stays.then(|| rest.to_text()));
+        Some(patch(meta, labels, annotations, without(&meta.finalizers, &finalizers)))
     }
 
     fn to_text(&self) -> String {
@@ -104,6 +128,11 @@ pub fn patch(meta: &Meta, labels: Former, annotations: Former, finalizers: Optio
         metadata["finalizers"] = json!(finalizers);
     }
     json!({"metadata": metadata})
+}
+
+/// The patch that sets one annotation, or removes it.
+pub fn annotate(meta: &Meta, key: &str, value: Option<&str>) -> Value {
+    patch(meta, Former::new(), [(key.into(), value.map(String::from))].into(), None)
 }
 
 /// What an object should carry once it is imported.
@@ -139,6 +168,7 @@ impl Edit {
         record.finalizers.extend(finalizer.clone());
         record.finalizers.dedup();
         annotations.insert(PREVIOUS.into(), Some(record.to_text()));
+        annotations.extend(meta.annotation(LEAVING).map(|_| (LEAVING.into(), None)));
         Some(patch(meta, labels, annotations, finalizer.map(|added| [meta.finalizers.clone(), vec![added]].concat())))
     }
 }
@@ -174,7 +204,7 @@ mod tests {
         assert_eq!(meta.annotations[PREVIOUS], stored);
         assert_eq!(Previous::run_of(&meta).as_deref(), Some("ID"));
         meta.annotations.insert(PREVIOUS.into(), stored.replace(":1,", ":2,"));
-        assert!(Previous::of(&meta).unwrap_err().contains("version 2"));
+        assert_eq!(Previous::of(&meta), Err(Unreadable::Version(2)));
     }
 
     #[test]

@@ -47,6 +47,18 @@ pub fn label_value(text: &str) -> Result<String, String> {
     checked(text, text.is_empty() || label_part(text), "label value", rule)
 }
 
+pub fn resource_prefix(text: &str) -> Result<String, String> {
+    if text.is_empty() { Err("an empty prefix would exclude every resource".into()) } else { Ok(text.into()) }
+}
+
+/// Whether a label, annotation or finalizer is one by which a scheduler, or the importer, decides how work is queued.
+pub fn steers_queueing(key: &str) -> bool {
+    let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
+    ["pod-importer", "scheduling.k8s.io"].contains(&prefix)
+        || prefix.ends_with("kueue.x-k8s.io")
+        || prefix.ends_with("volcano.sh")
+}
+
 /// The nearest valid queue name to any text; empty if it has no letter or digit.
 pub fn slug(text: &str) -> String {
     let lower = text.to_ascii_lowercase();

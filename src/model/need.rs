@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::object::{Key, Query};
+use super::object::{Key, Query, Resource};
 
 #[derive(Clone, Debug)]
 pub enum Reach {
@@ -14,6 +14,8 @@ pub enum Reach {
     Everywhere(Query),
     Namespace(Query, String),
     One(Key),
+    /// Every object of a kind that files hold, even one with no name. A cluster is not asked.
+    InFiles(Resource),
 }
 
 #[derive(Clone, Debug)]
@@ -32,12 +34,13 @@ impl Reach {
         Need { reach: self, optional: true }
     }
 
-    pub fn resource(&self) -> &super::object::Resource {
+    pub fn resource(&self) -> &Resource {
         match self {
             Self::Cluster(query) | Self::Scope(query) | Self::Everywhere(query) | Self::Namespace(query, _) => {
                 &query.resource
             }
             Self::One(key) => &key.resource,
+            Self::InFiles(resource) => resource,
         }
     }
 }

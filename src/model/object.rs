@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 
 use super::selector::Selector;
@@ -43,6 +44,14 @@ impl Resource {
         Self::new("v1", "Namespace", "namespaces")
     }
 
+    pub fn deployments() -> Self {
+        Self::new("apps/v1", "Deployment", "deployments")
+    }
+
+    pub fn leases() -> Self {
+        Self::new("coordination.k8s.io/v1", "Lease", "leases")
+    }
+
     pub fn config_maps() -> Self {
         Self::new("v1", "ConfigMap", "configmaps")
     }
@@ -72,7 +81,7 @@ impl fmt::Display for Key {
 pub struct Query {
     pub resource: Resource,
     pub labels: Selector,
-    pub fields: &'static str,
+    pub fields: String,
     pub detail: Detail,
 }
 
@@ -89,15 +98,20 @@ pub enum Detail {
 
 impl Query {
     pub fn all(resource: Resource) -> Self {
-        Self { resource, labels: Selector::default(), fields: "", detail: Detail::Whole }
+        Self { resource, labels: Selector::default(), fields: String::new(), detail: Detail::Whole }
     }
 
     pub fn metadata(resource: Resource) -> Self {
         Self { detail: Detail::Metadata, ..Self::all(resource) }
     }
 
+    /// The objects of one name, which takes only the right to list.
+    pub fn named(resource: Resource, name: &str) -> Self {
+        Self { fields: format!("metadata.name={name}"), ..Self::all(resource) }
+    }
+
     pub fn unfinished_pods(labels: Selector) -> Self {
-        Self { labels, fields: "status.phase!=Succeeded,status.phase!=Failed", ..Self::all(Resource::pods()) }
+        Self { labels, fields: "status.phase!=Succeeded,status.phase!=Failed".into(), ..Self::all(Resource::pods()) }
     }
 }
 
@@ -208,6 +222,7 @@ pub struct Condition {
     pub status: String,
     pub reason: String,
     pub observed_generation: Option<i64>,
+    pub last_transition_time: Option<Timestamp>,
 }
 
 /// The condition of that type, if it is true.

@@ -2,18 +2,35 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::object::{Bare, Condition, Meta, Object, OwnerRef, group_of};
-use super::selector::Selector;
+use super::object::{Bare, Condition, Labels, Meta, Object, OwnerRef, group_of};
+use super::selector::{Operator, Selector};
 
 /// Kueue stops following owners at about this depth, and it ends a cycle.
 const DEEPEST: usize = 10;
 
+/// A ReplicationController's selector is a flat map of labels.
+fn flat_or_structured<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Selector, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "a label selector")]
+    enum Written {
+        Flat(Labels),
+        Structured(Option<Selector>),
+    }
+    Ok(match Written::deserialize(deserializer)? {
+        Written::Flat(labels) => {
+            labels.iter().fold(Selector::default(), |all, (key, value)| all.and(key, Operator::In, &[value]))
+        }
+        Written::Structured(selector) => selector.unwrap_or_default(),
+    })
+}
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct OwnerSpec {
+    #[serde(deserialize_with = "flat_or_structured")]
     pub selector: Selector,
     pub template: Template,
     pub parallelism: Option<u32>,

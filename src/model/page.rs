@@ -13,6 +13,12 @@ pub struct Origin {
     pub line: usize,
 }
 
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Page {
     pub text: String,

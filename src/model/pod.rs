@@ -199,6 +199,14 @@ impl PodSpec {
         asked.any(|(name, quantity)| name == resource && quantity > Quantity::ZERO)
     }
 
+    /// How many devices Kueue counts for an extended resource. Unlike `requests`, it takes a sidecar for an init container.
+    pub fn devices(&self, resource: &str) -> Quantity {
+        let asked =
+            |container: &Container| container.requests().find(|(name, _)| *name == resource).map(|(_, amount)| amount);
+        let running = self.containers.iter().filter_map(asked).fold(Quantity::ZERO, |sum, more| sum + more);
+        self.init_containers.iter().filter_map(asked).fold(running, Ord::max)
+    }
+
     /// What a scheduler reserves for the pod (`PodRequests` in Kubernetes' component-helpers).
     pub fn requests(&self) -> Quantities {
         let sum = |a, b| a + b;

@@ -56,12 +56,12 @@ codes! {
     Error, allowable: false => NoMapping, LocalQueueNotFound, ClusterQueueNotFound, QueueNotFound, QueueNotLeaf,
         ClusterQueueInvalid, FlavorNotFound, QueueDraining, ClusterQueueInactive, ResourceNotCovered, NoMatchingFlavor,
         PriorityClassNotFound, QueueConflict, WorkloadConflict, TemplateMismatch, GroupIncomplete, OwnerQueued,
-        Unsupported, PlanChanged, WebhookRefuses, CannotWrite, WriteFailed;
+        Unsupported, PlanChanged, WebhookRefuses, WebhookRewrites, CannotWrite, WriteFailed;
     Error, allowable: true => QueueClosed, QueueTerminating, FlavorTerminating, NamespaceNotSelected, AdmissionChecks,
         ResourceClaims, TopologyRequest, Preemptible, NothingInScope;
     Error, allowable: false => WouldBeDeleted, WrongCharge, OrphanWorkload;
     Warning, allowable: true => OverQuota, PreemptibleByPriority, SplitsGang, ReplacementsEscape,
-        DefaultQueueBlocksEdits, FinishedMembers, UnusedRule, LabelLeftBehind, Unmanaged, ExemptionLeft;
+        DefaultQueueBlocksEdits, FinishedMembers, TimeLimit, UnusedRule, LabelLeftBehind, Unmanaged, ExemptionLeft;
 }
 
 impl fmt::Display for Code {

@@ -33,6 +33,11 @@ impl Quantity {
         self.0
     }
 
+    /// The next whole number away from zero, as Go's `Quantity.Value` gives it.
+    pub fn rounded_up(self) -> Self {
+        Self::capped((self.0.abs() + NANO - 1) / NANO * NANO * self.0.signum())
+    }
+
     /// Rounds up to the unit in which `resource` is counted. A negative quantity counts as nothing.
     pub fn amount(self, resource: &str) -> i64 {
         let unit = if resource == "cpu" { NANO / 1000 } else { NANO };
@@ -54,22 +59,27 @@ pub fn is_bytes(resource: &str) -> bool {
     matches!(resource, "memory" | "ephemeral-storage") || resource.starts_with("hugepages-")
 }
 
-/// Spells an amount canonically: `1500m`, `2`, `8Gi`.
-pub fn spell(resource: &str, amount: i64) -> String {
-    let (base, suffixes) = match resource {
-        "cpu" => (1000, &DECIMAL[2..]),
-        _ if is_bytes(resource) && amount % 1024 == 0 => (1024, &BINARY[..]),
-        _ => (1000, &DECIMAL[3..]),
-    };
-    if amount == 0 {
-        return "0".into();
-    }
+fn spell_in(amount: i64, base: i64, suffixes: &[&str]) -> String {
     let (mut value, mut step) = (amount, 0);
     while value % base == 0 && step + 1 < suffixes.len() {
         value /= base;
         step += 1;
     }
     format!("{value}{}", suffixes[step])
+}
+
+/// Spells an amount as a person would write it: `1500m`, `2`, `8Gi`, `128G`.
+pub fn spell(resource: &str, amount: i64) -> String {
+    if amount == 0 {
+        return "0".into();
+    }
+    if resource == "cpu" {
+        return spell_in(amount, 1000, &DECIMAL[2..]);
+    }
+    let (decimal, binary) = (spell_in(amount, 1000, &DECIMAL[3..]), spell_in(amount, 1024, &BINARY));
+    // Any resource may be bytes, but a small multiple of 1024 is more likely a count.
+    let may_be_binary = amount % 1024 == 0 && (is_bytes(resource) || amount >= 1 << 17);
+    if may_be_binary && binary.len() <= decimal.len() + 1 { binary } else { decimal }
 }
 
 pub fn spell_all(amounts: &Amounts) -> BTreeMap<&str, String> {
@@ -234,7 +244,12 @@ mod tests {
         assert_eq!(spell("cpu", 2000), "2");
         assert_eq!(spell("memory", 3 << 29), "1536Mi");
         assert_eq!(spell("memory", 1_000_000_000), "1G");
+        assert_eq!(spell("memory", 128_000_000_000), "128G");
         assert_eq!(spell("example.com/credit", 2048), "2048");
+        assert_eq!(
+            [640 << 30, 1000 << 30, 80_000_000].map(|amount| spell("gpu.memory", amount)),
+            ["640Gi", "1000Gi", "80M"]
+        );
     }
 
     proptest! {

@@ -11,6 +11,7 @@ use super::object::OwnerRef;
 use super::pod::Pod;
 use super::problem::{Code, Codes, Problem, Severity};
 use super::quantity::{Amounts, spell};
+use super::text::shell;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -205,7 +206,7 @@ impl Row {
         let conflict = asked.map(|asked| {
             Code::QueueConflict.problem(
                 format!("already imported into queue {}, but now mapped to {asked}", placement.queue),
-                "mend the mapping, or run `importer undo` for these pods and import them again",
+                format!("mend the mapping, or run `importer undo -n {}` and import again", shell(&self.namespace)),
             )
         });
         self.problems.retain(|problem| matches!(problem.code, Code::SkippedByRule | Code::Terminating));

@@ -1,8 +1,9 @@
 //! A pod as the commands that use no mapping see it: finished or not, in scope or not.
 
-use super::marker::Previous;
+use super::marker::{LEAVING, Previous};
 use super::pod::{Phase, Pod};
 use super::problem::Problem;
+use super::quantity::Amounts;
 use super::row::Row;
 
 #[derive(Debug, Default)]
@@ -17,10 +18,20 @@ pub struct Sighting {
     pub run: Option<String>,
     /// The labels and annotations that its record lists as changed.
     changed_keys: Vec<String>,
+    /// Why its record cannot be acted on.
+    pub damage: Option<Box<Problem>>,
+    /// Whether it has the mark of a run that was taking its holder out.
+    pub sealed: bool,
     /// The holder that the pod names itself.
     pub names: Option<String>,
     /// Whether its charge depends on devices, which the importer does not work out.
     pub claims: bool,
+    /// Each charge that is right on some release, where the release is unknown and they differ.
+    pub readings: Vec<Amounts>,
+    /// Whether no Workload can equal it, on some release that this may be.
+    pub unmatchable: bool,
+    /// The group that its annotation names, whether or not the target reads that.
+    pub annotated_group: Option<String>,
     pub max_seconds: Option<i32>,
     pub member: Option<Box<Member>>,
 }
@@ -50,11 +61,8 @@ impl Sighting {
             row,
             phase: pod.status.phase,
             terminating: pod.metadata.terminating(),
-            changed_keys: record
-                .iter()
-                .flat_map(|record| record.labels.keys().chain(record.annotations.keys()))
-                .cloned()
-                .collect(),
+            changed_keys: record.iter().flat_map(Previous::keys).cloned().collect(),
+            sealed: pod.metadata.annotation(LEAVING).is_some(),
             run: record.map(|record| record.run),
             ..Self::default()
         }
@@ -63,7 +71,7 @@ impl Sighting {
     /// Whether the pod has a record that is about one of `keys`, which tells one target's import from another's.
     /// A record that cannot be read counts, so that it is reported.
     pub fn imported_with(&self, keys: &[&str]) -> bool {
-        self.row.marked && (self.run.is_none() || self.changed_keys.iter().any(|key| keys.contains(&key.as_str())))
+        self.row.marked && (self.damage.is_some() || self.changed_keys.iter().any(|key| keys.contains(&key.as_str())))
     }
 
     pub fn finished(&self) -> bool {

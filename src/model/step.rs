@@ -5,7 +5,9 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::need::Need;
 use super::object::{Bare, Key, Meta, Query};
+use super::presence::Outlook;
 use super::problem::{Code, Problem};
 use super::row::Outcome;
 
@@ -61,6 +63,8 @@ pub enum Barrier {
     Fence,
     /// Time for others to catch up, where there can be no proof.
     Pause,
+    /// A fence and then a pause, so that the time counts only once the controller is known to be awake.
+    CatchUp,
 }
 
 impl Barrier {
@@ -69,7 +73,7 @@ impl Barrier {
     pub fn outlasts(self, on_holder: bool, on_status: bool, touched: bool) -> bool {
         match self {
             Self::Fence => !on_holder,
-            Self::Pause => on_holder && (touched || !on_status),
+            Self::Pause | Self::CatchUp => on_holder && (touched || !on_status),
         }
     }
 }
@@ -77,6 +81,8 @@ impl Barrier {
 #[derive(Clone, Debug)]
 pub enum Step {
     Write(Write),
+    /// A write that the unit can do without. If it fails for good, the protocol is asked again with `did_without` set.
+    Try(Write),
     Barrier(Barrier),
     /// The unit cannot be completed. The protocol is asked again, with the failure set, so that it can clean up.
     GiveUp(Problem),
@@ -105,6 +111,16 @@ pub enum Locator {
     One(Key),
     /// Those in this list and namespace that the protocol recognises.
     Among(Query, String),
+}
+
+impl Locator {
+    /// An address that has the subjects' kind and namespace.
+    pub fn place(&self) -> Key {
+        match self {
+            Self::One(key) => key.clone(),
+            Self::Among(query, namespace) => query.resource.key(namespace, ""),
+        }
+    }
 }
 
 /// A running object that a unit changes: a pod or a Job.
@@ -155,9 +171,22 @@ pub struct Observed {
     pub failure: Option<Problem>,
     /// Whether this run has, or may have, changed a subject.
     pub touched: bool,
+    pub did_without: bool,
+    /// Whether a controller may be running.
+    pub live: bool,
 }
 
 impl Observed {
+    /// The subject or the holder that `key` names, as it was last seen.
+    pub fn raw(&self, key: &Key, holder: &Key) -> Option<&str> {
+        match key == holder {
+            true => self.holder.as_ref().map(|holder| holder.raw.as_str()),
+            false => {
+                self.subjects.iter().find(|subject| subject.meta.name == key.name).map(|subject| subject.raw.as_str())
+            }
+        }
+    }
+
     /// How an import ends once everything is in place.
     pub fn imported(&self) -> Step {
         Step::done(if self.touched { Outcome::Imported } else { Outcome::AlreadyImported })
@@ -185,17 +214,33 @@ pub trait Protocol: Send + Sync {
         Ok(None)
     }
 
+    /// Each patch that is due to these subjects, for a dry run of all where a webhook may rewrite some.
+    fn patches(&self, subjects: &[Subject]) -> serde_json::Result<Vec<Write>>;
+
     /// The other ways in which the holder may be written, so that the right to each can be tested first.
     fn later_verbs(&self) -> &'static [Verb] {
         &[]
     }
 }
 
-/// Makes the throwaway object that a fence waits on.
-pub trait Fence: Send + Sync {
-    fn create(&self, namespace: &str, serial: u32) -> Write;
+/// What a target knows of the controller that acts on an import's writes.
+pub trait Controller: Send + Sync {
+    /// As it was when the cache was loaded.
+    fn outlook(&self) -> Outlook;
 
-    fn answered(&self, raw: &str) -> bool;
+    /// What to read for a fresh one.
+    fn signs(&self) -> Vec<Need>;
+
+    /// `objects` are what met those needs, each with its kind.
+    fn weigh(&self, objects: &[(String, String)], now: Timestamp) -> anyhow::Result<Outlook>;
+
+    /// Whether a write was refused only because the controller's own webhooks could not be called.
+    fn is_down(&self, refusal: &str) -> bool;
+
+    /// Makes the throwaway object that a fence waits on.
+    fn fence(&self, namespace: &str, serial: u32) -> Write;
+
+    fn answered(&self, fence: &str) -> bool;
 
     /// Fences that earlier runs left behind.
     fn leftovers(&self) -> Vec<Key>;

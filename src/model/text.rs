@@ -1,10 +1,16 @@
 //! Small helpers for wording, and for keeping foreign text harmless.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+
+/// Among more queues than this no nearest name is sought, as every name may be misspelt.
+const MOST_COMPARED: usize = 1000;
 
 /// Control characters and direction overrides: what could redraw a terminal or reorder a line.
 pub fn is_unsafe(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
 /// The text on one line, with anything unsafe written as an escape.
@@ -13,6 +19,29 @@ pub fn clean(text: &str) -> Cow<'_, str> {
         return text.into();
     }
     text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// A value as one line of JSON, which YAML reads too. It escapes what is unsafe, and that JSON would let through.
+pub fn json_line(value: &serde_json::Value) -> String {
+    let text = value.to_string();
+    if !text.contains(is_unsafe) {
+        return text;
+    }
+    text.chars().map(|c| if is_unsafe(c) { format!("\\u{:04x}", c as u32) } else { c.to_string() }).collect()
+}
+
+/// What to say of a character that looks like a space, or like nothing, and that web pages and word processors put in.
+pub fn odd_space(c: char) -> Option<String> {
+    let name = match c {
+        '\u{a0}' | '\u{2007}' | '\u{202f}' => "a no-break space",
+        '\u{200b}' | '\u{2060}' | '\u{feff}' => "a zero-width space",
+        '\u{2000}'..='\u{200a}' | '\u{205f}' | '\u{3000}' => "a wide or narrow space",
+        _ => return None,
+    };
+    Some(format!(
+        "there is {name} (U+{:04X}) here, as pasting from a web page leaves; type a plain space instead",
+        c as u32
+    ))
 }
 
 /// "1 pod", "2 pods".
@@ -24,7 +53,12 @@ pub fn count(n: usize, noun: &str) -> String {
 pub fn some_of(items: impl IntoIterator<Item = impl AsRef<str>>, most: usize) -> String {
     let mut items = items.into_iter();
     let shown: Vec<String> = items.by_ref().take(most).map(|item| item.as_ref().to_owned()).collect();
-    match items.count() {
+    // Counting them one by one would cost every pod as much as there are items.
+    let rest = match items.size_hint() {
+        (least, Some(most)) if least == most => least,
+        _ => items.count(),
+    };
+    match rest {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
     }
@@ -41,6 +75,22 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     };
     let scored = known.into_iter().map(|word| (likeness(word), word)).filter(|(score, _)| *score >= 0.6);
     scored.max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(a.1))).map(|(_, word)| word)
+}
+
+/// Remembers the advice for each misspelt name, since thousands of pods may have the same one.
+#[derive(Debug, Default)]
+pub struct Spellings(Mutex<HashMap<(String, String), String>>);
+
+impl Spellings {
+    /// `did_you_mean`, where `among` tells one set of known names from another.
+    pub fn advice<'a>(&self, typed: &str, among: &str, known: impl ExactSizeIterator<Item = &'a String>) -> String {
+        let mut given = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = (known.len() <= MOST_COMPARED).then_some(known).into_iter().flatten();
+        given
+            .entry((among.into(), typed.into()))
+            .or_insert_with(|| did_you_mean(typed, known.map(String::as_str)))
+            .clone()
+    }
 }
 
 /// " (did you mean x?)", or nothing.

@@ -7,6 +7,8 @@ use std::io::Write;
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_saphyr::granit_parser::{Event, ParseResult, ScalarStyle};
 
+use super::text::odd_space;
+
 pub const DEEPEST: usize = 100;
 /// How much text anchors may hold and aliases may repeat, in one file.
 pub const MOST_REPEATED: usize = 32 << 20;
@@ -35,12 +37,32 @@ fn literal(text: &str) -> Option<String> {
         _ if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => return None,
         _ => {}
     }
-    let octal = text.strip_prefix('0').and_then(|digits| i64::from_str_radix(digits, 8).ok());
-    if let Some(integer) = octal.or_else(|| text.parse().ok()) {
+    let octal = text.strip_prefix('0').filter(|digits| digits.starts_with(|c: char| c.is_ascii_digit()));
+    if let Some(integer) = octal.and_then(|digits| i128::from_str_radix(digits, 8).ok()).or_else(|| text.parse().ok()) {
         return Some(integer.to_string());
     }
     // A short git hash such as 1234e567 overflows a float, and so stays a string.
     text.parse::<f64>().ok().filter(|float| float.is_finite()).map(|float| float.to_string())
+}
+
+/// Whether a key took in an odd space that was meant to indent it, or to follow it.
+fn is_mispasted(key: &str) -> bool {
+    let is_odd = |c| odd_space(c).is_some();
+    key.starts_with(is_odd)
+        || key.ends_with(is_odd)
+        || key.split([':', '-']).skip(1).any(|rest| rest.starts_with(is_odd))
+}
+
+/// The odd space on a line that stands where YAML needs a real one: in its indentation, or after its dash or key.
+fn misplaced_space(line: &str) -> Option<String> {
+    let lead = line.trim_start_matches([' ', '-']);
+    let after_key = lead.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "-_./".contains(c));
+    after_key.strip_prefix(':').unwrap_or(after_key).chars().next().and_then(odd_space)
+}
+
+/// The first line with such a space, as an error. It explains whatever else a file has failed with.
+pub fn find_misplaced_space(lines: impl Iterator<Item = impl AsRef<str>>) -> Option<anyhow::Error> {
+    (1..).zip(lines).find_map(|(number, line)| Some(anyhow!("line {number}: {}", misplaced_space(line.as_ref())?)))
 }
 
 #[derive(Default)]
@@ -48,6 +70,8 @@ struct Frame {
     map: bool,
     filled: bool,
     key: Option<String>,
+    /// Whether that key is a plain `<<`.
+    merging: bool,
     seen: HashSet<String>,
     /// The values of `<<` keys, written last so that the map's own keys win.
     merged: Vec<u8>,
@@ -62,7 +86,7 @@ struct Writer<W> {
 impl<W: Write> Writer<W> {
     /// Output goes aside while the value of a `<<` key is open.
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        match self.frames.iter_mut().rev().find(|frame| frame.key.as_deref() == Some("<<")) {
+        match self.frames.iter_mut().rev().find(|frame| frame.merging) {
             Some(frame) => frame.merged.extend(bytes),
             None => self.out.write_all(bytes)?,
         }
@@ -70,7 +94,7 @@ impl<W: Write> Writer<W> {
     }
 
     fn entry(&mut self, value: &[u8]) -> Result<()> {
-        if let Some(frame) = self.frames.last_mut().filter(|frame| frame.key.as_deref() != Some("<<")) {
+        if let Some(frame) = self.frames.last_mut().filter(|frame| !frame.merging) {
             let mut lead = Vec::from(if std::mem::replace(&mut frame.filled, true) { "," } else { "" });
             if let Some(key) = &frame.key {
                 serde_json::to_writer(&mut lead, key)?;
@@ -105,9 +129,13 @@ impl<W: Write> Writer<W> {
     fn take(&mut self, token: Token) -> Result<()> {
         let awaiting_key = self.frames.last_mut().filter(|frame| frame.map && frame.key.is_none());
         match (token, awaiting_key) {
-            (Token::Scalar { text, .. }, Some(frame)) => {
+            (Token::Scalar { text, plain }, Some(frame)) => {
+                if let Some(cause) = text.chars().find_map(odd_space).filter(|_| plain && is_mispasted(&text)) {
+                    bail!(cause);
+                }
+                frame.merging = plain && text == "<<";
                 ensure!(
-                    text == "<<" || frame.seen.insert(text.clone()),
+                    frame.merging || frame.seen.insert(text.clone()),
                     "a key is given twice; is a --- missing between two objects?"
                 );
                 frame.key = Some(text);
@@ -135,7 +163,7 @@ impl<W: Write> Writer<W> {
             }
         }
         match self.frames.last_mut() {
-            Some(frame) => frame.key = None,
+            Some(frame) => (frame.key, frame.merging) = (None, false),
             None => self.out.write_all(b" ")?,
         }
         Ok(())
@@ -202,6 +230,13 @@ pub fn to_json<'a>(events: impl Iterator<Item = ParseResult<'a>>, out: impl Writ
         let (event, span) =
             event.map_err(|error| anyhow!("line {}: not valid YAML: {}", error.marker().line(), error.info()))?;
         let line = span.start.line();
+        // `key:<odd space>value`, alone in its block, reads as a text where a map was meant.
+        if let Event::Scalar(text, ScalarStyle::Plain, ..) = &event
+            && writer.frames.last().is_none_or(|frame| frame.key.is_some() && line > writer.line)
+            && let Some(cause) = misplaced_space(text)
+        {
+            bail!("line {line}: {cause}");
+        }
         while event.is_node() && writer.line < line {
             writer.out.write_all(b"\n")?;
             writer.line += 1;
@@ -213,8 +248,9 @@ pub fn to_json<'a>(events: impl Iterator<Item = ParseResult<'a>>, out: impl Writ
 
 /// Reads a small, typed YAML file, after holding it to the limits above.
 pub fn from_str<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
-    to_json(serde_saphyr::granit_parser::Parser::new_from_str(text), std::io::sink())?;
-    Ok(serde_yaml::from_str(text)?)
+    let checked = to_json(serde_saphyr::granit_parser::Parser::new_from_str(text), std::io::sink());
+    let read = checked.and_then(|()| Ok(serde_yaml::from_str(text)?));
+    read.map_err(|error| find_misplaced_space(text.lines()).unwrap_or(error))
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use serde::{Serialize, Serializer};
 use serde_json::ser::Formatter;
 
 use super::{Report, Summary, pod_name};
+use crate::model::presence::Installation;
 use crate::model::problem::{Code, Codes, Problem, Severity};
 use crate::model::row::{Outcome, Quota, Row, flavors, usage};
 use crate::model::text::is_unsafe;
@@ -69,6 +70,7 @@ struct Document<'a> {
     dry_run: bool,
     run: Option<&'a str>,
     options: &'a Options,
+    kueue: &'a Option<Installation>,
     summary: Summary,
     groups: Vec<Group<'a>>,
     quota: Vec<QuotaLine<'a>>,
@@ -80,7 +82,7 @@ struct Document<'a> {
 struct Group<'a> {
     severity: Severity,
     #[serde(flatten)]
-    problem: &'a Problem,
+    problem: Problem,
     count: usize,
     pods: Vec<String>,
     objects: Vec<&'a str>,
@@ -172,8 +174,8 @@ impl Serialize for Pods<'_> {
 pub fn write_report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let groups = report.groups().into_iter().map(|group| Group {
         severity: group.problem.severity(),
-        problem: group.problem,
         count: group.count(),
+        problem: group.problem,
         pods: group.pods.iter().map(|row| pod_name(row)).collect(),
         objects: group.objects,
     });
@@ -184,6 +186,7 @@ pub fn write_report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         dry_run: !report.executed,
         run: report.run.as_deref(),
         options: &report.options,
+        kueue: &report.kueue,
         summary: report.summary(),
         groups: groups.collect(),
         quota: report.quota.iter().map(QuotaLine::from).collect(),

@@ -19,7 +19,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         suite.add_test_case(case);
     };
     for group in report.groups() {
-        let problem = group.problem;
+        let problem = &group.problem;
         let mut status = match problem.severity() {
             _ if report.counts_against(problem) => TestCaseStatus::non_success(NonSuccessKind::Failure),
             Severity::Skip => TestCaseStatus::skipped(),

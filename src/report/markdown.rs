@@ -43,7 +43,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "### importer {}: {verdict}\n\n**{}**", report.command.name(), report.headline())?;
     let (groups, rest) = report.shortened(MOST_PER_CODE);
     let rows = groups.iter().map(|group| {
-        let problem = group.problem;
+        let problem = &group.problem;
         let (severity, code) = (problem.severity().to_string(), problem.code.to_string());
         vec![
             severity,
@@ -56,13 +56,16 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     });
     table(&["Severity", "Code", "Count", "Problem", "Seen on", "What to do"], &rows.collect::<Vec<_>>(), out)?;
     rest.iter().try_for_each(|line| writeln!(out, "\n{line}."))?;
-    for problem in groups.iter().map(|group| group.problem).filter(|problem| !problem.remedies.is_empty()) {
+    for problem in groups.iter().map(|group| &group.problem).filter(|problem| !problem.remedies.is_empty()) {
         writeln!(out, "\nTo mend {}:\n", problem.code)?;
         // Indented, since a fence could be closed from inside.
         problem.remedies.iter().try_for_each(|line| writeln!(out, "    {line}"))?;
     }
     let (header, rows) = quota_table(report.quota.iter().filter(|quota| quota.after() > 0), Pen { colour: false });
     table(&header, &rows, out)?;
+    if let Some([release, controller]) = report.kueue.as_ref().map(|kueue| kueue.lines()) {
+        writeln!(out, "\n**Kueue**\n\n- {}\n- {}", plain(&release), plain(&controller))?;
+    }
     for (index, note) in report.unchecked().into_iter().enumerate() {
         writeln!(out, "{}- {}", if index == 0 { "\n**Not checked**\n\n" } else { "" }, plain(note))?;
     }

@@ -13,6 +13,8 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use crate::model::address::Address;
+use crate::model::presence::Installation;
 use crate::model::problem::{Code, Finding, Problem, Severity};
 use crate::model::row::{Outcome, Quota, Row};
 use crate::model::text::count;
@@ -53,6 +55,8 @@ pub struct Report {
     pub command: Command,
     pub target: Kind,
     pub options: Options,
+    pub kueue: Option<Installation>,
+    pub address: Address,
     /// Whether the run went on to write.
     pub executed: bool,
     /// Whether it stopped before it had seen, or reached, every pod.
@@ -82,7 +86,7 @@ pub struct Summary {
 
 /// One distinct problem, and everything that it was seen on.
 struct Group<'a> {
-    problem: &'a Problem,
+    problem: Problem,
     pods: Vec<&'a Row>,
     objects: Vec<&'a str>,
 }
@@ -136,8 +140,8 @@ impl Report {
         for finding in &self.findings {
             seen.entry(&finding.problem).or_default().1.extend(finding.object.as_deref());
         }
-        let mut groups: Vec<Group> =
-            seen.into_iter().map(|(problem, (pods, objects))| Group { problem, pods, objects }).collect();
+        let group = |(problem, (pods, objects))| Group { problem: self.address.apply(problem), pods, objects };
+        let mut groups: Vec<Group> = seen.into_iter().map(group).collect();
         groups.sort_by_key(|group| (group.problem.severity(), Reverse(group.count())));
         groups
     }
@@ -174,7 +178,7 @@ impl Report {
     }
 
     /// "12 pods: 9 importable, 2 skipped, 1 failed".
-    fn headline(&self) -> String {
+    pub fn headline(&self) -> String {
         let Summary { total, importable, imported, already_imported, undoable, undone, skipped, failed } =
             self.summary();
         let verifying = self.command == Command::Verify;

@@ -11,6 +11,7 @@ use super::table::{Pen, cell, quota_table, readable};
 use crate::model::draft::requests;
 use crate::model::marker::run_time;
 use crate::model::overview::{FlavorState, Overview, QueueStatus};
+use crate::model::presence::Installation;
 use crate::model::problem::Code;
 use crate::model::quantity::{Amounts, spell_all};
 use crate::model::row::{Outcome, Row};
@@ -19,6 +20,7 @@ use crate::target::Kind;
 
 pub struct Status {
     pub target: Kind,
+    pub kueue: Option<Installation>,
     pub namespaces: Vec<String>,
     pub overview: Overview,
     /// From `verify`, which knows what no queue counts.
@@ -48,7 +50,7 @@ impl Status {
             |(namespace, pods, asked)| json!({"namespace": namespace, "pods": pods, "requests": spell_all(&asked)});
         let run = |(id, pods): (&String, _)| json!({"id": id, "time": run_time(id).map(|time| time.to_string()), "pods": pods});
         let document = json!({
-            "version": 1, "command": "status", "target": self.target, "namespaces": self.namespaces,
+            "version": 1, "command": "status", "target": self.target, "kueue": self.kueue, "namespaces": self.namespaces,
             "queues": self.overview.queues.iter().map(queue).collect::<Vec<_>>(),
             "flavors": self.overview.flavors,
             "unqueued": self.unqueued().into_iter().map(unqueued).collect::<Vec<_>>(),
@@ -61,19 +63,23 @@ impl Status {
     /// The queues in the order of a tree, each with the lines that lead to it. Kueue's parents are cohorts, so its list is flat.
     fn tree(&self) -> Vec<(String, &QueueStatus)> {
         let queues = &self.overview.queues;
-        let under = |child: &QueueStatus, parent: &QueueStatus| {
-            self.target == Kind::Volcano && child.parent.as_ref() == Some(&parent.name)
-        };
-        let tops = queues.iter().filter(|queue| !queues.iter().any(|other| under(queue, other)));
+        let names: BTreeSet<&String> = queues.iter().map(|queue| &queue.name).collect();
+        let (mut tops, mut children) = (Vec::new(), BTreeMap::<_, Vec<&QueueStatus>>::new());
+        for queue in queues {
+            match queue.parent.as_ref().filter(|parent| self.target == Kind::Volcano && names.contains(parent)) {
+                Some(parent) => children.entry(parent).or_default().push(queue),
+                None => tops.push(queue),
+            }
+        }
         let (mut lines, mut seen) = (Vec::new(), BTreeSet::new());
         // The second pass finds queues that are each other's parents.
-        for top in tops.chain(queues) {
+        for top in tops.into_iter().chain(queues) {
             let mut stack = vec![(String::new(), String::new(), top)];
             while let Some((lead, indent, queue)) = stack.pop() {
                 if !seen.insert(&queue.name) {
                     continue;
                 }
-                for (index, child) in queues.iter().rev().filter(|child| under(child, queue)).enumerate() {
+                for (index, child) in children.get(&queue.name).into_iter().flatten().rev().enumerate() {
                     let (branch, rest) = if index == 0 { ("└─ ", "   ") } else { ("├─ ", "│  ") };
                     stack.push((format!("{indent}{branch}"), format!("{indent}{rest}"), child));
                 }
@@ -129,18 +135,20 @@ impl Status {
             section("Flavors", &["FLAVOR", "STATE", "USED BY", "HELD BY"], rows.collect())?;
         }
 
-        let scope = some_of(&self.namespaces, 3);
+        let scope =
+            if self.namespaces.is_empty() { String::new() } else { format!(", in {}", some_of(&self.namespaces, 3)) };
         let rows = self.unqueued().into_iter().map(|(namespace, pods, asked)| {
             let asked: Vec<String> =
                 asked.iter().map(|(name, &amount)| format!("{name}={}", readable(name, amount))).collect();
             vec![cell(namespace), pods.to_string(), cell(&asked.join(", "))]
         });
-        section(&format!("Outside all queues, in {scope}"), &["NAMESPACE", "PODS", "REQUESTS"], rows.collect())?;
+        section(&format!("Outside all queues{scope}"), &["NAMESPACE", "PODS", "REQUESTS"], rows.collect())?;
 
         let rows = runs.iter().map(|(id, pods)| {
             vec![cell(id), run_time(id).map_or("-".into(), |time| time.to_string()), pods.to_string()]
         });
-        section(&format!("Past runs, in {scope}"), &["RUN", "TIME", "PODS RUNNING"], rows.collect())?;
+        section(&format!("Past runs{scope}"), &["RUN", "TIME", "PODS RUNNING"], rows.collect())?;
+        pen.installation(self.kueue.as_ref(), out)?;
         pen.not_checked(self.not_checked.iter().map(String::as_str), out)
     }
 }

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use console::{Style, measure_text_width};
 
+use crate::model::presence::Installation;
 use crate::model::quantity::{is_bytes, spell};
 use crate::model::row::Quota;
 use crate::model::text::clean;
@@ -60,6 +61,12 @@ impl Pen {
             writeln!(out, "  {}", padded.collect::<String>().trim_end())?;
         }
         Ok(())
+    }
+
+    pub fn installation(self, kueue: Option<&Installation>, out: &mut dyn Write) -> io::Result<()> {
+        let Some(kueue) = kueue else { return Ok(()) };
+        writeln!(out, "\n{}", self.bold("Kueue"))?;
+        kueue.lines().iter().try_for_each(|line| writeln!(out, "  {}", clean(line)))
     }
 
     pub fn not_checked<'a>(self, notes: impl IntoIterator<Item = &'a str>, out: &mut dyn Write) -> io::Result<()> {

@@ -14,7 +14,7 @@ use crate::model::text::{clean, some_of};
 const MOST_PER_CODE: usize = 5;
 
 fn write_group(group: &Group, pen: Pen, out: &mut dyn Write) -> io::Result<()> {
-    let problem = group.problem;
+    let problem = &group.problem;
     let style = match problem.severity() {
         Severity::Error => Style::new().red().bold(),
         Severity::Warning => Style::new().yellow().bold(),
@@ -65,6 +65,7 @@ pub fn write(report: &Report, wide: bool, colour: bool, out: &mut dyn Write) -> 
         writeln!(out, "\n{}  {}", pen.bold(title), pen.dim("█ used  ▒ adding"))?;
         pen.table(&header, &rows, out)?;
     }
+    pen.installation(report.kueue.as_ref(), out)?;
     pen.not_checked(report.unchecked(), out)?;
     if !report.closing.is_empty() {
         writeln!(out)?;

@@ -1,9 +1,11 @@
 //! Where objects are read from. Clusters and files look alike from here up, so their verdicts agree.
 
+mod mutators;
 mod owners;
 pub mod pipeline;
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -35,10 +37,18 @@ impl Source {
         if let Self::Cluster(cluster) = self { Some(cluster) } else { None }
     }
 
+    /// What was in the files, and was passed over.
+    pub fn not_checked(&self) -> BTreeSet<String> {
+        if let Self::Dump(dump) = self { dump.not_checked() } else { BTreeSet::new() }
+    }
+
     /// In the given namespaces, which are sorted, one after another; or across the cluster.
     fn list(&self, query: &Query, namespaces: Option<&[String]>) -> BoxStream<'static, Result<Page>> {
         match (self, namespaces) {
-            (Self::Dump(dump), _) => stream::iter(dump.list(&query.resource, namespaces)).boxed(),
+            (Self::Dump(dump), _) => match dump.list(&query.resource, namespaces) {
+                Ok(pages) => stream::iter(pages).boxed(),
+                Err(error) => stream::iter([Err(error)]).boxed(),
+            },
             (Self::Cluster(cluster), None) => cluster.list(query, "").boxed(),
             (Self::Cluster(cluster), Some(namespaces)) => {
                 stream::iter(namespaces.iter().map(|namespace| cluster.list(query, namespace)).collect::<Vec<_>>())
@@ -60,6 +70,13 @@ impl Source {
         };
         match (&need.reach, self) {
             (Reach::One(key), Self::Dump(dump)) => dump.get(key)?.map_or(Ok(()), take).map(|()| None),
+            (Reach::Cluster(query), Self::Dump(dump)) => {
+                dump.list_cluster_wide(&query.resource)?.try_for_each(|page| take(page?)).map(|()| None)
+            }
+            (Reach::InFiles(resource), Self::Dump(dump)) => {
+                dump.list_any(resource).try_for_each(|page| take(page?)).map(|()| None)
+            }
+            (Reach::InFiles(_), Self::Cluster(_)) => Ok(None),
             (Reach::One(key), Self::Cluster(cluster)) => {
                 let found = cluster.get(key).await.map_err(|failure| cluster.cannot(&format!("read {key}"), failure));
                 excused(found.and_then(|found| found.map(Page::of_one).map_or(Ok(()), take)))

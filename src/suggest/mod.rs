@@ -56,6 +56,8 @@ pub struct Draft {
     /// What the queues were chosen by, and what could not be decided.
     notes: Vec<String>,
     rules: Vec<Rule>,
+    /// The position of the first rule for each namespace and label.
+    first_rules: HashMap<(String, Option<(String, String)>), usize>,
 }
 
 /// The label to go by, and whether its values name queues that exist.
@@ -157,13 +159,24 @@ impl Draft {
                 comment: count(pods, "pod") + &why,
             }
         });
-        Self { notes: vec![basis], rules: rules.collect() }
+        let mut draft = Self { notes: vec![basis], rules: rules.collect(), first_rules: HashMap::new() };
+        draft.index();
+        draft
+    }
+
+    /// Call it whenever the rules have changed.
+    fn index(&mut self) {
+        self.first_rules.clear();
+        for (position, rule) in self.rules.iter().enumerate() {
+            for namespace in &rule.namespaces {
+                self.first_rules.entry((namespace.clone(), rule.label.clone())).or_insert(position);
+            }
+        }
     }
 
     fn rule_of(&self, sample: &Sample) -> Option<usize> {
-        let labelled =
-            |rule: &Rule| rule.label.as_ref().is_none_or(|(key, value)| sample.labels.get(key) == Some(value));
-        self.rules.iter().position(|rule| rule.namespaces.contains(&*sample.seen.row.namespace) && labelled(rule))
+        let labels = sample.labels.clone().into_iter().map(Some).chain([None]);
+        labels.filter_map(|label| self.first_rules.get(&(sample.seen.row.namespace.to_string(), label))).min().copied()
     }
 
     fn queue_of(&self, sample: &Sample) -> Option<&str> {
@@ -213,10 +226,12 @@ impl Draft {
             comment: format!("Not decided, so skipped. {}", explained(problem)),
         });
         self.rules.splice(..0, skips);
+        self.index();
         // A rule whose pods are all skipped now would only be reported as unused.
         let used: BTreeSet<usize> = samples.values().filter_map(|sample| self.rule_of(sample)).collect();
         self.rules =
             (0..).zip(self.rules.drain(..)).filter(|(at, _)| used.contains(at)).map(|(_, rule)| rule).collect();
+        self.index();
         self.notes.extend(
             notes
                 .into_iter()

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Draft, Sample};
 use crate::model::draft::Manifest;
 use crate::model::owner::{Link, Owners};
-use crate::model::text::{clean, count};
+use crate::model::text::{clean, count, json_line};
 use crate::target::{Kind, Target};
 
 fn comment(text: &str) -> String {
@@ -21,11 +21,14 @@ fn scalar(text: &str) -> String {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
     let reserved =
         ["y", "n", "yes", "no", "on", "off", "true", "false", "null"].contains(&text.to_ascii_lowercase().as_str());
-    if is_word && !reserved { text.into() } else { json!(clean(text)).to_string() }
+    if is_word && !reserved { text.into() } else { json_line(&json!(text)) }
 }
 
 fn document(manifest: &Manifest) -> Result<String> {
-    Ok(format!("---\n{}{}", comment(&manifest.comment), serde_saphyr::to_string(&manifest.object)?))
+    // The YAML writer has no way to escape a character that could reorder a line.
+    let line = json_line(&manifest.object);
+    let body = if line.contains("\\u") { line + "\n" } else { serde_saphyr::to_string(&manifest.object)? };
+    Ok(format!("---\n{}{body}", comment(&manifest.comment)))
 }
 
 pub fn mapping(draft: &Draft) -> String {

@@ -1,6 +1,8 @@
 //! The schedulers that pods can be imported into. A target is pure: it names what it needs, and decides from that.
 
+pub mod kept;
 pub mod kueue;
+pub mod record;
 pub mod totals;
 pub mod volcano;
 
@@ -17,10 +19,11 @@ use crate::model::object::{Detail, Key, Labels, Query, Resource};
 use crate::model::overview::{Overview, Position, Switch};
 use crate::model::owner::{Owner, Owners};
 use crate::model::pod::Pod;
-use crate::model::problem::{Code, Finding, Problem};
+use crate::model::presence::Installation;
+use crate::model::problem::{Finding, Problem};
 use crate::model::row::{Placement, Quota, Row, Unit};
 use crate::model::sighting::Sighting;
-use crate::model::step::{Fence, Protocol};
+use crate::model::step::{Controller, Protocol};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -43,6 +46,8 @@ pub struct Options {
     pub add_labels: Labels,
     pub exclude_resource_prefixes: Vec<String>,
     pub jobs: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kueue_version: Option<kueue::Release>,
 }
 
 /// Says why a pod no longer gets the verdict in its row, if it does not.
@@ -65,10 +70,6 @@ pub struct Imported {
     /// Why it has to stay.
     pub refusal: Option<Problem>,
     pub protocol: Box<dyn Protocol>,
-}
-
-fn unreadable_record(cause: &str) -> Problem {
-    Code::Unsupported.problem(cause, "use the release that made this import, or a later one")
 }
 
 #[derive(Debug)]
@@ -112,12 +113,21 @@ impl Target {
         either!(self, target => target.absorb(kind, raw))
     }
 
+    /// Works out what depends on all objects of a kind, once they are in. It fails if they are past a limit.
+    pub fn index(&mut self) -> Result<()> {
+        either!(self, target => target.index())
+    }
+
     pub fn note_gaps(&mut self, gaps: Gaps) {
         either!(self, target => target.gaps.extend(gaps))
     }
 
     pub fn not_checked(&self) -> BTreeSet<String> {
         either!(self, target => target.not_checked())
+    }
+
+    pub fn installation(&self) -> Option<Installation> {
+        self.kueue().map(Kueue::installation)
     }
 
     pub fn own_namespace(&self) -> &str {
@@ -130,11 +140,17 @@ impl Target {
     }
 
     pub fn judge(&self, pod: &Pod, raw: &str, queue: Option<&str>, row: &mut Row) -> serde_json::Result<()> {
+        if let Some(problem) = queue.and_then(|_| record::refusal(&pod.metadata, self.kind())) {
+            row.flag(problem);
+        }
         either!(self, target => target.judge(pod, raw, queue, row))
     }
 
     pub fn sight(&self, pod: Pod, raw: &str) -> serde_json::Result<Sighting> {
-        either!(self, target => target.sight(pod, raw))
+        let damage = record::read("pod", &pod.metadata).err().map(Box::new);
+        let mut seen = either!(self, target => target.sight(pod, raw))?;
+        seen.damage = damage;
+        Ok(seen)
     }
 
     /// The namespaces in which a pod's holder may have been made after the holders were listed.
@@ -174,8 +190,8 @@ impl Target {
         })
     }
 
-    pub fn fences<'a>(&'a self, run: &'a str, namespaces: &'a [String]) -> Option<Box<dyn Fence + 'a>> {
-        Some(Box::new(self.kueue()?.fences(run, namespaces)))
+    pub fn controller<'a>(&'a self, run: &'a str, namespaces: &'a [String]) -> Option<Box<dyn Controller + 'a>> {
+        Some(Box::new(self.kueue()?.controller(run, namespaces)))
     }
 
     /// A webhook's refusal in the target's own terms, if it is the target's webhook.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::model::problem::{Code, Problem};
 use crate::model::quantity::{Amounts, add_to, spell};
 use crate::model::row::{Account, Placement, Quota, Row, Unit};
+use crate::model::text::shell;
 
 /// What the importable units would add.
 pub fn adding(rows: &[Row], units: &[Unit]) -> BTreeMap<Account, i64> {
@@ -62,6 +63,15 @@ pub fn misstated(asked: &Amounts, charged: &Amounts) -> Option<String> {
     })
 }
 
+/// The command that takes a namespace's imports out, as a hint names it.
+pub fn undo_in(namespace: &str) -> String {
+    format!("`importer undo -n {}`", shell(namespace))
+}
+
+pub fn undo_and_import(namespace: &str) -> String {
+    format!("run {}, and import again", undo_in(namespace))
+}
+
 /// Flags a pod that no queue counts.
 pub fn unmanaged(row: &mut Row) {
     row.flag(match row.owner.as_ref().is_some_and(|owner| owner.kind == "DaemonSet") {
@@ -69,7 +79,10 @@ pub fn unmanaged(row: &mut Row) {
         false if row.node.is_empty() => Code::NotScheduled.problem("the pod is not on a node yet", "nothing to do"),
         false => Code::Unmanaged.problem(
             format!("pods in namespace {} are outside all queues", row.namespace),
-            "import them; `importer suggest --owners` prints patches that queue their replacements",
+            format!(
+                "import them; `importer suggest --owners -n {}` prints patches that queue their replacements",
+                shell(&row.namespace)
+            ),
         ),
     });
 }

@@ -303,7 +303,7 @@ fn repeated_env_names_are_folded_as_kueue_folds_them() {
     let repeating =
         |name| container(name, json!({"cpu": "1"})).with("/env", env(&[("A", "1"), ("B", "2"), ("A", "3")]));
     let pod = p().merged(json!({"spec": {"containers": [repeating("main")], "initContainers": [repeating("init")]}}));
-    let workload = import([pod]);
+    let workload = import([manager("0.16.2"), pod]);
     for key in ["containers", "initContainers"] {
         assert_eq!(workload["spec"]["podSets"][0]["template"]["spec"][key][0]["env"], env(&[("A", "3"), ("B", "2")]));
     }

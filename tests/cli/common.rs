@@ -134,3 +134,32 @@ pub fn fail_a_tenth(proxy: &Proxy, seed: u64) -> std::sync::Arc<Mutex<usize>> {
     });
     injected
 }
+
+pub fn is_fence(request: &Request) -> bool {
+    request.writes("workloads") && request.json().label(FENCE) == Some("true")
+}
+
+/// Pastes a line into a shell, where `importer` and `kubectl` lead to this cluster.
+pub fn paste(cluster: &Cluster, line: &str) -> Output {
+    let folders = [assets::binary("kubectl"), env!("CARGO_BIN_EXE_importer").into()];
+    let [kubectl, importer] = folders.map(|binary| binary.parent().unwrap().display().to_string());
+    Importer::program("sh", "-c")
+        .arg(line)
+        .env("PATH", format!("{importer}:{kubectl}:/usr/bin:/bin"))
+        .env("KUBECONFIG", cluster.plane().kubeconfig())
+        .run()
+}
+
+/// The commands among a problem's remedies.
+#[track_caller]
+pub fn remedies(output: &Output, code: &str) -> Vec<String> {
+    let group = output.group(code);
+    group["remedies"].items().iter().map(|line| line.text().to_string()).filter(|line| !line.starts_with('#')).collect()
+}
+
+/// The first command in a problem's hint.
+#[track_caller]
+pub fn hinted(output: &Output, code: &str) -> String {
+    let group = output.group(code);
+    group["hint"].text().split('`').nth(1).unwrap_or_else(|| panic!("no command in {group:#}")).into()
+}

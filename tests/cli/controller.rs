@@ -4,10 +4,6 @@ use std::sync::{Arc, Mutex};
 
 use crate::common::*;
 
-fn is_fence(request: &Request) -> bool {
-    request.writes("workloads") && request.json().label(FENCE) == Some("true")
-}
-
 fn protocol(api: Api) {
     let cluster = Cluster::holding(api, kueue_basics());
     let pods = cluster.add_pods("a", 4);
@@ -96,13 +92,7 @@ fn a_refusing_webhook_is_found_before_any_write_and_the_remedy_is_printed() {
 
     // The remedy is pasted into a shell as printed.
     let start = text.stdout.find("kubectl patch").unwrap_or_else(|| panic!("no command in {text}"));
-    let command = text.stdout[start..].replace("\\\n", " ");
-    Importer::program("sh", "-c")
-        .arg(command.lines().next().unwrap())
-        .env("PATH", format!("{}:/usr/bin:/bin", assets::binary("kubectl").parent().unwrap().display()))
-        .env("KUBECONFIG", cluster.plane().kubeconfig())
-        .run()
-        .exits(0);
+    paste(&cluster, text.stdout[start..].lines().next().unwrap()).exits(0);
     eventually("the exemption", || !kueue.is_called());
     Proxy::new(&cluster).run(IMPORT).exits(0);
     cluster.assert_imported(&pods);
@@ -154,7 +144,7 @@ fn without_the_right_to_see_webhooks_a_queues_status_means_that_kueue_runs() {
     });
     proxy.run(IMPORT).exits(0);
     cluster.assert_imported(&pods);
-    assert_eq!(proxy.count(is_fence), 1);
+    assert_eq!(proxy.count(is_fence), 2, "one to ask whether it runs, and one for the batch");
 }
 
 #[test]

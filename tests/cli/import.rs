@@ -207,7 +207,10 @@ fn missing_rights_are_found_before_any_write() {
 
 #[test]
 fn read_only_rights_suffice_to_check_and_the_report_says_what_was_not_tried() {
-    let cluster = Cluster::holding(Api::Kueue, kueue_with([config_map(&configuration(json!({}))), pod("a", "p")]));
+    let cluster = Cluster::holding(
+        Api::Kueue,
+        kueue_with([config_map(&configuration(json!({}))), manager("0.19.2"), pod("a", "p")]),
+    );
     cluster.grant("reader", &["get", "list"], &["*"]);
     let full = cluster.read(CHECK).exits(0);
     assert_eq!(full.json()["notChecked"], json!([]));

@@ -203,8 +203,9 @@ fn a_failed_rerun_keeps_the_workload_of_a_job_with_its_own_label() {
     assert!(admitted.is("Admitted"));
     let kueue = StandIn::start(&cluster);
     kueue.stall(true);
-    Proxy::new(&cluster).run(&format!("{} --fence-timeout 200ms", import())).concludes();
-    assert_eq!(cluster.workload_of(&made[0]), admitted);
+    Proxy::new(&cluster).run(&format!("{} --fence-timeout 200ms", import())).exits(3);
+    let kept = cluster.workload_of(&made[0]);
+    assert_eq!([&kept["spec"], &kept["status"]], [&admitted["spec"], &admitted["status"]]);
 }
 
 #[test]

@@ -133,3 +133,46 @@ fn pods_owned_by_an_imported_pod_are_imported_on_their_own() {
     cluster.assert_imported(&executors);
     cluster.read(VERIFY).exits(0).counts("alreadyImported", 3);
 }
+
+#[test]
+fn a_stateful_set_counts_as_queued_only_once_its_workload_holds_quota() {
+    let set = app("StatefulSet", "a", "db");
+    let everything = config_map(&configuration(json!({"manageJobsWithoutQueueName": true})));
+    let waiting = workload("statefulset-db", &set).merged(json!({"spec": {"queueName": null}}));
+    let with =
+        |workload: Value| kueue_with([vec![everything.clone(), set.clone(), workload], pods_of(&set, 2)].concat());
+    offline(CHECK, &with(waiting.clone().with("/status", admitted(json!({"cpu": "1"})))))
+        .run()
+        .gives("db-0", "AlreadyManaged");
+
+    let (cluster, check) = check_both_ways(Api::Kueue, &with(waiting), "");
+    check.exits(0).counts("importable", 2);
+    cluster.run(IMPORT).exits(0);
+    cluster.read(VERIFY).exits(0).counts("alreadyImported", 2);
+}
+
+#[test]
+fn owners_of_one_name_are_told_apart() {
+    let (train, set) = (job("a", "same", 1), app("StatefulSet", "a", "same"));
+    let unlabelled = pod("a", "other").merged(json!({"metadata": {"labels": null}})).owned_by(&set);
+    let objects = kueue_with([vec![train.clone(), set, unlabelled], pods_of(&train, 1)].concat());
+    let (cluster, check) = check_both_ways(Api::Kueue, &objects, "--jobs");
+    check.exits(0).counts("importable", 1);
+    cluster.run(&format!("{IMPORT} --jobs")).exits(0);
+    assert_eq!(cluster.read("status -n a -o json").json()["runs"][0]["pods"], 1);
+}
+
+#[test]
+fn an_added_label_may_not_change_who_owns_a_pod() {
+    let flat = app("ReplicaSet", "a", "web").merged(object("ReplicationController", "a", "web"));
+    let flat = flat.merged(json!({"spec": {"selector": {"matchLabels": null, "app": "web"}}}));
+    for (objects, added) in [
+        (vec![flat.clone(), pod("a", "p").labelled("app", "web").owned_by(&flat)], "app=other"),
+        (vec![job_set(), pod("a", "p").labelled("app", "web").owned_by(&job_set())], "app=other"),
+        (vec![app("ReplicaSet", "a", "web"), pod("a", "p")], "app=web"),
+    ] {
+        let (cluster, check) = check_both_ways(Api::Kueue, &kueue_with(objects), &format!("--add-labels {added}"));
+        check.exits(1).gives("p", "Unsupported");
+        cluster.read(&format!("{CHECK} --add-labels team=new")).exits(0);
+    }
+}

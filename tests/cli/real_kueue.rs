@@ -34,7 +34,7 @@ pub fn preview(check: &Output) -> Usage {
     usage
 }
 
-fn thousand_pods(cluster: &Cluster) -> Vec<Value> {
+pub fn thousand_pods(cluster: &Cluster) -> Vec<Value> {
     let make = |i: usize| {
         pod("a", &format!("p{i}"))
             .on_node(["a100", "h100"][i % 2])
@@ -44,14 +44,14 @@ fn thousand_pods(cluster: &Cluster) -> Vec<Value> {
     cluster.list("Pod", "a")
 }
 
-fn assert_queued(cluster: &Cluster, kueue: &Kueue, pods: &[Value], preview: &Usage) {
+pub fn assert_queued(cluster: &Cluster, kueue: &Kueue, pods: &[Value], preview: &Usage) {
     kueue.catch_up();
     eventually("Kueue's usage to equal the preview", || usage(cluster) == *preview);
     cluster.assert_imported(pods);
     cluster.run(VERIFY).exits(0).counts("alreadyImported", pods.len());
 }
 
-fn assert_released(cluster: &Cluster, kueue: &Kueue, pods: &[Value]) {
+pub fn assert_released(cluster: &Cluster, kueue: &Kueue, pods: &[Value]) {
     kueue.catch_up();
     eventually("the quota to be free", || usage(cluster).is_empty());
     cluster.assert_restored(pods);

@@ -12,6 +12,7 @@ fn busy(api: Api) -> Cluster {
     let pipeline = object("JobSet", "a", "pipeline").labelled(QUEUE_NAME, "q");
     let mut objects = kueue_with([
         config_map(&configuration(json!({"resources": {"excludeResourcePrefixes": ["example.com/"]}}))),
+        manager(if api == Api::Kueue { "0.19.2" } else { "0.14.8" }),
         priority_class("PriorityClass", "batch", 100),
         priority_class("WorkloadPriorityClass", "urgent", 900),
         pod("a", "early")
@@ -120,4 +121,34 @@ fn a_cluster_with_no_queue_system_yet_can_be_snapshotted_and_planned_for() {
     let snapshot = cluster.read("snapshot -A").exits(0).stdout;
     let queues = [flavor("a100"), flavor("h100"), cluster_queue("main"), local_queue("a", "q", "main")];
     offline(&format!("{CHECK} -f -"), &queues).stdin(snapshot).run().exits(0).counts("importable", 1);
+}
+
+#[test]
+fn a_snapshot_keeps_only_known_fields_and_still_matches_annotations() {
+    let cluster = Cluster::kueue();
+    let annotations = json!({"escaped": r#"{"spec": "{\"env\": \"hunter2\"}"}"#, "yaml": "token: hunter2\n", "word": "hunter2",
+        "patch": r#"[{"op": "add", "value": "hunter2"}]"#, "kubernetes.io/change-cause": "set env hunter2", "owner": "ml@example.com"});
+    let probe = json!({"httpGet": {"path": "/health?token=hunter2", "port": 80}});
+    let volume = json!({"name": "data", "flexVolume": {"driver": "example/share", "options": {"password": "hunter2"}}});
+    let secretive = |object: Value| object.merged(json!({"metadata": {"annotations": annotations}}));
+    let set = cluster.create(
+        secretive(app("StatefulSet", "a", "db")).with("/spec/template/metadata/annotations", annotations.clone()),
+    );
+    let pod =
+        secretive(pod("a", "p")).with("/spec/containers/0/livenessProbe", probe).with("/spec/volumes", json!([volume]));
+    let pod = cluster.create(pod.owned_by(&set));
+    let config = configuration(json!({"webhook": {"certDir": "/hunter2"}, "waitForPodsReady": {"timeout": "5m"}}));
+    cluster.create(config_map(&config).with("/data/other", "hunter2"));
+    cluster.patch(&node("h100"), json!({"metadata": {"annotations": annotations}}));
+    cluster.run(IMPORT).exits(0);
+    let workload = cluster.workload_of(&pod);
+    let mut conditions = workload["status"]["conditions"].clone();
+    conditions.push(condition("Requeued", "True", "Again").with("/message", "hunter2"));
+    cluster.set_status(&workload, json!({"conditions": conditions}));
+
+    let snapshot = cluster.read("snapshot -A").exits(0).never_says("hunter2").never_says("ml@example.com").stdout;
+    Importer::new(&format!("{VERIFY} -f -")).stdin(&snapshot).run().exits(0).counts("alreadyImported", 1);
+    let rules = "- {match: {annotations: {owner: other}}, skip: true}\n- {match: {annotations: {owner: ml@example.com}}, toQueue: q}";
+    let check = Importer::new("check -n a --mapping m.yaml -o json -f -").file("m.yaml", rules).stdin(&snapshot).run();
+    assert_eq!(check.exits(0).pod("p")["rule"], 2);
 }

@@ -109,9 +109,9 @@ fn a_workload_is_finished_before_it_is_deleted_under_a_running_controller() {
     let _kueue = StandIn::start(&cluster);
     // A controller whose cache still shows the pod as managed spares it only if the Workload finished.
     let proxy = Proxy::new(&cluster);
-    let held = workload.clone();
+    let (held, name) = (workload.clone(), workload.name().to_string());
     let fired = proxy.once(
-        |request| request.method == "DELETE" && request.is_write(),
+        move |request| request.method == "DELETE" && request.is_write() && request.name() == Some(&name),
         move |client| {
             assert!(client.reload(&held).is("Finished"));
             Action::Pass
@@ -119,7 +119,11 @@ fn a_workload_is_finished_before_it_is_deleted_under_a_running_controller() {
     );
     proxy.run(UNDO).exits(0);
     assert!(fired.get());
-    let delete = proxy.writes().into_iter().find(|write| write.method == "DELETE").unwrap();
+    let delete = proxy
+        .writes()
+        .into_iter()
+        .find(|write| write.method == "DELETE" && write.name() == Some(workload.name()))
+        .unwrap();
     assert_eq!(delete.json()["preconditions"]["uid"], workload.uid());
 }
 

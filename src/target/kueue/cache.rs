@@ -2,31 +2,52 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::jiff::Timestamp;
 use serde_json::from_str;
 
 use super::api::{Class, ClusterQueue, Cohort, Flavor, LocalQueue, Version};
-use super::config::{CONFIG_KEY, Config};
-use super::install::Install;
+use super::behaviour::{self, Answer, Behaviour, Behaviours};
+use super::charge::DeviceClasses;
+use super::config::{CONFIG_GROUP, CONFIG_KEY, Config};
+use super::install::{Install, LEASE, Lease};
+use super::keys;
+use super::release::Release;
 use super::workload::{Workload, Workloads};
 use crate::model::need::{Gap, Gaps, Need, Reach, Stage};
-use crate::model::object::{Bare, ConfigMap, Labels, Meta, Query, Resource};
-use crate::model::pod::Pod;
-use crate::model::problem::Problem;
-use crate::model::quantity::Amounts;
+use crate::model::object::{Bare, ConfigMap, Key, Labels, Meta, Query, Resource};
 use crate::model::selector::Selector;
+use crate::model::text::Spellings;
+use crate::model::webhook::{self, MUTATING, VALIDATING};
 use crate::target::Options;
 
+/// Kueue's own limit, which is 16 resource groups of 64.
+const MOST_FLAVORS: usize = 1024;
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
-const VALIDATING: &str = "ValidatingWebhookConfiguration";
+
+/// Where the configuration came from.
+#[derive(Debug, Default, PartialEq, Eq)]
+enum ConfigSource {
+    #[default]
+    Nowhere,
+    Flag,
+    /// A Configuration on its own, laid over the other files.
+    Files,
+    ConfigMap(String),
+}
 
 #[derive(Debug, Default)]
 pub struct Kueue {
     pub(super) version: Version,
     pub options: Options,
     pub(super) install: Install,
+    /// When the reading began, by which a Lease is judged.
+    pub read_at: Timestamp,
+    behaviours: Behaviours,
     pub(super) config: Config,
-    pub(super) config_known: bool,
+    config_source: ConfigSource,
+    /// A note for each other configuration that was found.
+    unapplied: BTreeSet<String>,
     pub(super) local_queues: BTreeMap<String, BTreeMap<String, LocalQueue>>,
     pub(super) cluster_queues: BTreeMap<String, ClusterQueue>,
     pub(super) flavors: BTreeMap<String, Flavor>,
@@ -34,32 +55,104 @@ pub struct Kueue {
     pub(super) cohorts: BTreeMap<String, String>,
     pub(super) priority_classes: BTreeMap<String, Class>,
     pub(super) workload_classes: BTreeMap<String, Class>,
+    pub(super) device_classes: DeviceClasses,
     pub(super) workloads: Workloads,
     pub(super) nodes: HashMap<String, Labels>,
     namespaces: HashMap<String, Labels>,
     pub gaps: Gaps,
+    pub(super) spellings: Spellings,
 }
 
 impl Kueue {
     /// A configuration that is given takes the place of the cluster's.
     pub fn new(version: Version, config: Option<Config>, options: Options) -> Self {
-        Self { version, options, config_known: config.is_some(), config: config.unwrap_or_default(), ..Self::default() }
+        let config_source = if config.is_some() { ConfigSource::Flag } else { ConfigSource::Nowhere };
+        let mut kueue = Self { version, options, config_source, config: config.unwrap_or_default(), ..Self::default() };
+        kueue.consult_table();
+        kueue
+    }
+
+    pub(super) fn config_known(&self) -> bool {
+        self.config_source != ConfigSource::Nowhere
+    }
+
+    fn configure(&mut self, config: Config, source: ConfigSource) {
+        (self.config, self.config_source) = (config, source);
+        self.consult_table();
+    }
+
+    fn absorb_config_map(&mut self, ConfigMap { metadata, data }: ConfigMap) -> Result<bool> {
+        // Other controllers keep theirs under the same key.
+        let Some(text) = data.get(CONFIG_KEY).filter(|text| text.contains(CONFIG_GROUP)) else { return Ok(false) };
+        let Meta { namespace, name, .. } = metadata;
+        let home = self.install.namespace();
+        let in_place = namespace == home && name.ends_with("-manager-config");
+        match &self.config_source {
+            ConfigSource::Nowhere if in_place => {
+                let config = Config::parse(text).context("Kueue's configuration is not valid; mend it, or pass --kueue-config")?;
+                self.configure(config, ConfigSource::ConfigMap(name));
+                return Ok(true);
+            }
+            ConfigSource::Flag => {}
+            ConfigSource::Files if in_place => {}
+            ConfigSource::ConfigMap(applied) if in_place && *applied == name => {}
+            _ => drop(self.unapplied.insert(format!(
+                "ConfigMap {namespace}/{name} was not applied, since Kueue reads {home}/{}; to use it, pass it as --kueue-config",
+                self.install.name_of("manager-config")
+            ))),
+        }
+        Ok(false)
+    }
+
+    pub(super) fn release(&self) -> Option<Release> {
+        self.options.kueue_version.or(self.install.manager.as_ref().and_then(|manager| manager.release))
+    }
+
+    /// Called whenever the release or a gate may have become known.
+    fn consult_table(&mut self) {
+        let mut gates = self.install.manager.as_ref().map(|manager| manager.gates.clone()).unwrap_or_default();
+        gates.extend(self.config.feature_gates.clone());
+        self.behaviours = Behaviours::of(self.release(), self.version, &gates);
+    }
+
+    pub(super) fn has(&self, behaviour: Behaviour) -> Answer {
+        self.behaviours.has(behaviour)
+    }
+
+    pub(super) fn lease_key(&self) -> Key {
+        let election = &self.config.leader_election;
+        let [namespace, name] =
+            [(&election.resource_namespace, self.install.namespace()), (&election.resource_name, LEASE)]
+                .map(|(given, usual)| if given.is_empty() { usual } else { given });
+        Resource::leases().key(namespace, name)
+    }
+
+    pub(super) fn manager_key(&self) -> Key {
+        Resource::deployments().key(self.install.namespace(), &self.install.name_of("controller-manager"))
     }
 
     pub fn needs(&self, stage: Stage) -> Vec<Need> {
         let kind = |kind| Query::all(self.version.resource(kind));
-        let webhooks = |kind: &str| {
-            let resource = Resource::new("admissionregistration.k8s.io/v1", kind, &format!("{}s", kind.to_lowercase()));
-            Reach::Cluster(Query::all(resource)).optional()
-        };
+        let webhooks = |kind| Reach::Cluster(Query::all(webhook::configurations(kind))).optional();
         let home = self.install.namespace();
-        let installed =
-            |resource: Resource, part| Reach::One(resource.key(home, &self.install.name_of(part))).optional();
+        let at_home = |resource| Reach::Namespace(Query::all(resource), home.into()).optional();
+        let mut needs = Vec::new();
         match stage {
-            Stage::Locate => vec![webhooks(VALIDATING), webhooks("MutatingWebhookConfiguration")],
+            Stage::Locate => {
+                // The Lease tells where Kueue is when its webhooks are gone.
+                let leases = Reach::Cluster(Query::named(Resource::leases(), LEASE)).optional();
+                let configuration = Resource::new(&format!("{CONFIG_GROUP}/v1beta2"), "Configuration", "");
+                needs.extend([
+                    webhooks(VALIDATING),
+                    webhooks(MUTATING),
+                    leases,
+                    Reach::InFiles(configuration).optional(),
+                ]);
+            }
             Stage::Main => {
                 let priority_classes = Resource::new("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
-                let mut needs = vec![
+                let config = Resource::config_maps().key(home, &self.install.name_of("manager-config"));
+                needs.extend([
                     Reach::Cluster(kind("ClusterQueue")).required(),
                     Reach::Cluster(kind("ResourceFlavor")).required(),
                     Reach::Everywhere(kind("LocalQueue")).required(),
@@ -68,16 +161,26 @@ impl Kueue {
                     Reach::Cluster(kind("Cohort")).optional(),
                     Reach::Cluster(Query::all(priority_classes)).optional(),
                     Reach::Cluster(Query::metadata(Resource::nodes())).optional(),
-                    installed(Resource::new("apps/v1", "Deployment", "deployments"), "controller-manager"),
-                ];
-                needs.extend((!self.config_known).then(|| installed(Resource::config_maps(), "manager-config")));
-                needs
+                    Reach::Cluster(Query::all(Resource::new("resource.k8s.io/v1", "DeviceClass", "deviceclasses")))
+                        .optional(),
+                    Reach::One(self.manager_key()).optional(),
+                ]);
+                needs.extend((!self.config_known()).then(|| Reach::One(config).optional()));
             }
-            Stage::Search if !self.config_known => {
-                vec![Reach::Namespace(Query::all(Resource::config_maps()), home.into()).optional()]
+            Stage::Search => {
+                needs.extend((!self.config_known()).then(|| at_home(Resource::config_maps())));
+                // With no webhook to tell the name of a Helm release, the Deployment has to be searched for.
+                let is_lost =
+                    self.install.manager.is_none() && self.install.lease.is_some() && !self.install.registered();
+                needs.extend(is_lost.then(|| at_home(Resource::deployments())));
+                needs.extend([
+                    Reach::One(self.lease_key()).optional(),
+                    Reach::InFiles(Resource::config_maps()).optional(),
+                ]);
             }
-            Stage::Search | Stage::Switch => Vec::new(),
+            Stage::Switch => {}
         }
+        needs
     }
 
     /// Takes in one object that was asked for, and says whether it was of any use.
@@ -110,28 +213,45 @@ impl Kueue {
                 metadata.labels.insert(NAME_LABEL.into(), metadata.name.clone());
                 self.namespaces.insert(metadata.name, metadata.labels);
             }
-            "Deployment" => self.install.add_manager(&from_str(raw)?),
-            "ConfigMap" => {
-                let ConfigMap { metadata, data } = from_str(raw)?;
-                let Some(text) = data.get(CONFIG_KEY).filter(|_| metadata.name.ends_with("-manager-config")) else {
+            "DeviceClass" => return Ok(self.device_classes.add(from_str(raw)?)),
+            "Lease" => {
+                let lease: Lease = from_str(raw)?;
+                if ![LEASE, &self.config.leader_election.resource_name].contains(&lease.metadata.name.as_str()) {
                     return Ok(false);
-                };
-                self.config = Config::parse(text)
-                    .context("Kueue's configuration is not valid; mend it, or pass --kueue-config")?;
-                self.config_known = true;
+                }
+                self.install.add_lease(lease);
             }
+            "Deployment" => {
+                if !self.install.add_manager(from_str(raw)?) {
+                    return Ok(false);
+                }
+                self.consult_table();
+            }
+            "ConfigMap" => return self.absorb_config_map(from_str(raw)?),
+            "Configuration" if self.config_source == ConfigSource::Flag => {
+                self.unapplied
+                    .insert("the Configuration in the files was not applied, since --kueue-config was given".into());
+            }
+            "Configuration" => self.configure(from_str(raw)?, ConfigSource::Files),
             _ => return Ok(self.install.add_webhooks(from_str(raw)?)),
         }
         Ok(true)
     }
 
+    pub fn index(&mut self) -> Result<()> {
+        for (name, queue) in &self.cluster_queues {
+            let flavors = queue.flavors().count();
+            ensure!(
+                flavors <= MOST_FLAVORS,
+                "ClusterQueue {name} has {flavors} flavors, and the limit is {MOST_FLAVORS}; split it"
+            );
+        }
+        Ok(())
+    }
+
     pub fn forget_holders(&mut self, namespace: &str) -> Resource {
         self.workloads.forget(namespace);
         self.version.workloads()
-    }
-
-    pub fn explain(&self, refusal: &Problem, user: &str) -> Option<Problem> {
-        self.install.explain(refusal, user)
     }
 
     pub fn own_namespace(&self) -> &str {
@@ -142,33 +262,25 @@ impl Kueue {
         self.gaps.get(kind) == Some(&Gap::Forbidden)
     }
 
-    /// Whether a controller has to be reckoned with.
-    pub fn live(&self) -> bool {
-        let has_run = || self.cluster_queues.values().any(|queue| !queue.status.conditions.is_empty());
-        self.install.registered() || (self.forbidden(VALIDATING) && has_run())
-    }
-
-    /// As `live`, when a single queue is all that has been read.
-    pub(super) fn live_for(&self, queue: &ClusterQueue) -> bool {
-        self.install.registered() || (self.forbidden(VALIDATING) && !queue.status.conditions.is_empty())
-    }
-
-    /// Whether the release is known to be older than 0.`minor`. Only releases before 0.16 store v1beta1.
-    pub(super) fn older_than(&self, minor: u32) -> bool {
-        self.install.release.map_or(self.version == Version::V1beta1 && minor >= 16, |release| release.0 < minor)
-    }
-
-    pub(super) fn gate(&self, name: &str) -> Option<bool> {
-        self.config.gate(name).or(self.install.gates.get(name).copied())
-    }
-
     pub(super) fn waits_for_pods(&self) -> bool {
-        let disabled = self.gate("DisableWaitForPodsReady") == Some(true);
-        !disabled && (!self.config_known || self.config.waits_for_pods(!self.older_than(19)))
+        let by_default = self.has(Behaviour::WaitsByDefault).maybe();
+        !self.has(Behaviour::WaitingDisabled).surely()
+            && (!self.config_known() || self.config.waits_for_pods(by_default))
+    }
+
+    /// The queue that a pod or an owner names. An annotation counts wherever it may.
+    pub(super) fn queue_of<'a>(&self, meta: &'a Meta) -> Option<&'a str> {
+        let annotated = meta.annotation(keys::QUEUE).filter(|_| !self.has(Behaviour::QueueIsLabelOnly).surely());
+        keys::queue(meta).or(annotated.filter(|name| !name.is_empty()))
+    }
+
+    /// The group or prebuilt Workload that a pod names under `key`. The same goes for its annotation.
+    pub(super) fn name_in<'a>(&self, meta: &'a Meta, key: &str) -> Option<&'a str> {
+        keys::name_in(meta, key, self.has(Behaviour::NamesByAnnotation).maybe())
     }
 
     pub fn ignores_pods(&self) -> bool {
-        self.config_known && !self.config.runs("pod")
+        self.config_known() && !self.config.runs("pod")
     }
 
     pub(super) fn local_queue(&self, namespace: &str, name: &str) -> Option<&LocalQueue> {
@@ -188,12 +300,13 @@ impl Kueue {
     pub(super) fn watches(&self, namespace: &str) -> bool {
         match &self.config.managed_jobs_namespace_selector {
             Some(selector) => self.selects(selector, namespace).unwrap_or(true),
-            None => !self.config_known || (namespace != "kube-system" && namespace != self.own_namespace()),
+            None => !self.config_known() || (namespace != "kube-system" && namespace != self.own_namespace()),
         }
     }
 
-    pub fn charge(&self, pod: &Pod) -> Amounts {
-        self.config.charge(pod.spec.requests(), &self.options.exclude_resource_prefixes)
+    /// Whether they may look at work in the namespace that names a queue, which older releases do everywhere.
+    pub(super) fn watches_queued(&self, namespace: &str) -> bool {
+        self.watches(namespace) || !self.has(Behaviour::SelectorShieldsQueued).surely()
     }
 
     pub fn not_checked(&self) -> BTreeSet<String> {
@@ -204,7 +317,7 @@ impl Kueue {
             ("WorkloadPriorityClass", "WorkloadPriorityClasses could not be read"),
             (
                 VALIDATING,
-                "webhook configurations could not be read, so whether Kueue runs was told from its queues' status",
+                "webhook configurations could not be read, so whether Kueue runs was told from its other signs",
             ),
         ];
         let mut notes: BTreeSet<String> =
@@ -212,10 +325,22 @@ impl Kueue {
         if self.gaps.contains_key("Workload") {
             notes.insert("Workloads outside the scope could not be read, so their use of quota is as the queues last reported it".into());
         }
-        if !self.config_known {
+        if !self.config_known() {
             notes.insert(
                 "Kueue's configuration could not be read, so its exclusions, transformations and integrations are unknown; pass --kueue-config"
                     .into(),
+            );
+        }
+        notes.extend(self.unapplied.iter().cloned());
+        notes.extend(behaviour::caveat(self.release()));
+        if self.options.kueue_version.is_some() && self.install.manager.is_none() {
+            notes.insert(
+                "Kueue's Deployment was not found, so only the feature gates in its configuration are known".into(),
+            );
+        }
+        if self.blind_to_devices() {
+            notes.insert(
+                "DeviceClasses could not be read, so deviceClassMappings were not applied to extended resources".into(),
             );
         }
         notes

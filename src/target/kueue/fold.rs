@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::behaviour::Behaviour;
 use super::config::is_known_job;
-use super::judge::{already_managed, in_the_way};
+use super::conflict::{doomed, in_the_way, is_only_for};
+use super::judge::already_managed;
 use super::manifest::{MAIN, workload_name};
 use super::protocol::Finish;
 use super::workload::Workload;
@@ -15,6 +17,8 @@ use crate::model::owner::{Link, Owners, is_built_in};
 use crate::model::problem::{Code, Problem};
 use crate::model::row::{Gang, Outcome, PodSet, Row, Unit};
 use crate::model::sighting::Sighting;
+use crate::model::text::shell;
+use crate::target::totals::undo_in;
 
 pub fn flag_all(members: &[usize], rows: &mut [Row], problem: Problem) {
     let problem = Arc::new(problem);
@@ -36,29 +40,22 @@ pub fn adoptable<'a>(chain: &[Link<'a>]) -> Option<Link<'a>> {
         .then_some(*job)
 }
 
-fn has_queue(link: &Link) -> bool {
-    link.object.is_some_and(|owner| keys::queue(&owner.metadata).is_some())
-}
-
-pub fn doomed(subject: &str, why: &str, marked: bool) -> Problem {
-    let hint = match marked {
-        true => "run `importer undo` for it at once, then import again".into(),
-        false => format!(
-            "remove the label {} from it at once, and any Workload that names it; then import again",
-            keys::MANAGED
-        ),
-    };
-    Code::WorkloadConflict.problem(format!("{subject} is already handed to Kueue, but {why}"), hint)
-}
-
 impl Kueue {
+    /// Whether the owner names a queue.
+    pub(super) fn is_queued(&self, link: &Link) -> bool {
+        link.object.is_some_and(|owner| self.queue_of(&owner.metadata).is_some())
+    }
+
     /// The nearest owner that has a Workload of its own.
     pub(super) fn queued_owner<'a>(&self, namespace: &str, chain: &[Link<'a>]) -> Option<(Link<'a>, &Workload)> {
         // A pod's Workload counts that pod alone, and not the pods that it owns.
         chain.iter().filter(|link| !link.reference.is("", "Pod")).find_map(|link| {
             let OwnerRef { kind, name, uid, .. } = link.reference;
-            let live =
-                self.workloads.naming(namespace, kind, name).into_iter().filter(|w| w.owned_by(uid) && !w.finished());
+            // Kueue makes a Workload for a StatefulSet that it finds running, but only pods made later belong to it.
+            // Until that is admitted it counts nothing, and it never stops the others.
+            let counts = |w: &Workload| w.holds_quota() || !link.reference.is("apps", "StatefulSet");
+            let named = self.workloads.naming(namespace, kind, name).into_iter();
+            let live = named.filter(|w| w.owned_by(uid) && !w.finished() && counts(w));
             Some((*link, live.max_by_key(|workload| workload.sound())?))
         })
     }
@@ -67,7 +64,8 @@ impl Kueue {
     pub(super) fn suspendable<'a>(&self, namespace: &str, chain: &[Link<'a>]) -> Option<Link<'a>> {
         let is_job = |link: &Link| is_known_job(link.reference) || self.config.integrates(link.reference);
         let takes_all = self.config.manage_jobs_without_queue_name && self.watches(namespace);
-        let labelled = |link: &Link| has_queue(link) && (is_job(link) || !is_built_in(&link.reference.api_version));
+        let labelled =
+            |link: &Link| self.is_queued(link) && (is_job(link) || !is_built_in(&link.reference.api_version));
         let is_over = |link: &Link| {
             let OwnerRef { kind, name, uid, .. } = link.reference;
             self.workloads.naming(namespace, kind, name).iter().any(|w| w.owned_by(uid) && w.finish == Finish::ByKueue)
@@ -107,7 +105,7 @@ impl Kueue {
             (true, _) => self.standing(row, None).is_err(),
             (false, _) => row.owner.as_ref().is_some_and(|owner| {
                 let chain = owners.chain(&row.namespace, owner);
-                chain.iter().any(has_queue)
+                chain.iter().any(|link| self.is_queued(link))
                     && !self.queued_owner(&row.namespace, &chain).is_some_and(|(_, w)| w.sound())
             }),
         };
@@ -137,14 +135,14 @@ impl Kueue {
                 by_owner.entry((row.namespace.clone(), owner.clone())).or_default().push(index);
             }
         }
-        let mut members = BTreeMap::<_, Vec<&Sighting>>::new();
+        let (mut members, mut owned) = (BTreeMap::<_, Vec<&Sighting>>::new(), BTreeMap::<_, Vec<&Sighting>>::new());
         for seen in others {
-            let job = || seen.row.owner.as_ref().map(|owner| Gang::Job(owner.name.clone()));
-            if let Some(gang) = seen.row.gang.as_deref().cloned().or_else(job) {
-                members.entry((&*seen.row.namespace, gang)).or_default().push(seen);
+            match (seen.row.gang.as_deref(), &seen.row.owner) {
+                (Some(gang), _) => members.entry((&*seen.row.namespace, gang)).or_default().push(seen),
+                (None, Some(owner)) => owned.entry(&owner.uid).or_default().push(seen),
+                (None, None) => {}
             }
         }
-        let members_of = |namespace: &str, gang: Gang| members.get(&(namespace, gang)).cloned().unwrap_or_default();
 
         let mut units = Vec::new();
         let mut fellows = BTreeMap::<_, Vec<usize>>::new();
@@ -155,7 +153,7 @@ impl Kueue {
             }
             match adoptable(&chain).filter(|_| self.options.jobs && pods.iter().all(|&pod| rows[pod].gang.is_none())) {
                 Some(job) => {
-                    units.extend(self.fold_job(job, pods, &members_of(namespace, Gang::Job(owner.name.clone())), rows))
+                    units.extend(self.fold_job(job, pods, owned.get(&owner.uid).map_or(&[], Vec::as_slice), rows))
                 }
                 None => {
                     let waiting: Vec<usize> = pods.iter().copied().filter(|&pod| !rows[pod].managed).collect();
@@ -183,7 +181,8 @@ impl Kueue {
             flag_all(&pods, rows, Code::SplitsGang.problem(message, hint));
         }
         for ((namespace, gang), pods) in groups {
-            units.extend(self.fold_group(gang.clone(), &pods, &members_of(&namespace, (*gang).clone()), rows));
+            let all = members.get(&(&*namespace, &*gang)).cloned().unwrap_or_default();
+            units.extend(self.fold_group(gang.clone(), &pods, &all, rows));
         }
         for (index, row) in rows.iter_mut().enumerate().filter(|(_, row)| row.gang.is_none() && !row.managed) {
             if row.state != Outcome::AlreadyImported {
@@ -197,11 +196,11 @@ impl Kueue {
     fn settle_managed(&self, row: &mut Row) {
         match self.standing(row, None) {
             Ok(workload) if workload.finished() => {
-                row.insist(doomed("the pod", "its Workload is finished", row.marked))
+                row.insist(doomed("the pod", &row.namespace, "its Workload is finished", row.marked))
             }
             Ok(workload) if row.marked => row.already_imported(workload.placement(None)),
             Ok(_) => row.insist(already_managed()),
-            Err(why) => row.insist(doomed("the pod", &why, row.marked)),
+            Err(why) => row.insist(doomed("the pod", &row.namespace, &why, row.marked)),
         }
     }
 
@@ -213,7 +212,8 @@ impl Kueue {
         let resumable =
             |w: &Workload| w.name == name && w.state(&single_set(row), w.owned_by(&row.uid), true).resumable();
         if let Some(rival) = rivals.into_iter().find(|workload| !resumable(workload)) {
-            row.insist(in_the_way(rival));
+            let problem = in_the_way(rival, !rival.is_group && is_only_for(rival, |name| name == &*row.name));
+            row.insist(problem);
         }
     }
 
@@ -222,15 +222,15 @@ impl Kueue {
         let Some((link, workload)) = self.queued_owner(namespace, chain) else { return false };
         let title = format!("{} {namespace}/{}", link.reference.kind, link.reference.name);
         let imported = link.object.filter(|_| workload.run.is_some());
-        let problem = match imported.map(|job| has_queue(&link) && is_marked(&job.metadata)) {
+        let problem = match imported.map(|job| self.is_queued(&link) && is_marked(&job.metadata)) {
             None => Code::AlreadyManaged.problem(format!("Kueue already has a Workload for {title}"), "nothing to do"),
             Some(false) if self.options.jobs => return false,
             Some(false) => Code::WorkloadConflict.problem(
                 format!("an import of {title} was interrupted, and left its Workload"),
-                "finish it by passing --jobs, or run `importer undo`",
+                format!("finish it by passing --jobs, or run {}", undo_in(namespace)),
             ),
             Some(true) => match workload.doom() {
-                Some(why) => doomed(&title, &format!("its Workload {why}"), true),
+                Some(why) => doomed(&title, namespace, &format!("its Workload {why}"), true),
                 None => {
                     let gang = Arc::new(Gang::Job(link.reference.name.clone()));
                     for &pod in pods {
@@ -249,10 +249,13 @@ impl Kueue {
         let Some(top) = chain.last() else { return };
         let title = |link: &Link| format!("{} {namespace}/{}", link.reference.kind, link.reference.name);
         if let Some(link) = self.suspendable(namespace, chain) {
-            let hint = match (adoptable(chain), has_queue(&link)) {
+            let hint = match (adoptable(chain), self.is_queued(&link)) {
                 (Some(_), _) => "pass --jobs to adopt it whole".into(),
                 (None, true) => {
-                    format!("remove its label {} before Kueue sees it, or let it finish first", keys::QUEUE)
+                    format!(
+                        "remove its label or annotation {} before Kueue sees it, or let it finish first",
+                        keys::QUEUE
+                    )
                 }
                 (None, false) => "let it finish before turning manageJobsWithoutQueueName on".into(),
             };
@@ -260,24 +263,32 @@ impl Kueue {
                 format!("{} has no Workload, so Kueue would suspend it, which deletes its pods", title(&link));
             return flag_all(pods, rows, Code::OwnerQueued.problem(message, hint));
         }
-        if top.reference.is("apps", "StatefulSet") && has_queue(top) {
+        if top.reference.is("apps", "StatefulSet") && self.is_queued(top) {
             let message =
                 format!("{} names a queue, so Kueue would make a Workload for it and count its pods twice", title(top));
             return flag_all(
                 pods,
                 rows,
-                Code::OwnerQueued.problem(message, format!("move its label {} into its pod template", keys::QUEUE)),
+                Code::OwnerQueued.problem(
+                    message,
+                    format!(
+                        "remove its label {}, and leave its pod template alone, since a change there restarts its pods",
+                        keys::QUEUE
+                    ),
+                ),
             );
         }
-        let has_default = self.local_queue(namespace, "default").is_some();
+        let has_default =
+            self.local_queue(namespace, "default").is_some() && self.has(Behaviour::DefaultLocalQueue).maybe();
         let template_has_queue =
             |link: &Link| link.object.is_some_and(|owner| keys::queue(&owner.spec.template.metadata).is_some());
         if !has_default && !self.config.manage_jobs_without_queue_name && !chain.iter().any(template_has_queue) {
             let hint = match adoptable(chain) {
                 Some(_) => "pass --jobs, which keeps its later pods under the same quota".into(),
-                None => {
-                    format!("add {} to its pod template; `importer suggest --owners` prints the patches", keys::QUEUE)
-                }
+                None => format!(
+                    "`importer suggest --owners -n {}` prints a patch for that, and says whether it restarts pods",
+                    shell(namespace)
+                ),
             };
             flag_all(
                 pods,
@@ -286,7 +297,7 @@ impl Kueue {
             );
         }
         if has_default
-            && !has_queue(top)
+            && !self.is_queued(top)
             && (top.reference.is("apps", "Deployment") || top.reference.is("apps", "StatefulSet"))
         {
             let problem = Code::DefaultQueueBlocksEdits.problem(

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::api::Version;
-use super::fold::{doomed, flag_all};
-use super::judge::{already_managed, in_the_way};
+use super::behaviour::{Answer, Behaviour};
+use super::conflict::{doomed, in_the_way, is_only_for};
+use super::fold::flag_all;
+use super::judge::already_managed;
 use super::workload::Workload;
 use super::{Kueue, keys};
 use crate::model::names;
@@ -14,6 +15,7 @@ use crate::model::problem::{Code, Problem};
 use crate::model::row::{Gang, Placement, PodSet, PriorityClass, Row, Unit, Whole, flavors, spread};
 use crate::model::sighting::Sighting;
 use crate::model::text::{count, some_of};
+use crate::target::totals::undo_and_import;
 
 pub fn role_of(member: &Sighting) -> &str {
     member.member.as_ref().map_or("", |member| &member.role)
@@ -160,7 +162,14 @@ impl Kueue {
                 members.iter().flat_map(|member| self.workloads.naming(&namespace, "Pod", &member.row.name));
             let mut rivals = existing.into_iter().chain(of_members.filter(|workload| workload.name != *name));
             match rivals.find(|w| w.name != *name || !w.state(&sets, owned(w), true).resumable()) {
-                Some(rival) => Err(in_the_way(rival)),
+                // No member is armed, and only members can run under a group's own Workload.
+                Some(rival) if rival.is_group => {
+                    Err(in_the_way(rival, rival.name == *name && is_only_for(rival, |_| true)))
+                }
+                Some(rival) => Err(in_the_way(
+                    rival,
+                    is_only_for(rival, |name| members.iter().any(|member| &*member.row.name == name)),
+                )),
                 None => Ok(sets),
             }
         });
@@ -168,7 +177,19 @@ impl Kueue {
         if members.iter().any(|member| member.phase == Phase::Succeeded) && self.waits_for_pods() {
             flag_all(pods, rows, self.finished_members(&group.title));
         }
+        // The API server holds a Workload to its limit, so trying costs nothing.
+        if sets.len() > self.most_pod_sets(Answer::surely) {
+            rows[pods[0]]
+                .caveats
+                .push("a group has more roles than some releases of Kueue take: 8 before 0.18, and 10 before 0.19");
+        }
         Some(Unit { rows: pods.to_vec(), whole: group.whole(gang, sets) })
+    }
+
+    /// How many roles a Workload holds: `surely`, or `maybe`.
+    fn most_pod_sets(&self, holds: fn(Answer) -> bool) -> usize {
+        let limits = [(Behaviour::EighteenPodSets, 18), (Behaviour::TenPodSets, 10)];
+        limits.into_iter().find(|&(limit, _)| holds(self.has(limit))).map_or(8, |(_, most)| most)
     }
 
     /// Kueue takes a group to be ready only while every member is Ready, which one that has succeeded never is again.
@@ -176,7 +197,7 @@ impl Kueue {
         let message = format!(
             "a member of {title} has succeeded, so waitForPodsReady would evict the rest after its recoveryTimeout"
         );
-        match self.config_known {
+        match self.config_known() {
             true => Code::NotReady.waivable(message, "turn waitForPodsReady off, let the group finish"),
             false => Code::FinishedMembers.problem(
                 message,
@@ -187,16 +208,18 @@ impl Kueue {
 
     /// A group of which Kueue already manages some member: imported, half imported, or its own.
     fn fold_armed(gang: Arc<Gang>, group: &Group, existing: Option<&Workload>, rows: &mut [Row]) -> Option<Unit> {
+        let namespace = rows[group.pods[0]].namespace.clone();
         let marked = group.members.iter().any(|member| member.row.marked);
         let workload = match existing {
             Some(workload) if workload.run.is_some() && workload.sound() => Ok(workload),
             Some(workload) if workload.run.is_none() && !marked => Err(already_managed()),
             Some(workload) => Err(doomed(
                 &group.title,
+                &namespace,
                 &format!("its Workload {}", workload.doom().unwrap_or("is finished".into())),
                 marked,
             )),
-            None => Err(doomed(&group.title, "it has no Workload", marked)),
+            None => Err(doomed(&group.title, &namespace, "it has no Workload", marked)),
         };
         let workload = workload.map_err(|problem| flag_all(group.pods, rows, problem)).ok()?;
         let roles: HashMap<&str, &str> =
@@ -228,7 +251,7 @@ impl Kueue {
         {
             let problem = Code::WorkloadConflict.problem(
                 format!("{} is imported, but its newer members are out of scope, too many, or do not fit its queue and charge", group.title),
-                "run `importer undo` for the group at once, as Kueue deletes surplus members; then import it again",
+                format!("Kueue deletes surplus members, so at once, {}", undo_and_import(&namespace)),
             );
             flag_all(&waiting, rows, problem);
             return None;
@@ -256,7 +279,7 @@ impl Kueue {
             group.pods.iter().filter_map(|&pod| Some((&*rows[pod].name, rows[pod].placement.as_ref()?))).collect();
         let mut roles = BTreeMap::<&str, Vec<&Sighting>>::new();
         group.counted().for_each(|member| roles.entry(role_of(member)).or_default().push(member));
-        let most = if self.version == Version::V1beta1 || self.older_than(18) { 8 } else { 18 };
+        let most = self.most_pod_sets(Answer::maybe);
         if roles.len() > most {
             return Err(unsupported(&format!("has {} roles, and a Workload holds at most {most}", roles.len())));
         }
@@ -276,7 +299,8 @@ impl Kueue {
                     row.blocker().map_or(Ok(placement), |blocker| Err((**blocker).clone()))?
                 }
             };
-            let keeps_quota = |member: &&&Sighting| !member.finished() || detail.is_some_and(|detail| detail.serving);
+            let frees = self.has(Behaviour::ReclaimsPods).surely() && !detail.is_some_and(|detail| detail.serving);
+            let keeps_quota = |member: &&&Sighting| !member.finished() || !frees;
             let charged = members.iter().filter(keeps_quota).count() as u32;
             sets.push((role, members.len() as u32, charged, placement));
         }

@@ -5,12 +5,13 @@ use std::collections::HashSet;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, from_str, json};
 
+use super::behaviour::Behaviour;
+use super::conflict::in_the_way;
 use super::fold::single_set;
-use super::judge::in_the_way;
 use super::manifest::{self, APPLY, workload_name};
 use super::protocol::{self, Action, Facts, Member, State, Why};
-use super::workload::Workload;
-use super::{Kueue, job, keys, role, template};
+use super::workload::{Workload, seal};
+use super::{Kueue, job, keys, template};
 use crate::model::marker::{Edit, RUN, is_marked};
 use crate::model::object::{Key, Labels, Meta, Query, Resource};
 use crate::model::owner::Owner;
@@ -130,10 +131,10 @@ impl Import<'_> {
     fn member(&self, group: &str, raw: &str) -> serde_json::Result<Option<Subject>> {
         let pod: Pod = from_str(raw)?;
         let meta = &pod.metadata;
-        if keys::group_name(meta) != Some(group) {
+        if self.kueue.name_in(meta, keys::GROUP_NAME) != Some(group) {
             return Ok(None);
         }
-        let role = role::of(meta, raw)?;
+        let role = self.kueue.role_of(meta, raw)?;
         let counted = pod.status.phase != Phase::Failed && !meta.terminating();
         let row = self
             .unit
@@ -179,7 +180,7 @@ impl Import<'_> {
             return Ok(None);
         }
         let same = self.sets.iter().all(|set| set.count == job::pod_count(&job))
-            && super::judge::refusals(&job.metadata, self.queue()).is_empty();
+            && self.kueue.refusals(&job.metadata, self.queue()).is_empty();
         let changed = if job::is_running(&job) { (!same).then(changed_since_check) } else { Some(Problem::pod_gone()) };
         let arm = self.edit().patch(&job.metadata, self.run.id);
         Ok(Some(Subject { changed, arm, ..Subject::new(job.metadata, raw) }))
@@ -187,7 +188,7 @@ impl Import<'_> {
 
     /// `sound` is whether our Workload is.
     fn is_armed(&self, meta: &Meta, sound: bool) -> bool {
-        let claimed = keys::queue(meta).is_some() || self.kueue.config.manage_jobs_without_queue_name;
+        let claimed = self.kueue.queue_of(meta).is_some() || self.kueue.config.manage_jobs_without_queue_name;
         match self.gang() {
             // A Job that Kueue claims without our doing has nothing to lose until its Workload is sound.
             Some(Gang::Job(_)) => (claimed && sound) || (keys::queue(meta).is_some() && is_marked(meta)),
@@ -240,11 +241,15 @@ impl Import<'_> {
         let blank = Meta::default();
         let first = owners.first().map_or(&blank, |subject| &subject.meta);
         let is_group = matches!(self.gang(), Some(Gang::Group(_)));
-        let copied = |keep: &dyn Fn(&String) -> bool, from: &Labels| -> Labels {
+        let copied = |keep: &dyn Fn(&str) -> bool, from: &Labels| -> Labels {
             from.iter().filter(|(key, _)| keep(key)).map(|(k, v)| (k.clone(), v.clone())).collect()
         };
-        let mut labels = copied(&|key| self.kueue.config.label_keys_to_copy().contains(key), &first.labels);
-        let mut annotations = copied(&|key| key.starts_with("provreq.kueue.x-k8s.io/"), &first.annotations);
+        let named = self.kueue.config.copied(self.kueue.has(Behaviour::CopiesMetricLabels).maybe());
+        let mut labels = copied(&|key| named.labels.contains(&key), &first.labels);
+        let mut annotations = copied(
+            &|key| key.starts_with("provreq.kueue.x-k8s.io/") || named.annotations.contains(&key),
+            &first.annotations,
+        );
         labels.extend(self.kueue.options.add_labels.clone());
         labels.insert(RUN.into(), self.run.id.into());
         match is_group {
@@ -312,7 +317,8 @@ impl Protocol for Import<'_> {
         let workload = holder.as_ref().map(|holder| Workload::parse(&holder.raw)).transpose()?;
         let state = |workload: &Workload| {
             let owned = workload.owners.iter().any(|owner| self.uids.contains(owner.uid.as_str()));
-            Ok(workload.state(&self.sets, owned, self.equivalent(workload, subjects)?))
+            let state = workload.state(&self.sets, owned, self.equivalent(workload, subjects)?);
+            Ok(State { custody: workload.custody(self.run.id), ..state })
         };
         let state: Option<State> = workload.as_ref().map(state).transpose()?;
         let sound = state.is_some_and(|state| state.ours && state.sound());
@@ -320,17 +326,19 @@ impl Protocol for Import<'_> {
             prepared: s.prepare.is_none(),
             armed: self.is_armed(&s.meta, sound),
             done: s.arm.is_none(),
+            seal: seal(&s.meta, workload.as_ref()),
         };
         let members: Vec<Member> = subjects.iter().map(member).collect();
         let change = self.change_of(subjects);
         let action = protocol::import(&Facts {
-            live: self.kueue.live(),
+            live: observed.live,
             members: &members,
             workload: state,
             passed: observed.passed,
             changed: change.is_some(),
             failed: observed.failure.is_some(),
             touched: observed.touched,
+            unsealable: observed.did_without,
         });
         let patch = |index: usize, body: &Option<Value>| {
             Step::Write(Write::new(&self.subject_key(&subjects[index]), Verb::Patch, body.clone().unwrap_or_default()))
@@ -342,6 +350,11 @@ impl Protocol for Import<'_> {
                 Step::Write(manifest::admit(&self.key, holder, &self.sets, held, first["status"]["startTime"].as_str(), now)?)
             }
             (Action::Activate, Some(holder)) => Step::Write(manifest::activate(&self.key, holder)),
+            (Action::Join, Some(holder)) => Step::Write(manifest::join(&self.key, holder, self.run.id)),
+            (Action::Mark, Some(holder)) => Step::Try(manifest::mark(&self.key, holder)),
+            (Action::Seal(index) | Action::Unseal(index), _) => {
+                Step::Try(manifest::seal(&self.subject_key(&subjects[index]), &subjects[index].meta, holder.as_ref()))
+            }
             (Action::Finish, Some(holder)) => Step::Write(manifest::finish(&self.key, holder, now)?),
             (Action::Delete, Some(holder)) => Step::Write(manifest::delete(&self.key, holder)),
             (Action::Prepare(index), _) => patch(index, &subjects[index].prepare),
@@ -351,8 +364,12 @@ impl Protocol for Import<'_> {
                 "the stored Workload differs from the running containers: its CRD dropped a field, or the pod has just changed",
                 "run again; if it stays so, upgrade Kueue to a release that knows this version of Kubernetes",
             )),
+            (Action::GiveUp(Why::Leaving), _) => Step::GiveUp(Code::WorkloadConflict.problem(
+                "an undo, or another import that gave up, took the Workload out meanwhile",
+                "run the same command again once the other has ended",
+            )),
             (Action::GiveUp(why), _) => Step::GiveUp(match (why, &workload) {
-                (Why::Conflict, Some(workload)) => in_the_way(workload),
+                (Why::Conflict, Some(workload)) => in_the_way(workload, false),
                 _ => change.unwrap_or_else(changed_since_check),
             }),
             (Action::Done, _) => observed.imported(),
@@ -367,10 +384,19 @@ impl Protocol for Import<'_> {
             return Ok(None);
         };
         let arm = Write::new(&self.subject_key(subject), Verb::Patch, subject.arm.clone().unwrap_or_default());
-        Ok(Some((arm, self.create(subjects, !self.kueue.live())?)))
+        Ok(Some((arm, self.create(subjects, !self.kueue.presence().is_live())?)))
+    }
+
+    fn patches(&self, subjects: &[Subject]) -> serde_json::Result<Vec<Write>> {
+        let mut writes = Vec::new();
+        for subject in subjects.iter().filter(|subject| subject.changed.is_none()) {
+            let bodies = subject.prepare.iter().chain(&subject.arm);
+            writes.extend(bodies.map(|body| Write::new(&self.subject_key(subject), Verb::Patch, body.clone())));
+        }
+        Ok(writes)
     }
 
     fn later_verbs(&self) -> &'static [Verb] {
-        if self.kueue.live() { &[APPLY, Verb::Patch, Verb::Delete] } else { &[APPLY, Verb::Delete] }
+        if self.kueue.presence().is_live() { &[APPLY, Verb::Patch, Verb::Delete] } else { &[APPLY, Verb::Delete] }
     }
 }

@@ -1,132 +1,169 @@
-//! How Kueue is installed: its webhooks, where it runs and which release it is.
+//! How Kueue is installed: its webhooks, its Deployment and its leader's Lease, and what they tell of where it runs.
 
-use std::collections::BTreeMap;
-
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
-use serde_json::json;
 
+use super::behaviour::Gates;
 use super::keys::GROUP;
-use crate::model::object::{Meta, Object};
-use crate::model::problem::{Code, Finding, Problem};
-use crate::model::text::shell;
+use super::release::Release;
+use crate::model::object::{Meta, Object, OwnerRef};
+use crate::model::webhook::{Service, Webhook, Webhooks};
 
 /// The webhooks that forbid adding a queue's name to running work.
-const GUARDS: [&str; 2] = ["vpod.kb.io", "vjob.kb.io"];
-const EXEMPTION: &str = "pod-importer";
+pub const GUARDS: [&str; 2] = ["vpod.kb.io", "vjob.kb.io"];
+/// The name of the leader's Lease, unless the configuration gives another.
+pub const LEASE: &str = "c1f6bfd2.kueue.x-k8s.io";
+const GATES_FLAG: &str = "--feature-gates";
 
-#[derive(Debug, Deserialize)]
-pub struct Webhooks {
-    metadata: Meta,
-    #[serde(default)]
-    webhooks: Vec<Webhook>,
+fn guards_workloads(hook: &Webhook) -> bool {
+    let names = |list: &[String], name: &str| list.iter().any(|item| item == name);
+    hook.rules.iter().any(|rule| names(&rule.api_groups, GROUP) && names(&rule.resources, "workloads"))
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Webhook {
-    name: String,
-    rules: Vec<Rule>,
-    client_config: ClientConfig,
-    match_conditions: Vec<MatchCondition>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Rule {
-    api_groups: Vec<String>,
-    resources: Vec<String>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct ClientConfig {
-    service: Option<Service>,
-}
-
-#[derive(Debug, Deserialize)]
-struct Service {
-    namespace: String,
-    name: String,
-}
-
-#[derive(Debug, Deserialize)]
-struct MatchCondition {
-    name: String,
-    expression: String,
-}
-
-impl Webhook {
-    fn guards_workloads(&self) -> bool {
-        self.rules
-            .iter()
-            .any(|rule| rule.api_groups.iter().any(|g| g == GROUP) && rule.resources.iter().any(|r| r == "workloads"))
-    }
-}
-
-pub type Deployment = Object<DeploymentSpec>;
+pub type Deployment = Object<DeploymentSpec, DeploymentStatus>;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct DeploymentSpec {
-    template: DeploymentTemplate,
+    replicas: Option<u32>,
+    template: ManagerTemplate,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct DeploymentTemplate {
+struct ManagerTemplate {
     spec: ManagerPod,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 struct ManagerPod {
-    containers: Vec<Manager>,
+    containers: Vec<Container>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Manager {
+struct Container {
     name: String,
     image: String,
+    command: Vec<String>,
     args: Vec<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DeploymentStatus {
+    replicas: u32,
+    ready_replicas: u32,
+    terminating_replicas: u32,
+}
+
+/// What the Deployment of Kueue's controller says.
+#[derive(Debug)]
+pub struct Manager {
+    pub meta: Meta,
+    pub release: Option<Release>,
+    pub gates: Gates,
+    /// Whether it asks for a pod, or still has one.
+    pub has_pods: bool,
+    pub ready: bool,
+}
+
+/// The gates on a command line, in any spelling that Go's flag parser takes.
+fn gates_in<'a>(words: impl IntoIterator<Item = &'a str>) -> Gates {
+    let (mut gates, mut words) = (Gates::new(), words.into_iter());
+    while let Some(word) = words.next() {
+        let list = match word.trim_start_matches('-').strip_prefix(GATES_FLAG.trim_start_matches('-')) {
+            Some("") => words.next(),
+            rest => rest.and_then(|rest| rest.strip_prefix('=')),
+        };
+        for (name, value) in list.unwrap_or_default().split(',').filter_map(|gate| gate.split_once('=')) {
+            gates.insert(name.trim().into(), value.trim().starts_with(['t', 'T', '1']));
+        }
+    }
+    gates
+}
+
+/// The same gates as one flag, if there are any.
+pub fn gates_flag<'a>(words: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let gates: Vec<String> = gates_in(words).iter().map(|(name, on)| format!("{name}={on}")).collect();
+    (!gates.is_empty()).then(|| format!("{GATES_FLAG}={}", gates.join(",")))
+}
+
+impl Manager {
+    pub fn of(Deployment { metadata, spec, status }: Deployment) -> Option<Self> {
+        let container = spec.template.spec.containers.iter().find(|container| container.name == "manager")?;
+        Some(Self {
+            meta: metadata,
+            release: Release::of_image(&container.image),
+            gates: gates_in(container.command.iter().chain(&container.args).map(String::as_str)),
+            has_pods: spec.replicas.unwrap_or(1) > 0 || status.replicas > 0 || status.terminating_replicas > 0,
+            ready: status.ready_replicas > 0,
+        })
+    }
+}
+
+pub type Lease = Object<LeaseSpec>;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LeaseSpec {
+    pub holder_identity: String,
+    pub renew_time: Option<Timestamp>,
+    lease_duration_seconds: i64,
+}
+
+impl LeaseSpec {
+    /// `None` in a snapshot, which keeps no times.
+    pub fn is_held(&self, now: Timestamp) -> Option<bool> {
+        if self.holder_identity.is_empty() {
+            return Some(false);
+        }
+        Some(now.duration_since(self.renew_time?) <= SignedDuration::from_secs(self.lease_duration_seconds))
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct Install {
     configurations: Vec<Webhooks>,
-    /// The minor and patch number of a 0.x release, where the manager's image tells them.
-    pub release: Option<(u32, u32)>,
-    /// Feature gates given on the manager's command line.
-    pub gates: BTreeMap<String, bool>,
+    pub manager: Option<Manager>,
+    pub lease: Option<Lease>,
 }
 
 impl Install {
     /// Keeps a webhook configuration if it is Kueue's, and says whether it was.
     pub fn add_webhooks(&mut self, configuration: Webhooks) -> bool {
-        let ours =
-            configuration.webhooks.iter().any(|hook| hook.guards_workloads() || GUARDS.contains(&hook.name.as_str()));
+        // Any operator may call a webhook vpod.kb.io, so the name alone is not enough.
+        let named = configuration.metadata.name.contains("kueue");
+        let is_kueues = |hook: &Webhook| guards_workloads(hook) || (named && GUARDS.contains(&hook.name.as_str()));
+        let ours = configuration.webhooks.iter().any(is_kueues);
         self.configurations.extend(ours.then_some(configuration));
         ours
     }
 
-    pub fn add_manager(&mut self, deployment: &Deployment) {
-        let containers = &deployment.spec.template.spec.containers;
-        let Some(manager) = containers.iter().find(|container| container.name == "manager") else { return };
-        let tag = manager.image.split('@').next().and_then(|image| image.rsplit_once(":v0.")?.1.split_once('.'));
-        self.release =
-            tag.and_then(|(minor, patch)| Some((minor.parse().ok()?, patch.split('-').next()?.parse().ok()?)));
-        let gates =
-            manager.args.iter().filter_map(|arg| arg.strip_prefix("--feature-gates=")).flat_map(|list| list.split(','));
-        self.gates =
-            gates.filter_map(|gate| gate.split_once('=')).map(|(name, on)| (name.into(), on == "true")).collect();
+    /// The same for a Deployment.
+    pub fn add_manager(&mut self, deployment: Deployment) -> bool {
+        let Meta { name, labels, .. } = &deployment.metadata;
+        let labelled = labels.get("app.kubernetes.io/name").is_some_and(|app| app == "kueue");
+        let ours = *name == self.name_of("controller-manager") || (labelled && name.ends_with("-controller-manager"));
+        let manager = Manager::of(deployment).filter(|_| ours);
+        manager.map(|manager| self.manager = Some(manager)).is_some()
     }
 
-    fn webhooks(&self) -> impl Iterator<Item = (&str, &Webhook)> {
+    /// Of several Leases, as after a move to another namespace, the one renewed last counts.
+    pub fn add_lease(&mut self, lease: Lease) {
+        if self.lease.as_ref().is_none_or(|known| known.spec.renew_time <= lease.spec.renew_time) {
+            self.lease = Some(lease);
+        }
+    }
+
+    /// Each of Kueue's webhooks, with the name of its configuration.
+    pub fn webhooks(&self) -> impl Iterator<Item = (&str, &Webhook)> {
         self.configurations.iter().flat_map(|c| c.webhooks.iter().map(|hook| (c.metadata.name.as_str(), hook)))
     }
 
     pub fn registered(&self) -> bool {
-        self.webhooks().any(|(_, hook)| hook.guards_workloads())
+        self.webhooks().any(|(_, hook)| guards_workloads(hook))
     }
 
     fn service(&self) -> Option<&Service> {
@@ -135,83 +172,43 @@ impl Install {
     }
 
     pub fn namespace(&self) -> &str {
-        self.service().map_or("kueue-system", |service| &service.namespace)
+        match (self.service(), &self.lease) {
+            (Some(service), _) => &service.namespace,
+            (None, Some(lease)) if lease.metadata.name == LEASE => &lease.metadata.namespace,
+            _ => "kueue-system",
+        }
     }
 
     /// The name of one of the install's objects. Helm starts them all with the release's name.
     pub fn name_of(&self, part: &str) -> String {
-        let prefix = self.service().and_then(|service| service.name.strip_suffix("-webhook-service"));
-        format!("{}-{part}", prefix.unwrap_or("kueue"))
+        let of_manager =
+            self.manager.as_ref().and_then(|manager| manager.meta.name.strip_suffix("-controller-manager"));
+        let of_service = self.service().and_then(|service| service.name.strip_suffix("-webhook-service"));
+        format!("{}-{part}", of_manager.or(of_service).unwrap_or("kueue"))
     }
 
-    fn patch_command(configuration: &str, hooks: &[&str], condition: &serde_json::Value) -> String {
-        let hooks: Vec<_> = hooks.iter().map(|name| json!({"name": name, "matchConditions": [condition]})).collect();
-        let patch = json!({"webhooks": hooks}).to_string();
-        format!("kubectl patch validatingwebhookconfiguration {} -p {}", shell(configuration), shell(&patch))
+    /// The object through which an operator installed Kueue. It puts back whatever is edited by hand.
+    pub fn operator(&self) -> Option<&OwnerRef> {
+        let configurations = self.configurations.iter().map(|configuration| &configuration.metadata);
+        let installed = configurations.chain(self.manager.iter().map(|manager| &manager.meta));
+        installed.flat_map(|meta| &meta.owner_references).next()
     }
+}
 
-    /// Exemptions that an import needed, and that nothing needs afterwards.
-    pub fn exemptions(&self) -> Vec<Finding> {
-        let guards = self.webhooks().filter(|(_, hook)| GUARDS.contains(&hook.name.as_str()));
-        let conditions = guards.flat_map(|(owner, hook)| hook.match_conditions.iter().map(move |c| (owner, hook, c)));
-        conditions
-            .filter(|(_, _, condition)| condition.name == EXEMPTION || condition.expression.contains("importer"))
-            .map(|(configuration, hook, condition)| Finding {
-                problem: Code::ExemptionLeft
-                    .problem(
-                        format!("Kueue's webhook {} still exempts the importer's user", hook.name),
-                        "remove the exemption once you no longer need to import or undo",
-                    )
-                    .with_remedies([Self::patch_command(
-                        configuration,
-                        &[&hook.name],
-                        &json!({"name": condition.name, "$patch": "delete"}),
-                    )]),
-                object: Some(format!("ValidatingWebhookConfiguration/{configuration}")),
-            })
-            .collect()
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    /// Puts a refusal by one of Kueue's webhooks in its own terms, with what an administrator can do about it.
-    pub fn explain(&self, refusal: &Problem, user: &str) -> Option<Problem> {
-        let registered = |prefix: &str| {
-            let found =
-                self.webhooks().find(|(_, hook)| hook.name.starts_with(prefix) && hook.name.ends_with(".kb.io"));
-            found.map(|(configuration, _)| configuration.to_owned())
-        };
-        let validating = registered("v").unwrap_or_else(|| self.name_of("validating-webhook-configuration"));
-        let mutating = registered("m").unwrap_or_else(|| self.name_of("mutating-webhook-configuration"));
-        let namespace = shell(self.namespace());
-        let edit_config = format!("kubectl -n {namespace} edit configmap {}", shell(&self.name_of("manager-config")));
-        let manager = shell(&self.name_of("controller-manager")).into_owned();
-        if refusal.message.contains("failed calling webhook") && refusal.message.contains(".kb.io") {
-            let problem = Code::WebhookRefuses.problem(
-                "Kueue's webhooks are registered, but no controller is running behind them, so the API server refuses every write",
-                "start Kueue's controller, or remove its webhooks until the import is done",
-            );
-            return Some(problem.with_remedies([
-                "# Either start the controller, after `importer verify` has shown that it will delete nothing:".into(),
-                format!("kubectl -n {namespace} scale deployment {manager} --replicas=1"),
-                "# or remove the webhooks, and install Kueue's manifests again after the import:".into(),
-                format!("kubectl delete validatingwebhookconfiguration {}", shell(&validating)),
-                format!("kubectl delete mutatingwebhookconfiguration {}", shell(&mutating)),
-            ]));
-        }
-        let refusing = GUARDS.iter().find(|guard| refusal.message.contains(**guard))?;
-        let present = |guard: &&str| guard == refusing || self.webhooks().any(|(_, hook)| hook.name == *guard);
-        let guards: Vec<&str> = GUARDS.into_iter().filter(present).collect();
-        let condition =
-            json!({"name": EXEMPTION, "expression": format!("request.userInfo.username != {}", json!(user))});
-        let problem = Code::WebhookRefuses.problem(
-            format!("Kueue's webhook {refusing} does not let a running pod or Job change its queue: {}", refusal.message),
-            "have an administrator exempt your user from that webhook, or turn its integration off, until the import is done",
-        );
-        Some(problem.with_remedies([
-            "# Either exempt your user; `importer verify` prints the command that removes this again:".into(),
-            Self::patch_command(&validating, &guards, &condition),
-            "# or take pod, deployment, statefulset, leaderworkerset and, for --jobs, batch/job out of integrations.frameworks:".into(),
-            edit_config,
-            format!("kubectl -n {namespace} rollout restart deployment {manager}"),
-        ]))
+    #[test]
+    fn gates_are_read_in_every_spelling() {
+        let line = [
+            "/manager",
+            "--feature-gates=A=true, B=False",
+            "-v",
+            "-feature-gates",
+            "C=1,A=f",
+            "--feature-gatesque=D=1",
+        ];
+        assert_eq!(gates_in(line), [("A".into(), false), ("B".into(), false), ("C".into(), true)].into());
     }
 }

@@ -2,19 +2,23 @@
 
 use std::sync::Arc;
 
+use super::behaviour::Behaviour;
+use super::conflict::in_the_way;
 use super::fold::flag_all;
 use super::group::{common, left_out, partly_out};
-use super::judge::{in_the_way, not_ready, refusals};
+use super::judge::{not_ready, time_limit};
 use super::manifest::{MAIN, workload_name};
 use super::template::Containers;
 use super::workload::Workload;
 use super::{Kueue, keys};
-use crate::model::object::holding;
+use crate::model::object::{OwnerRef, holding};
 use crate::model::owner::{Link, Owner};
 use crate::model::pod::PodSpec;
 use crate::model::problem::{Code, Problem};
 use crate::model::row::{Gang, Placement, PodSet, Row, Unit, Whole, spread};
 use crate::model::sighting::Sighting;
+use crate::target::record;
+use crate::target::totals::undo_in;
 
 /// How many pods Kueue reserves for the Job.
 pub fn pod_count(job: &Owner) -> u32 {
@@ -50,12 +54,13 @@ impl Kueue {
             .annotation(keys::MIN_PARALLELISM)?
             .parse()
             .ok()
-            .filter(|_| self.gate("PartialAdmission") != Some(false))
+            .filter(|_| self.has(Behaviour::PartialAdmission).maybe())
     }
 
     /// Kueue's `EquivalentToWorkload`. When this fails for a queued Job, the Job is suspended.
     pub(super) fn job_matches(&self, job: &Owner, workload: &Workload) -> bool {
         workload.describes(template::<Containers>(job).running_digest(), pod_count(job))
+            && self.unmatchable(&template(job)).is_none()
             && workload.sets[0].min_count == self.min_count(job)
             && workload.max_seconds == keys::max_seconds(&job.metadata)
     }
@@ -109,7 +114,7 @@ impl Kueue {
         if pods.iter().any(|&pod| has_own(&rows[pod])) {
             let message = format!("some pods of {title} have Workloads of their own, and would be counted twice");
             return Err(Code::WorkloadConflict
-                .problem(message, "run `importer undo` for those pods first, or leave --jobs out"));
+                .problem(message, format!("run {} first, or leave --jobs out", undo_in(namespace))));
         }
         let hidden = others
             .iter()
@@ -131,14 +136,20 @@ impl Kueue {
         let first = &mut rows[pods[0]];
         let queue = first.placement.as_ref().map(|placement| placement.queue.clone());
         let priority = self.priority(&job.metadata, &spec, first);
-        let unmatchable = self.unmatchable(&spec, first);
+        let unmatchable = self.unmatchable(&spec);
         let unready =
             (self.waits_for_pods() && ready + job.status.succeeded < pod_count(job)).then(|| not_ready(title));
         let refused = queue
             .iter()
-            .flat_map(|queue| refusals(&job.metadata, queue))
+            .flat_map(|queue| self.refusals(&job.metadata, queue))
             .map(|p| p.code.problem(format!("{title}: {}", p.message), p.hint));
-        refused.chain(unmatchable).chain(unready).for_each(|problem| first.flag(problem));
+        let damage = record::read("job", &job.metadata).err();
+        refused.chain(damage).chain(unmatchable).chain(unready).for_each(|problem| first.flag(problem));
+        // Only the Job's own limit counts, and not one in its template.
+        pods.iter().for_each(|&pod| rows[pod].problems.retain(|problem| problem.code != Code::TimeLimit));
+        if let Some(seconds) = keys::max_seconds(&job.metadata) {
+            flag_all(pods, rows, time_limit(title, seconds));
+        }
         pods.iter().for_each(|&pod| rows[pod].needs_queue_label = keys::queue(&job.metadata).is_none());
         spread(pods, rows);
         if let Some(blocker) = rows[pods[0]].blocker() {
@@ -148,7 +159,8 @@ impl Kueue {
         // The pods say what the template cannot: the defaults that they were given, and where they run.
         let placements: Vec<&Placement> = pods.iter().filter_map(|&pod| rows[pod].placement.as_deref()).collect();
         let placement = Arc::new(Placement { priority, ..common(title, &placements)? });
-        let set = PodSet { name: MAIN.into(), count: pod_count(job), charged: charged(job), placement };
+        let charged = if self.has(Behaviour::ReclaimsPods).surely() { charged(job) } else { pod_count(job) };
+        let set = PodSet { name: MAIN.into(), count: pod_count(job), charged, placement };
         let name = workload_name("Job", "batch", &job.metadata.name, &job.metadata.uid);
         let resumable = |w: &&Workload| {
             w.name == name && w.state(std::slice::from_ref(&set), w.owned_by(&job.metadata.uid), true).resumable()
@@ -158,6 +170,10 @@ impl Kueue {
             .naming(namespace, "Job", &job.metadata.name)
             .into_iter()
             .chain(self.workloads.named(namespace, &name));
-        rivals.find(|workload| !resumable(workload)).map(in_the_way).map_or(Ok(set), Err)
+        let of_namesake = |owner: &OwnerRef| {
+            owner.is("batch", "Job") && owner.name == job.metadata.name && owner.uid != job.metadata.uid
+        };
+        let conflict = |rival: &Workload| in_the_way(rival, matches!(&rival.owners[..], [owner] if of_namesake(owner)));
+        rivals.find(|workload| !resumable(workload)).map(conflict).map_or(Ok(set), Err)
     }
 }

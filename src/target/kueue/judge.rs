@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use super::api::Version;
-use super::workload::Workload;
-use super::{Kueue, keys, role, template};
+use k8s_openapi::jiff::SignedDuration;
+
+use super::behaviour::{Answer, Behaviour};
+use super::{Kueue, keys, template};
 use crate::model::object::Meta;
-use crate::model::pod::{Phase, Pod, PodSpec};
+use crate::model::pod::{Container, Phase, Pod, PodSpec};
 use crate::model::problem::{Code, Problem};
 use crate::model::row::{Gang, Placement, Row, flavorless};
 use crate::model::sighting::{Member, Sighting};
@@ -22,74 +23,73 @@ pub fn not_ready(what: &str) -> Problem {
     )
 }
 
-/// A Workload that stands where ours would go.
-pub fn in_the_way(workload: &Workload) -> Problem {
-    let Workload { namespace, name, .. } = workload;
-    match workload.run {
-        Some(_) => Code::WorkloadConflict.problem(
-            format!("Workload {namespace}/{name}, from an earlier import, is for another pod, queue or charge, or Kueue has ended it"),
-            "run `importer undo` for these pods, then import again",
-        ),
-        None => Code::WorkloadConflict.problem(
-            format!("Workload {namespace}/{name} already has this name or owner, and Kueue would delete one of the two"),
-            format!("if it is left over, remove it: kubectl -n {namespace} delete workloads.kueue.x-k8s.io {name}"),
-        ),
-    }
-}
-
-/// Marks on a pod or Job that rule an import out.
-pub fn refusals(meta: &Meta, queue: &str) -> Vec<Problem> {
-    let unsupported =
-        |key: &str, why: &str| Code::Unsupported.problem(format!("{key} is set, {why}"), "skip this work with a rule");
-    let mut problems = Vec::new();
-    if let Some(have) = keys::queue(meta).filter(|have| *have != queue) {
-        problems.push(Code::QueueConflict.problem(
-            format!("already labelled for queue {have}, but mapped to {queue}"),
-            format!("start the mapping with \"- toQueueFromLabel: {}\", or remove that label", keys::QUEUE),
-        ));
-    }
-    problems
-        .extend(keys::prebuilt(meta).map(|_| unsupported(keys::PREBUILT, "so Kueue would look for another Workload")));
-    problems.extend(
-        meta.annotation(keys::GATED_BY).map(|_| unsupported(keys::GATED_BY, "so Kueue would wipe the admission")),
-    );
-    let elastic = meta.annotation(keys::ELASTIC).filter(|value| *value == "true");
-    problems.extend(elastic.map(|_| unsupported(keys::ELASTIC, "so Kueue would expect Workload slices")));
-    problems
+/// Kueue counts the time from the admission, which for an import is now.
+pub fn time_limit(what: &str, seconds: i32) -> Problem {
+    let limit = SignedDuration::from_secs(seconds.into());
+    Code::TimeLimit.problem(
+        format!("{what} has {}={seconds}, so Kueue would stop it {limit:#} after the import", keys::MAX_SECONDS),
+        "skip it with a rule unless it ends by then",
+    )
 }
 
 impl Kueue {
+    /// Marks on a pod or Job that rule an import out.
+    pub(super) fn refusals(&self, meta: &Meta, queue: &str) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        if let Some(have) = self.queue_of(meta).filter(|have| *have != queue) {
+            problems.push(Code::QueueConflict.problem(
+                format!("already labelled for queue {have}, but mapped to {queue}"),
+                format!("start the mapping with \"- toQueueFromLabel: {}\", or map it to {have}", keys::QUEUE),
+            ));
+        }
+        let unsupported = [
+            (self.name_in(meta, keys::PREBUILT).is_some(), keys::PREBUILT, "look for another Workload"),
+            (meta.annotation(keys::GATED_BY).is_some(), keys::GATED_BY, "wipe the admission"),
+            (meta.annotation(keys::ELASTIC) == Some("true"), keys::ELASTIC, "expect Workload slices"),
+        ];
+        for (_, key, would) in unsupported.iter().filter(|(is_set, ..)| *is_set) {
+            let message = format!("{key} is set, so Kueue would {would}");
+            problems.push(Code::Unsupported.problem(message, "skip this work with a rule"));
+        }
+        // Taken for a lone pod, a member is deleted with its group. Taken for a member, a lone pod has no Workload.
+        let [with, without] = [true, false].map(|by_annotation| keys::name_in(meta, keys::GROUP_NAME, by_annotation));
+        if with != without && self.has(Behaviour::NamesByAnnotation) == Answer::Unknown {
+            problems.push(Code::Unsupported.problem(
+                format!("{} is an annotation, which only some releases of Kueue read", keys::GROUP_NAME),
+                "say which release runs, with --kueue-version",
+            ));
+        }
+        problems
+    }
+
+    /// Whether Kueue drops a repeated env name from this spec before it compares it. `None` if no name is repeated.
+    fn drops_repeated_env(&self, spec: &PodSpec) -> Option<Answer> {
+        let repeats = |containers: &[Container]| containers.iter().any(|container| container.repeats_env);
+        match self.has(Behaviour::RepeatedEnv) {
+            Answer::Yes if repeats(&spec.init_containers) => Some(self.has(Behaviour::RepeatedInitEnv)),
+            answer => (repeats(&spec.containers) || repeats(&spec.init_containers)).then_some(answer),
+        }
+    }
+
     /// Why no Workload can ever equal this spec in Kueue's eyes.
-    pub(super) fn unmatchable(&self, spec: &PodSpec, row: &mut Row) -> Option<Problem> {
+    pub(super) fn unmatchable(&self, spec: &PodSpec) -> Option<Problem> {
         if spec.all_containers().any(|container| container.repeats_port) {
             return Some(Code::TemplateMismatch.problem(
                 "a container lists the same port twice, which a Workload cannot hold",
                 "remove the duplicate from the pod's template; its next pods can be imported",
             ));
         }
-        let in_init = spec.init_containers.iter().any(|container| container.repeats_env);
-        if !in_init && !spec.containers.iter().any(|container| container.repeats_env) {
-            return None;
-        }
-        // The releases from which Kueue drops the duplicate before comparing, on each of two series.
-        let [older, newer] = if in_init { [(15, 5), (16, 2)] } else { [(13, 8), (14, 3)] };
-        let tolerant = match self.install.release {
-            Some(release) => release >= newer || (release.0 == older.0 && release >= older),
-            None => {
-                row.caveats.push("Kueue's release is unknown; a pod that repeats an env name needs 0.14.3, or 0.16.2 in an init container");
-                !in_init || self.version != Version::V1beta1
-            }
+        let (which, hint) = match self.drops_repeated_env(spec)? {
+            Answer::Yes => return None,
+            Answer::No => ("this release of Kueue", "upgrade Kueue to 0.16.2 or later, or skip these pods with a rule"),
+            Answer::Unknown => ("some releases of Kueue", "say which release runs, with --kueue-version"),
         };
-        (!tolerant || self.gate("SanitizePodSets") == Some(false)).then(|| {
-            Code::TemplateMismatch.problem(
-                "a container sets the same env name twice, which this release of Kueue cannot match with any Workload",
-                "upgrade Kueue to 0.16.2 or later, or skip these pods with a rule",
-            )
-        })
+        let message = format!("a container sets the same env name twice, which {which} cannot match with any Workload");
+        Some(Code::TemplateMismatch.problem(message, hint))
     }
 
-    fn note_marks(pod: &Pod, raw: &str, row: &mut Row) -> serde_json::Result<()> {
-        row.gang = keys::group_name(&pod.metadata).map(|name| Arc::new(Gang::Group(name.into())));
+    fn note_marks(&self, pod: &Pod, raw: &str, row: &mut Row) -> serde_json::Result<()> {
+        row.gang = self.name_in(&pod.metadata, keys::GROUP_NAME).map(|name| Arc::new(Gang::Group(name.into())));
         row.managed = keys::is_managed(&pod.metadata);
         if row.managed && row.gang.is_none() {
             row.template = template::pod_digest(raw)?;
@@ -100,7 +100,7 @@ impl Kueue {
     /// What other pods or objects have to say about this one is left to `fold`.
     pub fn judge(&self, pod: &Pod, raw: &str, queue: Option<&str>, row: &mut Row) -> serde_json::Result<()> {
         let meta = &pod.metadata;
-        Self::note_marks(pod, raw, row)?;
+        self.note_marks(pod, raw, row)?;
         // Only Kueue's webhook gives these to a pod that has no record of ours.
         let from_webhook =
             meta.annotation(keys::ROLE_HASH).is_some() || meta.finalizers.iter().any(|f| f == keys::MANAGED);
@@ -117,15 +117,27 @@ impl Kueue {
         let Some(queue) = queue else { return Ok(()) };
         row.needs_queue_label = keys::queue(meta).is_none();
         row.placement = Some(Arc::new(self.place(pod, queue, row)));
-        let unmatchable = self.unmatchable(&pod.spec, row);
-        refusals(meta, queue).into_iter().chain(unmatchable).for_each(|problem| row.flag(problem));
-        if !self.watches(&meta.namespace) {
+        let of_spec = [self.unmatchable(&pod.spec), self.unchargeable(&pod.spec)];
+        self.refusals(meta, queue)
+            .into_iter()
+            .chain(of_spec.into_iter().flatten())
+            .for_each(|problem| row.flag(problem));
+        if let Some(seconds) = keys::max_seconds(meta) {
+            row.flag(time_limit("the pod", seconds));
+        }
+        if row.gang.is_some()
+            && self.has(Behaviour::HashesPodResources) == Answer::Unknown
+            && !pod.spec.resources.requests.is_empty()
+        {
+            row.caveats.push("a group has pod-level resources, so on a Kueue before 0.17.7 or 0.18.3 a replacement would not join it");
+        }
+        if !self.watches(&meta.namespace) && self.has(Behaviour::SelectorShieldsQueued).maybe() {
             row.flag(Code::NamespaceNotSelected.waivable(
                 format!(
                     "Kueue does not watch namespace {}, so it would never free the quota of a finished pod",
                     meta.namespace
                 ),
-                "add it to managedJobsNamespaceSelector in Kueue's configuration",
+                "add it to managedJobsNamespaceSelector once `importer verify -A --kueue-config NEW` passes",
             ));
         }
         if !pod.spec.resource_claims.is_empty() {
@@ -142,20 +154,23 @@ impl Kueue {
     pub fn sight(&self, pod: Pod, raw: &str) -> serde_json::Result<Sighting> {
         let meta = &pod.metadata;
         let mut seen = Sighting::of(&pod);
-        Self::note_marks(&pod, raw, &mut seen.row)?;
-        let queue = keys::queue(meta).unwrap_or_default().into();
+        self.note_marks(&pod, raw, &mut seen.row)?;
+        let (queue, charge) = (self.queue_of(meta).unwrap_or_default().into(), self.charge(&pod.spec));
         seen.row.placement =
-            Some(Arc::new(Placement { queue, lines: flavorless(self.charge(&pod)), ..Placement::default() }));
+            Some(Arc::new(Placement { queue, lines: flavorless(charge.amounts), ..Placement::default() }));
+        seen.readings = charge.readings;
+        seen.unmatchable = self.drops_repeated_env(&pod.spec).is_some_and(|drops| !drops.surely());
+        seen.annotated_group = meta.annotation(keys::GROUP_NAME).map(String::from);
         seen.gated = keys::is_gated(&pod);
-        seen.names = keys::prebuilt(meta).or(keys::group_name(meta)).map(String::from);
+        seen.names = self.name_in(meta, keys::PREBUILT).or(self.name_in(meta, keys::GROUP_NAME)).map(String::from);
         seen.claims = !pod.spec.resource_claims.is_empty();
         seen.max_seconds = keys::max_seconds(meta);
         if seen.row.gang.is_some() {
             seen.member = Some(Box::new(Member {
-                role: role::of(meta, raw)?,
+                role: self.role_of(meta, raw)?,
                 total: meta.annotation(keys::GROUP_TOTAL).and_then(|total| total.parse().ok()),
                 serving: meta.annotation(keys::GROUP_SERVING) == Some("true"),
-                by_label: meta.label(keys::GROUP_NAME) == keys::group_name(meta),
+                by_label: meta.label(keys::GROUP_NAME) == self.name_in(meta, keys::GROUP_NAME),
                 pod: (pod.status.phase == Phase::Succeeded).then_some(pod),
             }));
         }

@@ -42,17 +42,12 @@ pub fn queue(meta: &Meta) -> Option<&str> {
     meta.label(QUEUE).filter(|name| !name.is_empty())
 }
 
-/// Names too long for a label may be annotations, which then win.
-fn identifier<'a>(meta: &'a Meta, key: &str) -> Option<&'a str> {
-    [meta.annotation(key), meta.label(key)].into_iter().flatten().find(|name| !name.is_empty())
-}
-
-pub fn group_name(meta: &Meta) -> Option<&str> {
-    identifier(meta, GROUP_NAME)
-}
-
-pub fn prebuilt(meta: &Meta) -> Option<&str> {
-    identifier(meta, PREBUILT)
+/// Names too long for a label may be annotations, which then win, on a Kueue that reads them.
+pub fn name_in<'a>(meta: &'a Meta, key: &str, by_annotation: bool) -> Option<&'a str> {
+    [meta.annotation(key).filter(|_| by_annotation), meta.label(key)]
+        .into_iter()
+        .flatten()
+        .find(|name| !name.is_empty())
 }
 
 pub fn max_seconds(meta: &Meta) -> Option<i32> {

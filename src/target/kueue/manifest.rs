@@ -6,7 +6,8 @@ use sha1::{Digest, Sha1};
 
 use super::api::Version;
 use super::keys::{self, IMPORTED, WITHDRAWN};
-use crate::model::object::Key;
+use crate::model::marker::{self, JOINED, LEAVING};
+use crate::model::object::{Key, Meta};
 use crate::model::row::{PodSet, Priority, PriorityClass, flavors, usage};
 use crate::model::step::{Holder, Verb, Write};
 
@@ -117,6 +118,22 @@ pub fn activate(key: &Key, holder: &Holder) -> Write {
     Write::new(key, Verb::Patch, json!({"metadata": holder.meta.preconditions(), "spec": {"active": true}}))
 }
 
+pub fn join(key: &Key, holder: &Holder, run: &str) -> Write {
+    let annotations = [(JOINED.into(), Some(run.into())), (LEAVING.into(), None)].into();
+    Write::new(key, Verb::Patch, marker::patch(&holder.meta, [].into(), annotations, None))
+}
+
+/// The version that the mark replaces serves as its value, since no other mark can replace that one.
+pub fn mark(key: &Key, holder: &Holder) -> Write {
+    Write::new(key, Verb::Patch, marker::annotate(&holder.meta, LEAVING, Some(&holder.meta.resource_version)))
+}
+
+/// The patch that copies the Workload's mark to a pod or Job; with no Workload, the one that takes it away.
+pub fn seal(key: &Key, subject: &Meta, holder: Option<&Holder>) -> Write {
+    let mark = holder.and_then(|holder| holder.meta.annotation(LEAVING));
+    Write::new(key, Verb::Patch, marker::annotate(subject, LEAVING, mark))
+}
+
 pub fn finish(key: &Key, holder: &Holder, now: Timestamp) -> serde_json::Result<Write> {
     let mut status = Status::of(holder)?;
     status.set("Finished", true, WITHDRAWN, "Taken out of its queue while running", &stamp(now));
@@ -126,10 +143,8 @@ pub fn finish(key: &Key, holder: &Holder, now: Timestamp) -> serde_json::Result<
 
 /// Kueue's finalizer goes first, since nobody else would remove it from a Workload with no managed pod.
 pub fn delete(key: &Key, holder: &Holder) -> Write {
-    match crate::model::marker::without(&holder.meta.finalizers, &[keys::IN_USE]) {
-        Some(rest) => {
-            Write::new(key, Verb::Patch, crate::model::marker::patch(&holder.meta, [].into(), [].into(), Some(rest)))
-        }
+    match marker::without(&holder.meta.finalizers, &[keys::IN_USE]) {
+        Some(rest) => Write::new(key, Verb::Patch, marker::patch(&holder.meta, [].into(), [].into(), Some(rest))),
         None => Write::delete(key, &holder.meta),
     }
 }

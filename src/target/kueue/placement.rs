@@ -1,9 +1,10 @@
 //! Follows a queue's name to its ClusterQueue, and works out a pod's charge and priority there.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Kueue;
 use super::api::{ClusterQueue, StopPolicy};
+use super::behaviour::{Answer, Behaviour};
 use super::flavor::{self, Candidate, NoFlavor};
 use super::keys::PRIORITY_CLASS;
 use crate::model::object::Meta;
@@ -11,7 +12,7 @@ use crate::model::pod::{Pod, PodSpec};
 use crate::model::problem::{Code, Problem};
 use crate::model::quantity::Amounts;
 use crate::model::row::{Line, Placement, Priority, PriorityClass, Row};
-use crate::model::text::{did_you_mean, some_of};
+use crate::model::text::{shell, some_of};
 
 fn stopped(queue: &str, policy: StopPolicy, reopen: &str) -> Option<Problem> {
     match policy {
@@ -51,10 +52,10 @@ impl Kueue {
     fn cluster_queue_behind(&self, name: &str, row: &mut Row) -> Result<&ClusterQueue, Problem> {
         let namespace = row.namespace.clone();
         let Some(queue) = self.local_queue(&namespace, name) else {
-            let known =
-                self.local_queues.get(&*namespace).into_iter().flat_map(|queues| queues.keys().map(String::as_str));
+            let known = self.local_queues.get(&*namespace).map(BTreeMap::keys).unwrap_or_default();
+            let advice = self.spellings.advice(name, &namespace, known);
             return Err(Code::LocalQueueNotFound.problem(
-                format!("there is no LocalQueue {name} in namespace {namespace}{}", did_you_mean(name, known)),
+                format!("there is no LocalQueue {name} in namespace {namespace}{advice}"),
                 "create it, or map these pods to another queue; `importer suggest --queues` drafts missing queues",
             ));
         };
@@ -69,7 +70,7 @@ impl Kueue {
         }
         let behind = &queue.spec.cluster_queue;
         self.cluster_queues.get(behind).ok_or_else(|| {
-            let advice = did_you_mean(behind, self.cluster_queues.keys().map(String::as_str));
+            let advice = self.spellings.advice(behind, "", self.cluster_queues.keys());
             Code::ClusterQueueNotFound.problem(
                 format!("{} points at ClusterQueue {behind}, which does not exist{advice}", title()),
                 "create that ClusterQueue, or make the LocalQueue again with the right one",
@@ -85,7 +86,7 @@ impl Kueue {
             (policy, _) => policy,
         };
         if policy != StopPolicy::None {
-            stopped(&title(), policy, &format!("run `importer queue open {name}`"))
+            stopped(&title(), policy, &format!("run `importer queue open {}`", shell(name)))
                 .into_iter()
                 .for_each(|problem| row.flag(problem));
         }
@@ -97,7 +98,7 @@ impl Kueue {
         {
             row.flag(Code::ClusterQueueInactive.problem(
                 format!("{} is inactive: {reason}", title()),
-                format!("`kubectl describe clusterqueue {name}` says what it lacks"),
+                format!("`kubectl describe clusterqueue {}` says what it lacks", shell(name)),
             ));
         }
         if queue.spec.concurrent_admission_policy.is_some() {
@@ -144,14 +145,33 @@ impl Kueue {
         amounts.into_iter().partition(|(resource, _)| queue.covers(resource))
     }
 
+    fn not_covered(&self, queue: &str, resource: &str) -> Option<Problem> {
+        let may_be_mapped = self.blind_to_devices() && self.maps_devices() && resource.contains('/');
+        let ignored = self.config.resources.quota_check_strategy == "IgnoreUndeclared"
+            && self.has(Behaviour::QuotaCheckStrategy).maybe();
+        let hint = match () {
+            () if may_be_mapped => {
+                "grant the right to list deviceclasses, since Kueue may charge it under a mapped name"
+            }
+            () if ignored => return None,
+            () => {
+                "add it to the queue's coveredResources; or, only if no queue should count it, to Kueue's excludeResourcePrefixes"
+            }
+        };
+        Some(Code::ResourceNotCovered.problem(format!("ClusterQueue {queue} has no quota for {resource}"), hint))
+    }
+
     fn lines(&self, pod: &Pod, queue: &ClusterQueue, row: &mut Row) -> Vec<Line> {
         let name = &queue.metadata.name;
-        let (mut amounts, uncovered) = self.covered(self.charge(pod), queue);
-        for (resource, _) in uncovered.iter().filter(|&(_, &amount)| amount > 0 && !self.config.ignores_undeclared()) {
-            row.flag(Code::ResourceNotCovered.problem(
-                format!("ClusterQueue {name} has no quota for {resource}"),
-                "add it to the queue's coveredResources, or to excludeResourcePrefixes in Kueue's configuration",
-            ));
+        let charge = self.charge(&pod.spec);
+        if !charge.readings.is_empty() {
+            row.caveats.push(
+                "Kueue's releases differ on what some pods' transformations come to, so the largest charge was taken",
+            );
+        }
+        let (mut amounts, uncovered) = self.covered(charge.amounts, queue);
+        for (resource, _) in uncovered.iter().filter(|&(_, &amount)| amount > 0) {
+            self.not_covered(name, resource).into_iter().for_each(|problem| row.flag(problem));
         }
         let node = self.nodes.get(&pod.spec.node_name);
         let mut lines = Vec::with_capacity(amounts.len());
@@ -226,9 +246,9 @@ impl Kueue {
 
     /// The WorkloadPriorityClass that Kueue's webhook gives to work that names none.
     fn default_class(&self, row: &mut Row) -> Option<&'static str> {
-        let gate = self.gate("WorkloadPriorityClassDefaulting");
-        let applies = self.workload_classes.contains_key("default") && gate.unwrap_or(!self.older_than(20));
-        if applies && gate.is_none() && self.install.release.is_none() {
+        let defaults = self.has(Behaviour::DefaultPriorityClass);
+        let applies = self.workload_classes.contains_key("default") && defaults.maybe();
+        if applies && defaults == Answer::Unknown {
             row.caveats.push(
                 "Kueue's release is unknown, so the WorkloadPriorityClass named default was applied as from 0.20 on",
             );

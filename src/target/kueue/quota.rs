@@ -1,6 +1,6 @@
 //! Totals an import against the quotas, and flags what only the totals can show.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::Kueue;
 use super::api::{ClusterQueue, PreemptionPolicy};
@@ -54,20 +54,33 @@ impl Kueue {
             .collect()
     }
 
-    fn root_cohort<'a>(&'a self, queue: &'a ClusterQueue) -> Option<&'a String> {
-        let first = Some(&queue.spec.cohort_name).filter(|name| !name.is_empty());
-        let parent = |cohort: &&String| self.cohorts.get(*cohort).filter(|name| !name.is_empty());
-        std::iter::successors(first, parent).take(self.cohorts.len() + 1).last()
+    /// The cohort at the top of each cohort's tree. Those of a cycle, which Kueue refuses, share any one of them.
+    fn roots(&self) -> HashMap<&str, &str> {
+        let mut roots = HashMap::<&str, &str>::new();
+        for first in self.cluster_queues.values().map(|queue| queue.spec.cohort_name.as_str()) {
+            let (mut path, mut top) = (HashSet::new(), first);
+            while !roots.contains_key(top) && path.insert(top) {
+                top = self.cohorts.get(top).filter(|parent| !parent.is_empty()).map_or(top, String::as_str);
+            }
+            let root = roots.get(top).copied().unwrap_or(top);
+            roots.extend(path.into_iter().map(|cohort| (cohort, root)));
+        }
+        roots
     }
 
-    /// Another queue that may take borrowed quota back from this one.
-    fn reclaimer(&self, queue: &ClusterQueue) -> Option<&str> {
-        let root = self.root_cohort(queue)?;
-        let mut peers = self.cluster_queues.values().filter(|peer| peer.metadata.name != queue.metadata.name);
-        let reclaims = |peer: &&ClusterQueue| peer.spec.preemption.reclaim_within_cohort != PreemptionPolicy::Never;
-        peers
-            .find(|peer| reclaims(peer) && self.root_cohort(peer) == Some(root))
-            .map(|peer| peer.metadata.name.as_str())
+    /// For each queue, another that may take borrowed quota back from it.
+    fn reclaimers(&self) -> HashMap<&String, &String> {
+        let (roots, mut by_root) = (self.roots(), HashMap::<_, Vec<&String>>::new());
+        let in_cohorts = self.cluster_queues.iter().filter(|(_, queue)| !queue.spec.cohort_name.is_empty());
+        for (name, queue) in in_cohorts.clone() {
+            if queue.spec.preemption.reclaim_within_cohort != PreemptionPolicy::Never {
+                by_root.entry(roots.get(&*queue.spec.cohort_name)).or_default().push(name);
+            }
+        }
+        let peer = |name, queue: &ClusterQueue| {
+            by_root.get(&roots.get(&*queue.spec.cohort_name))?.iter().copied().find(|peer| *peer != name)
+        };
+        in_cohorts.filter_map(|(name, queue)| Some((name, peer(name, queue)?))).collect()
     }
 
     pub fn weigh(&self, rows: &mut [Row], units: &[Unit]) -> Vec<Quota> {
@@ -79,7 +92,7 @@ impl Kueue {
 
         let names: BTreeSet<&String> =
             rows.iter().filter_map(|row| row.placement.as_ref()?.cluster_queue.as_ref()).collect();
-        let mut table = Vec::new();
+        let (mut table, reclaimers) = (Vec::new(), self.reclaimers());
         let mut dangers: Vec<(String, Option<String>, Problem)> = Vec::new();
         for queue in names.into_iter().filter_map(|name| self.cluster_queues.get(name)) {
             let name = &queue.metadata.name;
@@ -87,7 +100,7 @@ impl Kueue {
             for quota in quotas.iter().filter(|quota| Some(quota.after()) > quota.nominal) {
                 let flavor = Some(quota.flavor.clone());
                 dangers.extend(over_quota(quota).map(|problem| (name.clone(), flavor.clone(), problem)));
-                dangers.extend(self.reclaimer(queue).map(|peer| {
+                dangers.extend(reclaimers.get(name).map(|peer| {
                     let message = format!(
                         "ClusterQueue {name} would be borrowing {} on flavor {}, and {peer} can delete its pods to reclaim that",
                         quota.resource, quota.flavor

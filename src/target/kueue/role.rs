@@ -3,6 +3,8 @@
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::Kueue;
+use super::behaviour::Behaviour;
 use super::keys::ROLE_HASH;
 use crate::model::object::Meta;
 
@@ -60,7 +62,7 @@ fn unfold_label_keys(value: &mut Value) {
     }
 }
 
-fn hash(spec: &Value) -> String {
+fn hash(spec: &Value, with_pod_resources: bool) -> String {
     let shape = |container: &Value| json!({"ports": container["ports"], "resources": {"requests": container["resources"]["requests"]}});
     let shapes = |list: &str| spec[list].as_array().map(|containers| containers.iter().map(shape).collect::<Vec<_>>());
     let mut shape = json!({"containers": shapes("containers"), "initContainers": shapes("initContainers")});
@@ -76,17 +78,20 @@ fn hash(spec: &Value) -> String {
     ] {
         shape[field] = spec[field].clone();
     }
-    if let Some(resources) = spec.get("resources") {
+    if let Some(resources) = spec.get("resources").filter(|_| with_pod_resources) {
         shape["resources"] = resources["requests"].clone();
     }
     unfold_label_keys(&mut shape);
     Sha256::digest(go_json(&json!({"spec": shape}), false))[..4].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// The role that the pod has been given, or else the one that Kueue's webhook would give it.
-pub fn of(meta: &Meta, raw: &str) -> serde_json::Result<String> {
-    match meta.annotation(ROLE_HASH) {
-        Some(role) => Ok(role.into()),
-        None => Ok(hash(&serde_json::from_str::<Value>(raw)?["spec"])),
+impl Kueue {
+    /// The role that the pod has been given, or else the one that Kueue's webhook would give it.
+    pub(super) fn role_of(&self, meta: &Meta, raw: &str) -> serde_json::Result<String> {
+        let with_pod_resources = self.has(Behaviour::HashesPodResources).maybe();
+        match meta.annotation(ROLE_HASH) {
+            Some(role) => Ok(role.into()),
+            None => Ok(hash(&serde_json::from_str::<Value>(raw)?["spec"], with_pod_resources)),
+        }
     }
 }

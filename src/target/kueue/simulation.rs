@@ -1,22 +1,26 @@
 //! Runs the real protocol against a model of Kueue under seeded schedules: lagging caches, lost and refused
-//! requests, crashes, preemption, and a second importer. Broken variants show that the model can kill.
+//! requests, crashes, preemption, a controller that starts or restarts, a second importer, and an undo. Broken variants show that the model can kill.
 
 use std::collections::VecDeque;
 
 use fastrand::Rng;
 
-use super::protocol::{self, Action, Admission, Eviction, Facts, Finish, Member, State};
+use super::protocol::{self, Action, Admission, Custody, Eviction, Facts, Finish, Member, Seal, State};
 use crate::model::step::Barrier;
 
 const SCHEDULES: u64 = 12_000;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Variant {
     Real,
     NoFence,
     LabelFirst,
     CreateActive,
     NoPause,
+    NoLook,
+    NoRestart,
+    NoJoin,
+    NoSeal,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,6 +28,21 @@ struct Workload {
     uid: u32,
     version: u32,
     state: State,
+    maker: u32,
+    joined: Option<u32>,
+    leaving: Option<u32>,
+}
+
+impl Workload {
+    fn seen_by(self, run: u32) -> State {
+        let custody = match (self.leaving, self.joined) {
+            (Some(_), joined) => Custody::Leaving { claimed: self.maker == run || joined == Some(run) },
+            (None, Some(_)) => Custody::Shared,
+            (None, None) if self.maker == run => Custody::Sole,
+            (None, None) => Custody::Foreign,
+        };
+        State { custody, ..self.state }
+    }
 }
 
 /// A pod, or a Job: to the protocol and to Kueue's reconciler they are alike.
@@ -34,6 +53,7 @@ struct Pod {
     prepared: bool,
     armed: bool,
     marked: bool,
+    seal: Option<u32>,
 }
 
 enum Event {
@@ -59,7 +79,10 @@ struct World {
     /// A preempted pod's end is Kueue's decision, not a fault of the import.
     preempted: bool,
     retention: bool,
-    killed: bool,
+    /// An undo that races an import can take a member's role away again, and Kueue then works the same one out itself.
+    roles_may_go: bool,
+    /// A pod was deleted, or is armed and not counted.
+    harmed: bool,
 }
 
 impl World {
@@ -76,8 +99,12 @@ impl World {
 
     /// A write with preconditions: `false` is a conflict.
     fn update(&mut self, read: Option<Workload>, change: impl FnOnce(&mut State)) -> bool {
+        self.annotate(read, |workload| change(&mut workload.state))
+    }
+
+    fn annotate(&mut self, read: Option<Workload>, change: impl FnOnce(&mut Workload)) -> bool {
         let Some(mut workload) = self.workload.filter(|_| self.workload == read) else { return false };
-        change(&mut workload.state);
+        change(&mut workload);
         self.store(Some(workload));
         true
     }
@@ -94,7 +121,9 @@ impl World {
 
     fn start_controller(&mut self) {
         (self.live, self.seen_pods, self.seen_workload) = (true, self.pods.clone(), self.workload);
-        (self.pod_watch, self.workload_watch) = Default::default();
+        // It finds the fences that are waiting, too.
+        self.workload_watch.retain(|event| matches!(event, Event::Fence(_)));
+        self.pod_watch.clear();
     }
 
     fn reconcile_pods(&mut self) {
@@ -102,10 +131,10 @@ impl World {
         let spared = self.seen_workload.is_some_and(|Workload { state, .. }| {
             let runs = state.admitted && state.eviction == Eviction::None && state.admission == Admission::AsPlanned;
             state.finish != Finish::No
-                || (runs && state.pods_ready && (!self.group || present().all(|pod| pod.prepared)))
+                || (runs && state.pods_ready && (!self.group || self.roles_may_go || present().all(|pod| pod.prepared)))
         });
         let still_there = self.pods.iter().any(|pod| !pod.gone);
-        self.killed |= present().any(|pod| pod.armed) && still_there && !spared && !self.preempted;
+        self.harmed |= present().any(|pod| pod.armed) && still_there && !spared && !self.preempted;
     }
 
     fn controller(&mut self, rng: &mut Rng) {
@@ -153,20 +182,29 @@ impl World {
             2..6 if self.live && self.group && self.pods.iter().all(|pod| pod.armed && !pod.gone) => {
                 self.patch(index, version, |pod| pod.marked = false);
             }
+            6..14 => self.start_controller(),
             _ => drop(self.patch(index, version, |_| {})),
         }
     }
 }
 
+fn member_of(action: Action) -> Option<usize> {
+    use Action::{Arm, Disarm, Prepare, Restore, Seal, Unseal};
+    if let Prepare(m) | Arm(m) | Disarm(m) | Restore(m) | Seal(m) | Unseal(m) = action { Some(m) } else { None }
+}
+
 /// The executor's part, as `execute::task` plays it.
 #[derive(Default)]
 struct Importer {
+    run: u32,
     undoing: bool,
+    /// What it believes, which it learns anew only at a barrier.
+    live: bool,
     pods: Option<Vec<Pod>>,
     workload: Option<Option<Workload>>,
     waiting: Option<(Barrier, u32)>,
     passed: Option<Barrier>,
-    passed_for: Option<u32>,
+    passed_for: Option<(u32, Option<u32>)>,
     failed: bool,
     touched: bool,
     ended: Option<Action>,
@@ -184,13 +222,25 @@ impl Importer {
         let member = |pod: Pod| Member {
             prepared: pod.prepared || !world.group,
             armed: pod.armed,
-            done: if self.undoing { !pod.marked } else { pod.armed },
+            done: if self.undoing { !pod.marked && pod.seal.is_none() } else { pod.armed },
+            seal: match pod.seal {
+                None => Seal::None,
+                mark if mark == workload.and_then(|workload| workload.leaving) => Seal::Current,
+                Some(_) => Seal::Stale,
+            },
         };
         let members: Vec<Member> = present.iter().map(|&index| member(pods[index])).collect();
         let facts = Facts {
-            live: world.live,
+            live: self.live,
             members: &members,
-            workload: workload.map(|workload| workload.state),
+            workload: workload.map(|workload| match (variant, workload.seen_by(self.run)) {
+                (Variant::NoRestart | Variant::CreateActive, state) => State { born_active: false, ..state },
+                (Variant::NoJoin, state @ State { custody: Custody::Foreign, .. }) => {
+                    State { custody: Custody::Sole, ..state }
+                }
+                (_, state) => state,
+            }),
+            unsealable: variant == Variant::NoSeal,
             passed: self.passed,
             changed: present.len() < pods.len(),
             failed: self.failed,
@@ -206,20 +256,40 @@ impl Importer {
         (action, present)
     }
 
-    fn write(action: Action, world: &mut World, pods: &[Pod], present: &[usize], read: Option<Workload>) -> bool {
-        let mut patch =
-            |member: usize, change: fn(&mut Pod)| world.patch(present[member], pods[present[member]].version, change);
+    fn write(
+        &self,
+        action: Action,
+        world: &mut World,
+        pods: &[Pod],
+        present: &[usize],
+        read: Option<Workload>,
+    ) -> bool {
+        let mark = read.and_then(|workload| workload.leaving);
+        let mut patch = |member: usize, change: &dyn Fn(&mut Pod)| {
+            world.patch(present[member], pods[present[member]].version, change)
+        };
         match action {
-            Action::Prepare(member) => patch(member, |pod| (pod.prepared, pod.marked) = (true, true)),
-            Action::Arm(member) => patch(member, |pod| (pod.prepared, pod.marked, pod.armed) = (true, true, true)),
-            Action::Disarm(member) => patch(member, |pod| pod.armed = false),
-            Action::Restore(member) => patch(member, |pod| (pod.prepared, pod.marked) = (false, false)),
+            Action::Prepare(member) => patch(member, &|pod| (pod.prepared, pod.marked, pod.seal) = (true, true, None)),
+            Action::Arm(member) => {
+                patch(member, &|pod| *pod = Pod { prepared: true, marked: true, armed: true, seal: None, ..*pod })
+            }
+            Action::Disarm(member) => patch(member, &|pod| (pod.armed, pod.seal) = (false, mark.or(pod.seal))),
+            Action::Restore(member) => {
+                patch(member, &|pod| (pod.prepared, pod.marked, pod.seal) = (false, false, None))
+            }
+            Action::Seal(member) | Action::Unseal(member) => patch(member, &|pod| pod.seal = mark),
+            Action::Join => {
+                world.annotate(read, |workload| (workload.joined, workload.leaving) = (Some(self.run), None))
+            }
+            Action::Mark => world.annotate(read, |workload| workload.leaving = Some(workload.version)),
             Action::Create { active } if world.workload.is_none() => {
                 let (admission, eviction, finish) = (Admission::None, Eviction::None, Finish::No);
                 let state = State {
                     ours: true,
                     equivalent: true,
+                    custody: Custody::Foreign,
                     active,
+                    born_active: active,
                     admission,
                     admitted: false,
                     pods_ready: false,
@@ -228,7 +298,7 @@ impl Importer {
                     deleting: false,
                 };
                 let uid = world.next_serial();
-                world.store(Some(Workload { uid, version: 0, state }));
+                world.store(Some(Workload { uid, version: 0, state, maker: self.run, joined: None, leaving: None }));
                 true
             }
             Action::Admit { held } => world.update(read, |state| {
@@ -246,46 +316,49 @@ impl Importer {
     }
 
     /// One request, or one look at a barrier. `faults` is how many requests in a hundred go wrong.
-    fn step(&mut self, world: &mut World, other: &mut Self, rng: &mut Rng, faults: u8, variant: Variant) {
+    fn step(&mut self, world: &mut World, rng: &mut Rng, faults: u8, variant: Variant) {
         if self.ended.is_some() {
             return;
         }
         if let Some((barrier, serial)) = self.waiting {
-            // A pause outlasts the controller's lag, and any other importer's trust in what it has read.
-            if barrier == Barrier::Pause && variant != Variant::NoPause {
-                world.pod_watch.drain(..).next_back().into_iter().for_each(|pods| world.seen_pods = pods);
-                other.workload = None;
-            }
-            if barrier == Barrier::Pause || world.fenced >= serial || variant == Variant::NoFence {
-                (self.waiting, self.passed, self.workload) = (None, Some(barrier), None);
-                self.pods.take_if(|_| barrier == Barrier::Pause || world.group);
+            self.live |= world.live && barrier != Barrier::Pause && variant != Variant::NoLook;
+            if barrier == Barrier::Pause || !self.live || world.fenced >= serial || variant == Variant::NoFence {
+                // The wait after a fence outlasts the controller's lag. No wait is taken to outlast another run's trust in what it has read.
+                if barrier == Barrier::CatchUp && variant != Variant::NoPause {
+                    world.pod_watch.drain(..).next_back().into_iter().for_each(|pods| world.seen_pods = pods);
+                }
+                (self.waiting, self.passed) = (None, Some(barrier));
+                self.pods.take_if(|_| barrier != Barrier::Fence || world.group);
+                self.workload.take_if(|_| self.live || self.pods.is_none());
             }
             return;
         }
         let Some(pods) = self.pods.clone() else { return self.pods = Some(world.pods.clone()) };
         let Some(read) = self.workload else { return self.workload = Some(world.workload) };
-        self.passed.take_if(|_| self.passed_for != read.map(|workload| workload.uid));
+        self.passed.take_if(|_| self.passed_for != read.map(|workload| (workload.uid, workload.leaving)));
         match self.decide(world, &pods, read, variant) {
             (action @ (Action::Done | Action::Stop), _) => self.ended = Some(action),
             (Action::GiveUp(_), _) => (self.failed, self.pods, self.workload) = (true, None, None),
             (Action::Wait(barrier), _) => {
                 let serial = world.next_serial();
                 world.workload_watch.push_back(Event::Fence(serial));
-                (self.waiting, self.passed_for) = (Some((barrier, serial)), read.map(|workload| workload.uid));
+                (self.waiting, self.passed_for) =
+                    (Some((barrier, serial)), read.map(|workload| (workload.uid, workload.leaving)));
             }
             (action, present) => {
-                let on_pod =
-                    matches!(action, Action::Prepare(_) | Action::Arm(_) | Action::Disarm(_) | Action::Restore(_));
+                let on_pod = member_of(action).is_some();
                 self.passed.take_if(|passed| !passed.outlasts(!on_pod, action == Action::Finish, self.touched));
                 let faulty = rng.u8(..100) < faults;
-                let applied = (!faulty || rng.bool()) && Self::write(action, world, &pods, &present, read);
-                self.touched |= on_pod && (applied || faulty);
+                let applied = (!faulty || rng.bool()) && self.write(action, world, &pods, &present, read);
+                self.touched |= on_pod && !matches!(action, Action::Seal(_) | Action::Unseal(_)) && (applied || faulty);
                 if faulty && rng.u8(..4) == 0 && std::mem::replace(&mut self.failed, true) {
                     self.ended = Some(Action::Stop);
                 }
-                match (applied && !faulty, action) {
+                let is_withdrawn = world.workload.is_none_or(|workload| workload.state.finish == Finish::ByUs);
+                world.harmed |= is_withdrawn && !world.preempted && world.pods.iter().any(|pod| pod.armed && !pod.gone);
+                match (applied && !faulty, member_of(action)) {
                     (false, _) => (self.pods, self.workload) = (None, None),
-                    (true, Action::Prepare(m) | Action::Arm(m) | Action::Disarm(m) | Action::Restore(m)) => {
+                    (true, Some(m)) => {
                         self.pods.iter_mut().for_each(|pods| pods[present[m]] = world.pods[present[m]]);
                     }
                     (true, _) => self.workload = Some(world.workload),
@@ -295,96 +368,87 @@ impl Importer {
     }
 }
 
-/// Runs up to two importers to their end. The first crashes, and starts afresh, after `crash` of its steps.
+/// Runs a first run, and in a rough race maybe a rival import, to their end.
+/// The first crashes, and starts afresh, after `rough` of its steps.
 fn race(world: &mut World, undoing: bool, rough: Option<u64>, rng: &mut Rng, variant: Variant) -> Option<Action> {
-    let fresh = || Importer { undoing, ..Importer::default() };
-    let (mut first, mut second) =
-        (fresh(), Importer { ended: (undoing || rough.is_none() || rng.bool()).then_some(Action::Done), ..fresh() });
+    let fresh = |world: &mut World, undoing| Importer {
+        run: world.next_serial(),
+        undoing,
+        live: world.live,
+        ..Importer::default()
+    };
+    let mut first = fresh(world, undoing);
+    let mut rival = Importer { ended: (rough.is_none() || rng.bool()).then_some(Action::Done), ..fresh(world, false) };
+    world.roles_may_go |= undoing && rival.ended.is_none();
     let (faults, lag, mut steps) = (if rough.is_some() { 10 } else { 0 }, rng.u8(2..9), 0);
-    for _ in 0..20_000 {
+    // The rival may set out late, and may stall for long between a read and its write.
+    let (delay, pace) = (rng.u64(..20), rng.u8(1..8));
+    for _ in 0..50_000 {
         match rng.u8(..20) {
-            _ if first.ended.is_some() && second.ended.is_some() => return first.ended,
+            _ if first.ended.is_some() && rival.ended.is_some() => return first.ended,
             0 if rough.is_some() => world.weather(rng),
             turn if turn <= lag && world.live => world.controller(rng),
-            _ if rng.bool() => second.step(world, &mut first, rng, faults, variant),
+            _ if (steps >= delay || first.ended.is_some()) && rng.u8(..=pace) == 0 => {
+                rival.step(world, rng, faults, variant)
+            }
             _ => {
-                first.step(world, &mut second, rng, faults, variant);
+                first.step(world, rng, faults, variant);
                 steps += 1;
                 if rough == Some(steps) {
-                    first = fresh();
-                    // The controller may come up between two runs, and find whatever the first has left.
-                    if !world.live && second.ended.is_some() && rng.bool() {
-                        world.start_controller();
-                    }
+                    first = fresh(world, undoing);
                 }
             }
         }
     }
-    panic!("the protocol did not end");
+    assert!(variant != Variant::Real, "the protocol did not end");
+    None
 }
 
-/// Says whether a pod was killed. With the real protocol it also asserts that calm runs finish the job.
-fn kills(seed: u64, variant: Variant) -> bool {
+/// Says whether a pod was harmed. With the real protocol it also asserts that calm runs finish the job.
+fn harms(seed: u64, variant: Variant) -> bool {
     let mut rng = Rng::with_seed(seed);
     let size = [1, 1, 3][seed as usize % 3];
-    let mut world = World { group: size > 1, pods: vec![Pod::default(); size], ..World::default() };
-    if rng.u8(..4) > 0 {
+    let mut world =
+        World { group: size > 1, pods: vec![Pod::default(); size], retention: rng.bool(), ..World::default() };
+    if rng.bool() {
         world.start_controller();
     }
     let crash = Some(1 + seed / 3 % 40);
     race(&mut world, false, crash, &mut rng, variant);
-    let untroubled =
-        |world: &World| variant == Variant::Real && !world.preempted && world.pods.iter().all(|pod| !pod.gone);
-    let ended = race(&mut world, false, None, &mut rng, variant);
-    // Two importers can cross so that one finishes the Workload as the other arms the pod: alive, uncounted and reported.
-    let crossed = world.workload.is_some_and(|w| w.state.finish == Finish::ByUs) && ended == Some(Action::Stop);
-    if untroubled(&world) && !crossed {
-        assert_eq!(ended, Some(Action::Done), "seed {seed}");
-        assert!(
-            world.pods.iter().all(|pod| pod.armed) && world.workload.is_some_and(|w| w.state.sound()),
-            "seed {seed}"
-        );
+    // An undo may come at any point of an import, or after its end.
+    if rng.bool() {
+        let ended = race(&mut world, false, None, &mut rng, variant);
+        if variant == Variant::Real && !world.preempted && world.pods.iter().all(|pod| !pod.gone) {
+            assert_eq!(ended, Some(Action::Done), "seed {seed}");
+            assert!(
+                world.pods.iter().all(|pod| pod.armed) && world.workload.is_some_and(|w| w.state.sound()),
+                "seed {seed}"
+            );
+        }
     }
+    race(&mut world, true, crash, &mut rng, variant);
+    let ended = race(&mut world, true, None, &mut rng, variant);
     if !world.live {
         world.start_controller();
     }
     (0..50).for_each(|_| world.controller(&mut rng));
-
-    world.retention = !crossed && rng.bool();
-    race(&mut world, true, crash, &mut rng, variant);
-    let ended = race(&mut world, true, None, &mut rng, variant);
-    (0..50).for_each(|_| world.controller(&mut rng));
     if variant == Variant::Real {
+        let is_clean = |pod: &Pod| pod.gone || !(pod.armed || pod.marked || pod.seal.is_some());
         assert_eq!(ended, Some(Action::Done), "seed {seed}");
-        assert!(
-            world.workload.is_none() && world.pods.iter().all(|pod| pod.gone || !(pod.armed || pod.marked)),
-            "seed {seed}"
-        );
+        assert!(world.workload.is_none() && world.pods.iter().all(is_clean), "seed {seed}");
     }
-    world.killed
+    world.harmed
 }
 
 #[test]
-fn no_schedule_kills_a_pod() {
-    assert_eq!((0..SCHEDULES).find(|&seed| kills(seed, Variant::Real)), None);
+fn no_schedule_harms_a_pod() {
+    assert_eq!((0..SCHEDULES).find(|&seed| harms(seed, Variant::Real)), None);
 }
 
 #[test]
-fn without_the_fence_pods_die() {
-    assert!((0..SCHEDULES).any(|seed| kills(seed, Variant::NoFence)));
-}
-
-#[test]
-fn with_the_label_first_pods_die() {
-    assert!((0..SCHEDULES).any(|seed| kills(seed, Variant::LabelFirst)));
-}
-
-#[test]
-fn with_an_active_create_pods_die() {
-    assert!((0..SCHEDULES).any(|seed| kills(seed, Variant::CreateActive)));
-}
-
-#[test]
-fn without_the_pause_undo_kills_pods() {
-    assert!((0..SCHEDULES).any(|seed| kills(seed, Variant::NoPause)));
+fn with_any_one_step_taken_away_some_schedule_does() {
+    use Variant::*;
+    for variant in [NoFence, LabelFirst, CreateActive, NoPause, NoLook, NoRestart, NoJoin, NoSeal] {
+        assert!((0..SCHEDULES).any(|seed| harms(seed, variant)), "{variant:?}");
+    }
 }

@@ -7,11 +7,14 @@ use serde_json::json;
 use super::Kueue;
 use super::api::{ClusterQueue, StopPolicy};
 use super::keys::IN_USE;
+use super::presence::was_reconciled;
 use super::workload::Workload;
-use crate::model::object::{Key, Resource};
+use crate::model::object::{Key, OwnerRef, Resource};
 use crate::model::overview::{FlavorState, FlavorStatus, Overview, Position, QueueStatus, Switch, tally};
+use crate::model::presence::Presence;
 use crate::model::sighting::Sighting;
 use crate::model::step::{Verb, Write};
+use crate::model::webhook::VALIDATING;
 
 const PHASES: [&str; 6] = ["Pending", "QuotaReserved", "Admitted", "Evicted", "Inactive", "Finished"];
 
@@ -40,9 +43,8 @@ impl Kueue {
         }
     }
 
-    fn flavor_status(&self, name: &str) -> FlavorStatus {
-        let users = self.cluster_queues.values().filter(|queue| queue.flavors().any(|quotas| quotas.name == name));
-        let cluster_queues: Vec<String> = users.map(|queue| queue.metadata.name.clone()).collect();
+    fn flavor_status(&self, name: &str, users: BTreeSet<&String>) -> FlavorStatus {
+        let cluster_queues: Vec<String> = users.into_iter().cloned().collect();
         let (state, held_by) = match self.flavors.get(name).map(|flavor| &flavor.metadata) {
             None => (FlavorState::Missing, Vec::new()),
             Some(meta) if meta.terminating() => {
@@ -78,8 +80,13 @@ impl Kueue {
             counts: tally(&PHASES, phases.get(name.as_str()).into_iter().flatten().copied()),
             quota: Self::quota_of(queue, &used, &BTreeMap::new()),
         });
-        let named = self.cluster_queues.values().flat_map(ClusterQueue::flavors).map(|quotas| &quotas.name);
-        let flavors: BTreeSet<&String> = self.flavors.keys().chain(named).collect();
+        let mut flavors: BTreeMap<&String, BTreeSet<&String>> =
+            self.flavors.keys().map(|name| (name, BTreeSet::new())).collect();
+        for (name, queue) in &self.cluster_queues {
+            for quotas in queue.flavors() {
+                flavors.entry(&quotas.name).or_default().insert(name);
+            }
+        }
 
         let imported = self.workloads.within(namespaces).filter(|workload| !workload.is_fence);
         let mut runs: BTreeMap<String, usize> =
@@ -87,13 +94,16 @@ impl Kueue {
         for seen in pods.iter().filter(|seen| seen.counts() && !seen.terminating) {
             let (namespace, owner) = (&seen.row.namespace, seen.row.owner.as_ref());
             let of_group = || self.workloads.named(namespace, seen.names.as_ref()?)?.run.clone();
-            let of_job = || self.workloads.naming(namespace, "Job", &owner?.name).first()?.run.clone();
+            let of_job = || {
+                let OwnerRef { kind, name, uid, .. } = &**owner?;
+                self.workloads.naming(namespace, kind, name).into_iter().find(|w| w.owned_by(uid))?.run.clone()
+            };
             let run = if seen.row.managed { seen.run.clone().or_else(of_group) } else { of_job() };
             run.into_iter().for_each(|run| *runs.entry(run).or_default() += 1);
         }
         Overview {
             queues: queues.collect(),
-            flavors: flavors.into_iter().map(|name| self.flavor_status(name)).collect(),
+            flavors: flavors.into_iter().map(|(name, users)| self.flavor_status(name, users)).collect(),
             runs,
         }
     }
@@ -110,7 +120,8 @@ impl Kueue {
         };
         let stopped = queue.inactive() == Some("Stopped");
         let reflected = if to == Position::Open { !stopped } else { queue.inactive().is_some() };
-        let unconfirmed = self.live_for(&queue) && (queue.active().is_none() || !reflected);
+        let confirms = self.presence() >= Presence::Presumed || (self.forbidden(VALIDATING) && was_reconciled(&queue));
+        let unconfirmed = confirms && (queue.active().is_none() || !reflected);
         Ok(match (to, queue.spec.stop_policy) {
             (Position::Open, StopPolicy::Hold | StopPolicy::HoldAndDrain) => set("None"),
             (Position::Closed, StopPolicy::None) => set("Hold"),

@@ -1,6 +1,4 @@
-//! Finds what imports left in Kueue, and connects the undo protocol to those objects.
-
-use std::collections::BTreeMap;
+//! Connects the undo protocol to real objects: reads them as facts, and writes its actions as requests.
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, from_str};
@@ -8,181 +6,91 @@ use serde_json::{Value, from_str};
 use super::import::members_of;
 use super::job::has_ended;
 use super::protocol::{self, Action, Facts, Finish, Member, State};
-use super::workload::Workload;
-use super::{Kueue, keys, manifest};
-use crate::model::marker::{self, Previous, is_marked};
+use super::workload::{Workload, seal};
+use super::{keys, manifest};
+use crate::model::marker::{self, LEAVING, Previous, is_marked};
 use crate::model::object::{Bare, Key, Meta, Resource};
 use crate::model::owner::Owner;
 use crate::model::problem::{Code, Problem};
-use crate::model::row::{Gang, Outcome};
-use crate::model::sighting::Sighting;
+use crate::model::row::Outcome;
 use crate::model::step::{Ending, Locator, Observed, Protocol, Step, Subject, Verb, Write};
-use crate::target::{Imported, unreadable_record};
+use crate::model::text::shell;
+use crate::target::{Kind, record};
 
 /// Labels that Kueue's webhook does not let running work lose.
 const GUARDED: [&str; 2] = [keys::QUEUE, keys::PRIORITY_CLASS];
 
-/// Every import into Kueue changes at least one of these.
-const OUR_KEYS: [&str; 4] = [keys::MANAGED, keys::QUEUE, keys::PRIORITY_CLASS, keys::ROLE_HASH];
-
 /// What one Workload was made for, by name and, but for a group, by UID.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum What {
+pub enum What {
     Pod(String, String),
     Job(String, String),
     Group(String),
+    /// Work that a newer release imported, by its Workload's name. It is refused, so its protocol never runs.
+    Unknown(String),
 }
 
-struct Undo {
-    what: What,
-    namespace: String,
-    key: Key,
-    live: bool,
-    by_label: bool,
-}
-
-#[derive(Default)]
-struct Found<'a> {
-    workload: Option<&'a Workload>,
-    job: Option<&'a Owner>,
-    pods: Vec<usize>,
-}
-
-fn what_for(workload: &Workload) -> Option<What> {
-    match workload.owners.first() {
-        _ if workload.is_group => Some(What::Group(workload.name.clone())),
-        Some(owner) if owner.kind == "Job" => Some(What::Job(owner.name.clone(), owner.uid.clone())),
-        Some(owner) => Some(What::Pod(owner.name.clone(), owner.uid.clone())),
-        None => None,
-    }
-}
-
-impl Kueue {
-    /// `jobs` are those that carry our record.
-    pub fn imported(&self, pods: &[Sighting], jobs: &[Owner], namespaces: &[String]) -> Vec<Imported> {
-        let mut found = BTreeMap::<(&str, What), Found>::new();
-        for workload in self.workloads.within(namespaces).filter(|workload| workload.run.is_some()) {
-            what_for(workload)
-                .into_iter()
-                .for_each(|what| found.entry((&workload.namespace, what)).or_default().workload = Some(workload));
-        }
-        for job in jobs {
-            let Meta { namespace, name, uid, .. } = &job.metadata;
-            found.entry((namespace, What::Job(name.clone(), uid.clone()))).or_default().job = Some(job);
-        }
-        let own = |seen: &Sighting| match seen.row.gang.as_deref() {
-            Some(Gang::Group(name)) => What::Group(name.clone()),
-            _ => What::Pod(seen.row.name.to_string(), seen.row.uid.to_string()),
-        };
-        for seen in pods.iter().filter(|seen| seen.imported_with(&OUR_KEYS)) {
-            found.entry((&seen.row.namespace, own(seen))).or_default();
-        }
-        for (index, seen) in pods.iter().enumerate() {
-            let job = seen.row.owner.as_ref().map(|owner| What::Job(owner.name.clone(), owner.uid.clone()));
-            let what = [Some(own(seen)), job]
-                .into_iter()
-                .flatten()
-                .find(|what| found.contains_key(&(&*seen.row.namespace, what.clone())));
-            what.into_iter().for_each(|what| found.entry((&seen.row.namespace, what)).or_default().pods.push(index));
-        }
-        found.into_iter().map(|((namespace, what), found)| self.describe(namespace, what, found, pods)).collect()
-    }
-
-    fn describe(&self, namespace: &str, what: What, found: Found, pods: &[Sighting]) -> Imported {
-        let members = found.pods.iter().map(|&pod| &pods[pod]);
-        let mut runs: Vec<String> = members
-            .clone()
-            .filter_map(|seen| seen.run.clone())
-            .chain(found.job.and_then(|job| Previous::run_of(&job.metadata)))
-            .collect();
-        if runs.is_empty() {
-            runs.extend(found.workload.and_then(|workload| workload.run.clone()));
-        }
-        // The name is known even where no Workload was listed, so one made since is not overlooked.
-        let name = found.workload.map(|workload| workload.name.clone()).unwrap_or_else(|| match &what {
-            What::Pod(name, uid) => manifest::workload_name("Pod", "", name, uid),
-            What::Job(name, uid) => manifest::workload_name("Job", "batch", name, uid),
-            What::Group(name) => name.clone(),
-        });
-        let (title, refusal) = match &what {
-            What::Job(job, _) => (
-                format!("Job {namespace}/{job}"),
-                self.job_must_stay(namespace, job, found.job, members.clone().any(|seen| !seen.finished())),
-            ),
-            _ => (format!("Workload {namespace}/{name}"), None),
-        };
-        let placements =
-            members.clone().map(|seen| Some(found.workload?.placement(seen.member.as_ref().map(|m| m.role.as_str()))));
-        let by_label = members.clone().all(|seen| seen.member.as_ref().is_none_or(|member| member.by_label));
-        let key = self.version.workloads().key(namespace, &name);
-        let protocol = Box::new(Undo { what, namespace: namespace.into(), key, live: self.live(), by_label });
-        Imported { title, runs, refusal, placements: placements.collect(), pods: found.pods, protocol }
-    }
-
-    /// Kueue suspends a Job that it is asked to queue and that has no Workload. `job` is absent if it has no record of ours.
-    fn job_must_stay(&self, namespace: &str, name: &str, job: Option<&Owner>, has_pods: bool) -> Option<Problem> {
-        let at_risk = |why: &str, hint: &str| {
-            Some(
-                Code::OwnerQueued
-                    .problem(format!("{why} suspend Job {namespace}/{name} if it lost its Workload"), hint),
-            )
-        };
-        match job {
-            _ if job.map_or(!has_pods, has_ended) => None,
-            _ if self.config.manage_jobs_without_queue_name && self.watches(namespace) => {
-                at_risk("under manageJobsWithoutQueueName, Kueue would", "turn that setting off, or let the Job finish")
-            }
-            _ if self.live() && !self.config_known => at_risk(
-                "its configuration is unknown, and with manageJobsWithoutQueueName Kueue would",
-                "pass --kueue-config",
-            ),
-            job => job.and_then(cannot_leave),
-        }
-    }
+pub struct Undo {
+    pub what: What,
+    pub key: Key,
+    /// Whether a label selector finds all members of the group.
+    pub by_label: bool,
+    /// Whether Kueue may take a group's name, or a queue's, from an annotation.
+    pub names_by_annotation: bool,
+    pub queue_by_annotation: bool,
 }
 
 /// Why a queued Job cannot be taken out of its queue.
-fn cannot_leave(job: &Owner) -> Option<Problem> {
+pub fn cannot_leave(job: &Owner, queue_by_annotation: bool) -> Option<Problem> {
     let Meta { namespace, name, .. } = &job.metadata;
+    let is_annotated = queue_by_annotation && job.metadata.annotation(keys::QUEUE).is_some_and(|name| !name.is_empty());
+    let names_own_queue = |verb: &str| {
+        let message = format!(
+            "Job {namespace}/{name} names a queue of its own accord, so Kueue would suspend it if it lost its Workload"
+        );
+        let command = format!("kubectl -n {} {verb} job {} {}-", shell(namespace), shell(name), keys::QUEUE);
+        Code::OwnerQueued.problem(message, format!("run `{command}`, then undo again"))
+    };
     match keys::queue(&job.metadata) {
         Some(_) if job.spec.suspend => Some(Code::Unsupported.problem(
             format!("Job {namespace}/{name} is suspended, and outside its queue nothing would resume it"),
             "undo it once Kueue has admitted it again",
         )),
-        Some(_) if disarm_job(&job.metadata).is_none() => Some(still_labelled(&job.metadata)),
+        _ if is_annotated => Some(names_own_queue("annotate")),
+        Some(_) if disarm_job(&job.metadata).is_none() => Some(names_own_queue("label")),
         _ => None,
     }
 }
 
-fn still_labelled(job: &Meta) -> Problem {
-    let Meta { namespace, name, .. } = job;
-    Code::OwnerQueued.problem(
-        format!(
-            "Job {namespace}/{name} names a queue of its own accord, so Kueue would suspend it if it lost its Workload"
-        ),
-        format!("run `kubectl -n {namespace} label job {name} {}-`, then undo again", keys::QUEUE),
-    )
-}
-
 /// Only a name that an import gave the Job is ours to take away.
 fn disarm_job(job: &Meta) -> Option<Value> {
-    let added = Previous::of(job)
-        .ok()??
-        .labels
-        .get(keys::QUEUE)
-        .is_some_and(|former| former.as_deref().unwrap_or_default().is_empty());
+    let added = Previous::of(job).ok()??.labels.contains_key(keys::QUEUE);
     added.then(|| marker::patch(job, [(keys::QUEUE.into(), None)].into(), [].into(), None))
 }
 
 /// A replacement that Kueue was holding back is let go as well, or it would wait for ever.
-fn disarm_pod(pod: &Subject) -> serde_json::Result<Value> {
+fn disarm_pod(pod: &Subject, mark: Option<&str>) -> serde_json::Result<Value> {
     let finalizers = marker::without(&pod.meta.finalizers, &[keys::MANAGED]);
-    let mut patch = marker::patch(&pod.meta, [(keys::MANAGED.into(), None)].into(), [].into(), finalizers);
+    let seal = mark.map(|mark| (LEAVING.into(), Some(mark.into()))).into_iter().collect();
+    let mut patch = marker::patch(&pod.meta, [(keys::MANAGED.into(), None)].into(), seal, finalizers);
     if let Value::Array(mut gates) = from_str::<Value>(&pod.raw)?["spec"]["schedulingGates"].take() {
         gates.retain(|gate| !keys::GATES.iter().any(|name| gate["name"] == *name));
         patch["spec"]["schedulingGates"] = gates.into();
     }
     Ok(patch)
+}
+
+/// The patch that takes away what is left of an import, but for the labels in `kept`.
+fn restore(subject: &Meta, record: Option<&Previous>, kept: &[&str]) -> Option<Value> {
+    let kept = [kept, record::keys_of(Kind::Volcano)].concat();
+    let patch = record.and_then(|record| record.restore(subject, &kept));
+    if subject.annotation(LEAVING).is_none() {
+        return patch;
+    }
+    let mut patch = patch.unwrap_or_default();
+    patch["metadata"]["annotations"][LEAVING] = Value::Null;
+    json_patch::merge(&mut patch["metadata"], &subject.preconditions());
+    Some(patch)
 }
 
 impl Undo {
@@ -191,15 +99,65 @@ impl Undo {
     }
 
     fn subject_key(&self, name: &str) -> Key {
-        if self.is_job() { Resource::jobs() } else { Resource::pods() }.key(&self.namespace, name)
+        if self.is_job() { Resource::jobs() } else { Resource::pods() }.key(&self.key.namespace, name)
     }
+
+    fn patch(&self, subject: &Subject, body: Value) -> Write {
+        Write::new(&self.subject_key(&subject.meta.name), Verb::Patch, body)
+    }
+
+    fn records(&self, subjects: &[Subject]) -> Result<Vec<Option<Previous>>, Problem> {
+        subjects.iter().map(|subject| record::read(if self.is_job() { "job" } else { "pod" }, &subject.meta)).collect()
+    }
+
+    /// The Job, while it has not ended.
+    fn running_job(&self, subjects: &[Subject]) -> serde_json::Result<Option<Owner>> {
+        let job = subjects.first().filter(|_| self.is_job()).map(|job| from_str::<Owner>(&job.raw)).transpose()?;
+        Ok(job.filter(|job| !has_ended(job)))
+    }
+
+    /// `ours` is whether an import made its Workload.
+    fn is_armed(&self, subject: &Meta, job: Option<&Owner>, ours: bool) -> bool {
+        let is_annotated =
+            self.queue_by_annotation && subject.annotation(keys::QUEUE).is_some_and(|name| !name.is_empty());
+        match self.is_job() {
+            true if job.is_none() => false,
+            true => {
+                (ours && is_annotated) || (keys::queue(subject).is_some() && (ours || disarm_job(subject).is_some()))
+            }
+            false => keys::is_managed(subject) && (ours || is_marked(subject)),
+        }
+    }
+
+    fn disarm(&self, subject: &Subject, job: Option<&Owner>, workload: Option<&Workload>) -> serde_json::Result<Step> {
+        // Nobody would finish a Workload of Kueue's own once its owner had left the queue.
+        if workload.is_some_and(|workload| workload.run.is_none() && workload.finish == Finish::No) {
+            let message = "Kueue has replaced the imported Workload with one of its own";
+            return Ok(Step::stop(Code::AlreadyManaged.problem(message, "let the work finish in its queue")));
+        }
+        let body = match job.map(|job| cannot_leave(job, self.queue_by_annotation)) {
+            Some(Some(problem)) => return Ok(Step::stop(problem)),
+            Some(None) => disarm_job(&subject.meta).unwrap_or_default(),
+            None => disarm_pod(subject, workload.and_then(|workload| workload.leaving.as_deref()))?,
+        };
+        Ok(Step::Write(self.patch(subject, body)))
+    }
+}
+
+fn undone(records: &[Option<Previous>]) -> Step {
+    let left = Code::LabelLeftBehind.problem(
+        format!("a webhook refused to let the label {} go; without the managed label it does nothing", keys::QUEUE),
+        "exempt your user from Kueue's webhook, as for the import, and run undo again",
+    );
+    let is_left = records.iter().flatten().any(|record| record.lists_any(&GUARDED));
+    Step::End(Ending { outcome: Outcome::Undone, problem: is_left.then_some(left) })
 }
 
 impl Protocol for Undo {
     fn subjects(&self) -> Locator {
         match &self.what {
             What::Pod(name, _) | What::Job(name, _) => Locator::One(self.subject_key(name)),
-            What::Group(name) => members_of(&self.namespace, name, self.by_label),
+            What::Group(name) | What::Unknown(name) => members_of(&self.key.namespace, name, self.by_label),
         }
     }
 
@@ -211,80 +169,83 @@ impl Protocol for Undo {
         let Bare { metadata } = from_str(raw)?;
         let belongs = match &self.what {
             What::Pod(_, uid) | What::Job(_, uid) => metadata.uid == *uid,
-            What::Group(name) => keys::group_name(&metadata) == Some(name),
+            // The first release took an annotation for a group's name on any Kueue.
+            What::Group(name) | What::Unknown(name) => {
+                let was_member =
+                    Previous::of(&metadata).ok().flatten().is_some_and(|record| record.lists_any(&[keys::ROLE_HASH]));
+                keys::name_in(&metadata, keys::GROUP_NAME, self.names_by_annotation || was_member) == Some(name)
+            }
         };
         Ok(belongs.then(|| Subject::new(metadata, raw)))
     }
 
     fn next(&self, observed: &Observed, now: Timestamp) -> serde_json::Result<Step> {
         let Observed { subjects, holder, failure, .. } = observed;
-        let records = match subjects.iter().map(|subject| Previous::of(&subject.meta)).collect::<Result<Vec<_>, _>>() {
+        let records = match self.records(subjects) {
             Ok(records) => records,
-            Err(cause) => return Ok(Step::stop(unreadable_record(&cause))),
+            Err(problem) => return Ok(Step::stop(problem)),
         };
         let workload = holder.as_ref().map(|holder| Workload::parse(&holder.raw)).transpose()?;
-        let state = workload.map(|workload| State { ours: workload.run.is_some(), ..workload.state(&[], true, true) });
-        let ours = state.is_some_and(|state| state.ours);
+        let state = workload.as_ref().map(|w| State {
+            ours: w.run.is_some(),
+            custody: w.custody(""),
+            ..w.state(&[], true, true)
+        });
+        let job = self.running_job(subjects)?;
         // Once the Workload is gone, a refusal only means that the guarded labels have to stay.
         let refused = failure.as_ref().is_some_and(|failure| failure.code == Code::WebhookRefuses);
         let restore = |index: usize| {
-            records[index].as_ref()?.restore(&subjects[index].meta, if refused { &GUARDED } else { &[] })
-        };
-        let job = subjects.first().filter(|_| self.is_job()).map(|job| from_str::<Owner>(&job.raw)).transpose()?;
-        let job = job.filter(|job| !has_ended(job));
-        let armed = |meta: &Meta| match self.is_job() {
-            true => job.is_some() && keys::queue(meta).is_some() && (ours || disarm_job(meta).is_some()),
-            false => keys::is_managed(meta) && (ours || is_marked(meta)),
+            restore(&subjects[index].meta, records[index].as_ref(), if refused { &GUARDED } else { &[] })
         };
         let member = |(index, subject): (usize, &Subject)| Member {
             prepared: true,
-            armed: armed(&subject.meta),
+            armed: self.is_armed(&subject.meta, job.as_ref(), state.is_some_and(|state| state.ours)),
             done: restore(index).is_none(),
+            seal: seal(&subject.meta, workload.as_ref()),
         };
         let members: Vec<Member> = subjects.iter().enumerate().map(member).collect();
-        let facts = Facts {
-            live: self.live,
+        let action = protocol::undo(&Facts {
+            live: observed.live,
             members: &members,
             workload: state,
             passed: observed.passed,
             changed: false,
             failed: failure.is_some(),
             touched: observed.touched,
-        };
-        let patch = |index: usize, body| {
-            Step::Write(Write::new(&self.subject_key(&subjects[index].meta.name), Verb::Patch, body))
-        };
-        Ok(match (protocol::undo(&facts), holder) {
-            // Nobody would finish a Workload of Kueue's own once its owner had left the queue.
-            (Action::Disarm(_), _) if state.is_some_and(|state| !state.ours && state.finish == Finish::No) => {
-                Step::stop(Code::AlreadyManaged.problem(
-                    "Kueue has replaced the imported Workload with one of its own",
-                    "let the work finish in its queue",
-                ))
+            unsealable: observed.did_without,
+        });
+        Ok(match (action, holder) {
+            // A Job may not be allowed to leave, so that is tried before anything else is written.
+            (Action::Mark, _) if self.is_job() && members[0].armed => {
+                self.disarm(&subjects[0], job.as_ref(), workload.as_ref())?
             }
-            (Action::Disarm(index), _) if self.is_job() => match job.as_ref().and_then(cannot_leave) {
-                Some(problem) => Step::stop(problem),
-                None => patch(index, disarm_job(&subjects[index].meta).unwrap_or_default()),
-            },
-            (Action::Disarm(index), _) => patch(index, disarm_pod(&subjects[index])?),
+            (Action::Mark, Some(holder)) => Step::Try(manifest::mark(&self.key, holder)),
+            (Action::Disarm(index), _) => self.disarm(&subjects[index], job.as_ref(), workload.as_ref())?,
+            (Action::Seal(index), _) => {
+                let subject = &subjects[index].meta;
+                Step::Try(manifest::seal(&self.subject_key(&subject.name), subject, holder.as_ref()))
+            }
             (Action::Wait(barrier), _) => Step::Barrier(barrier),
             (Action::Finish, Some(holder)) => Step::Write(manifest::finish(&self.key, holder, now)?),
             (Action::Delete, Some(holder)) => Step::Write(manifest::delete(&self.key, holder)),
             (Action::Restore(index), _) if failure.is_none() || refused => {
-                patch(index, restore(index).unwrap_or_default())
+                Step::Write(self.patch(&subjects[index], restore(index).unwrap_or_default()))
             }
-            (Action::Done, _) => {
-                let left = Code::LabelLeftBehind.problem(
-                    format!(
-                        "a webhook refused to let the label {} go; without the managed label it does nothing",
-                        keys::QUEUE
-                    ),
-                    "exempt your user from Kueue's webhook, as for the import, and run undo again",
-                );
-                let is_left = records.iter().any(Option::is_some);
-                Step::End(Ending { outcome: Outcome::Undone, problem: is_left.then_some(left) })
-            }
+            (Action::Done, _) => undone(&records),
             _ => observed.stop(),
         })
+    }
+
+    fn patches(&self, subjects: &[Subject]) -> serde_json::Result<Vec<Write>> {
+        let mut writes = Vec::new();
+        for (subject, record) in subjects.iter().zip(self.records(subjects).unwrap_or_default()) {
+            let disarm = match self.is_job() {
+                true => disarm_job(&subject.meta),
+                false => keys::is_managed(&subject.meta).then(|| disarm_pod(subject, None)).transpose()?,
+            };
+            let bodies = disarm.into_iter().chain(restore(&subject.meta, record.as_ref(), &[]));
+            writes.extend(bodies.map(|body| self.patch(subject, body)));
+        }
+        Ok(writes)
     }
 }

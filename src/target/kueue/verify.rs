@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::api::StopPolicy;
+use super::behaviour::Behaviour;
+use super::conflict::{is_only_for, removal, rescue};
 use super::flavor::fits_node;
 use super::group::{is_counted, role_of};
 use super::judge::already_managed;
@@ -15,15 +17,13 @@ use crate::model::problem::{Code, Finding, Problem};
 use crate::model::quantity::Amounts;
 use crate::model::row::{Gang, Outcome, Row};
 use crate::model::sighting::Sighting;
-use crate::target::totals::{misstated, unmanaged};
-
-const TAKE_OUT: &str = "run `importer undo` for it, or remove its label kueue.x-k8s.io/managed; then import it again";
-const REIMPORT: &str = "run `importer undo` for it, and import it again";
+use crate::target::totals::{misstated, undo_and_import, undo_in, unmanaged};
 
 /// What a group has to be judged by as a whole.
 #[derive(Default)]
 struct Group<'a> {
     managed: bool,
+    marked: bool,
     /// Whether some member is not Ready, be it one that has succeeded.
     unready: bool,
     total: u32,
@@ -46,11 +46,15 @@ enum Standing<'a> {
 
 impl Kueue {
     fn reconciles_pods(&self, seen: &Sighting) -> bool {
-        let implied = seen.row.owner.is_some()
+        let implied = self.has(Behaviour::PodsImplied).maybe()
+            && seen.row.owner.is_some()
             && ["deployment", "statefulset"].iter().any(|name| self.config.runs(name))
             && !seen.row.marked;
-        let named = !seen.queue().is_empty() || self.config.manage_jobs_without_queue_name;
-        !self.config_known || ((self.config.runs("pod") || implied) && named && self.watches(&seen.row.namespace))
+        let taken = match seen.queue() {
+            "" => self.config.manage_jobs_without_queue_name && self.watches(&seen.row.namespace),
+            _ => self.watches_queued(&seen.row.namespace),
+        };
+        !self.config_known() || ((self.config.runs("pod") || implied) && taken)
     }
 
     /// Why the workload controller would evict a Workload that is sound now.
@@ -80,12 +84,15 @@ impl Kueue {
 
     /// Whether a running controller can be taken to add PodsReady, where it wants it.
     fn sets_pods_ready(&self) -> bool {
-        self.live() && (!self.config_known || self.config.runs("pod"))
+        self.is_at_work() && (!self.config_known() || self.config.runs("pod"))
     }
 
     fn pod_standing(&self, seen: &Sighting, group: Option<&Group>) -> Result<&Workload, String> {
         let row = &seen.row;
         let workload = match group {
+            None if seen.unmatchable => {
+                return Err("it repeats an env name, so no Workload equals it on some releases".into());
+            }
             None => self.standing(row, seen.names.as_deref())?,
             Some(group) => {
                 let found = seen.names.as_ref().and_then(|name| self.workloads.named(&row.namespace, name));
@@ -135,9 +142,10 @@ impl Kueue {
                 }
             }
         };
-        let armed = !self.config_known || (self.config.integrates(link.reference) && self.watches(&row.namespace));
+        let watched = self.watches(&row.namespace) || (self.is_queued(&link) && self.watches_queued(&row.namespace));
+        let armed = !self.config_known() || (self.config.integrates(link.reference) && watched);
         let hint = match link.reference.is("batch", "Job") {
-            true => format!("adopt it with `importer import --jobs`, or remove its label {}", keys::QUEUE),
+            true => format!("import it with --jobs, or remove its label or annotation {}", keys::QUEUE),
             false => format!(
                 "let it finish first, or keep Kueue from it: no label {}, and manageJobsWithoutQueueName off",
                 keys::QUEUE
@@ -175,7 +183,8 @@ impl Kueue {
             .flat_map(|placement| &placement.lines)
             .map(|line| (line.resource.clone(), line.amount));
         let charged: Amounts = set.lines.iter().map(|line| (line.resource.clone(), line.amount)).collect();
-        misstated(&self.covered(asked.collect(), queue).0, &charged)
+        let differs = |asked: Amounts| misstated(&self.covered(asked, queue).0, &charged);
+        differs(asked.collect()).filter(|_| seen.readings.iter().all(|reading| differs(reading.clone()).is_some()))
     }
 
     fn audit(&self, seen: &Sighting, group: Option<&Group>, chain: &[Link]) -> Row {
@@ -193,14 +202,18 @@ impl Kueue {
                 (Ok(own), Standing::Under(other))
                     if own.name != other.name && own.holds_quota() && other.holds_quota() =>
                 {
-                    row.insist(
-                        Code::WrongCharge
-                            .problem(format!("the pod is counted twice: also under Workload {}", other.name), REIMPORT),
-                    );
+                    row.insist(Code::WrongCharge.problem(
+                        format!("the pod is counted twice: also under Workload {}", other.name),
+                        undo_and_import(&row.namespace),
+                    ));
                     Standing::Under(own)
                 }
                 (Ok(own), _) => Standing::Under(own),
-                (Err(why), _) => Standing::Doomed { why, hint: TAKE_OUT.into(), armed: self.reconciles_pods(seen) },
+                (Err(why), _) => Standing::Doomed {
+                    why,
+                    hint: rescue(&row.namespace, group.map_or(row.marked, |group| group.marked)),
+                    armed: self.reconciles_pods(seen),
+                },
             },
         };
         match standing {
@@ -213,7 +226,7 @@ impl Kueue {
                 hint,
             )),
             Standing::Outside => match self.stranded(seen) {
-                Some(workload) => row.insist(orphan(workload, "was never handed to Kueue")),
+                Some(workload) => row.insist(orphan(workload, &seen.row.name)),
                 None => unmanaged(&mut row),
             },
             Standing::Under(workload) => self.audit_charge(seen, workload, chain, &mut row),
@@ -223,10 +236,9 @@ impl Kueue {
 
     fn audit_charge(&self, seen: &Sighting, workload: &Workload, chain: &[Link], row: &mut Row) {
         let by_owner = !seen.row.managed && seen.member.is_none();
-        let handed_over =
-            chain.iter().any(|link| link.object.is_none_or(|owner| keys::queue(&owner.metadata).is_some()));
+        let handed_over = chain.iter().any(|link| link.object.is_none() || self.is_queued(link));
         if by_owner && workload.run.is_some() && !handed_over {
-            return row.insist(orphan(workload, "was never handed to Kueue"));
+            return row.insist(orphan(workload, &seen.row.name));
         }
         let role = seen.member.as_ref().map(|member| member.role.as_str());
         row.placement = Some(Arc::new(workload.placement(role)));
@@ -242,11 +254,17 @@ impl Kueue {
         if !self.nodes.contains_key(&*row.node) && !row.node.is_empty() {
             row.caveats.push("some pods' nodes are unknown, so their flavors were not checked");
         }
+        if let Some(deadline) = workload.deadline().filter(|_| workload.run.is_some()) {
+            row.flag(Code::TimeLimit.problem(
+                format!("Kueue will stop the pod at {deadline}, when its maximum execution time is over"),
+                "undo its import unless it ends by then",
+            ));
+        }
         match (wrong, &workload.run) {
-            (Some(wrong), Some(_)) => row.insist(Code::WrongCharge.problem(format!("the pod {wrong}"), REIMPORT)),
+            (Some(wrong), Some(_)) => row.insist(Code::WrongCharge.problem(format!("the pod {wrong}"), undo_and_import(&row.namespace))),
             (Some(wrong), None) => row.insist(Code::WrongCharge.problem(
                 format!("the pod {wrong}"),
-                "a charge cannot be edited: let the pod end, or remove its managed label, wait, delete its Workload and import it",
+                "a charge cannot be edited, and deleting the Workload would stop the pod; mend the cause, and let the work end",
             )),
             (None, Some(_)) => row.state = Outcome::AlreadyImported,
             (None, None) => row.insist(already_managed()),
@@ -267,6 +285,7 @@ impl Kueue {
         for (seen, gang) in pods.iter().filter_map(|seen| Some((seen, seen.row.gang.as_deref()?))) {
             let group = groups.entry((&seen.row.namespace, gang)).or_default();
             group.managed |= seen.row.managed;
+            group.marked |= seen.row.marked;
             group.unready |= !seen.row.ready && seen.phase != Phase::Failed;
             group.total = group.total.max(seen.member.as_ref().and_then(|member| member.total).unwrap_or(0));
             group.limits.insert(seen.max_seconds);
@@ -283,6 +302,9 @@ impl Kueue {
         let rows = pods.iter().filter(|seen| seen.counts()).map(audit).collect();
 
         let running = pods.iter().filter(|seen| !seen.finished());
+        // A Workload also serves the pods that name it, even if it does not list them yet.
+        let named: HashSet<_> =
+            running.clone().filter_map(|seen| Some((&*seen.row.namespace, seen.names.as_deref()?))).collect();
         let alive: HashSet<&str> = running
             .flat_map(|seen| [Some(&*seen.row.uid), seen.row.owner.as_ref().map(|owner| &*owner.uid)])
             .flatten()
@@ -290,7 +312,7 @@ impl Kueue {
         let abandoned = |workload: &&Workload| {
             let of_pods = !workload.owners.is_empty() && workload.owners.iter().all(|owner| owner.kind == "Pod");
             // A Job between two pods, or a group between two members, is still Kueue's to look after.
-            let tended = self.live() && (workload.is_group || !of_pods);
+            let tended = self.is_at_work() && (workload.is_group || !of_pods);
             let lingers = (of_pods || workload.run.is_some()) && workload.holds_quota() && !tended;
             workload.is_fence || (lingers && !workload.owners.iter().any(|owner| alive.contains(owner.uid.as_str())))
         };
@@ -298,24 +320,35 @@ impl Kueue {
             problem: match workload.is_fence {
                 true => Code::OrphanWorkload
                     .problem("an interrupted import left its fence behind", "the next import or undo removes it"),
-                false => Code::OrphanWorkload.problem(
-                    "a Workload holds quota, but none of its pods runs",
-                    "run `importer undo`, or delete it if no import made it",
-                ),
+                false => {
+                    let problem =
+                        |hint| Code::OrphanWorkload.problem("a Workload holds quota, but none of its pods runs", hint);
+                    match workload.run {
+                        Some(_) => problem(format!("run {}", undo_in(&workload.namespace))),
+                        None if named.contains(&(&*workload.namespace, &*workload.name)) => {
+                            problem("leave it, since other pods name it".into())
+                        }
+                        None => problem("remove it".into()).with_remedies(removal(workload)),
+                    }
+                }
             },
             object: Some(format!("{}/{}", workload.namespace, workload.name)),
         };
-        (
-            rows,
-            self.workloads.within(namespaces).filter(abandoned).map(finding).chain(self.install.exemptions()).collect(),
-        )
+        (rows, self.workloads.within(namespaces).filter(abandoned).map(finding).chain(self.exemptions()).collect())
     }
 }
 
-fn orphan(workload: &Workload, why: &str) -> Problem {
-    let hint = match workload.run {
-        Some(_) => "run the import again to finish it, or `importer undo` to take it out",
-        None => "delete that Workload, and import the pod",
-    };
-    Code::OrphanWorkload.problem(format!("the pod has a Workload in queue {}, but {why}", workload.queue), hint)
+/// `pod` is the name of the pod, which Kueue does not manage.
+fn orphan(workload: &Workload, pod: &str) -> Problem {
+    let message = format!("the pod has a Workload in queue {}, but was never handed to Kueue", workload.queue);
+    let problem = |hint: &str| Code::OrphanWorkload.problem(&message, hint);
+    match workload.run {
+        Some(_) => {
+            problem(&format!("run the import again to finish it, or {} to take it out", undo_in(&workload.namespace)))
+        }
+        None if !workload.is_group && is_only_for(workload, |name| name == pod) => {
+            problem("remove that Workload, and import the pod").with_remedies(removal(workload))
+        }
+        None => problem("import the pods that it is for; the check says whether that Workload can go"),
+    }
 }

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::keys::{FENCE, IMPORTED, IS_GROUP, WITHDRAWN};
-use super::protocol::{Admission, Eviction, Finish, State};
+use super::protocol::{Admission, Custody, Eviction, Finish, Seal, State};
 use super::template::Containers;
-use crate::model::marker::RUN;
-use crate::model::object::{Condition, Labels, Object, OwnerRef, holding};
+use crate::model::marker::{JOINED, LEAVING, RUN};
+use crate::model::object::{Condition, Labels, Meta, Object, OwnerRef, holding};
 use crate::model::quantity::Quantities;
 use crate::model::row::{Account, Line, Placement, PodSet, Priority, PriorityClass};
 
@@ -80,11 +81,16 @@ pub struct Workload {
     pub owners: Vec<OwnerRef>,
     /// The import that made it.
     pub run: Option<String>,
+    /// The run that has joined it, and the mark of one that is taking it out.
+    joined: Option<String>,
+    pub leaving: Option<String>,
+    born_active: bool,
     pub is_fence: bool,
     pub is_group: bool,
     pub queue: String,
     pub priority: Option<i32>,
     pub max_seconds: Option<i32>,
+    admitted_at: Option<Timestamp>,
     pub sets: Vec<Set>,
     /// Where it holds quota.
     pub cluster_queue: Option<String>,
@@ -117,6 +123,14 @@ fn set(position: usize, written: WrittenSet, status: &Status) -> Set {
     }
 }
 
+pub fn seal(member: &Meta, workload: Option<&Workload>) -> Seal {
+    match member.annotation(LEAVING) {
+        None => Seal::None,
+        mark if mark == workload.and_then(|workload| workload.leaving.as_deref()) => Seal::Current,
+        Some(_) => Seal::Stale,
+    }
+}
+
 impl Workload {
     pub fn parse(raw: &str) -> serde_json::Result<Self> {
         let Object::<Spec, Status> { metadata, spec, status } = serde_json::from_str(raw)?;
@@ -124,6 +138,10 @@ impl Workload {
         let admission = status.admission.as_ref().filter(|_| reason("QuotaReserved").is_some());
         Ok(Self {
             run: metadata.label(RUN).map(String::from),
+            joined: metadata.annotation(JOINED).map(String::from),
+            leaving: metadata.annotation(LEAVING).map(String::from),
+            // Activating one changes its spec.
+            born_active: metadata.generation == 1 && spec.active != Some(false),
             is_fence: metadata.label(FENCE).is_some(),
             is_group: metadata.annotation(IS_GROUP) == Some("true"),
             deleting: metadata.terminating(),
@@ -133,6 +151,7 @@ impl Workload {
             queue: spec.queue_name,
             priority: spec.priority,
             max_seconds: spec.maximum_execution_time_seconds,
+            admitted_at: holding(&status.conditions, "Admitted").and_then(|condition| condition.last_transition_time),
             active: spec.active.unwrap_or(true),
             sets: spec
                 .pod_sets
@@ -155,6 +174,11 @@ impl Workload {
 
     pub fn finished(&self) -> bool {
         self.finish != Finish::No
+    }
+
+    /// When its maximum execution time runs out.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.admitted_at?.checked_add(SignedDuration::from_secs(self.max_seconds?.into())).ok()
     }
 
     pub fn holds_quota(&self) -> bool {
@@ -214,6 +238,17 @@ impl Workload {
         }
     }
 
+    /// As the run with this ID sees it.
+    pub fn custody(&self, run: &str) -> Custody {
+        let [made, joined] = [&self.run, &self.joined].map(|id| id.as_deref() == Some(run));
+        match (&self.leaving, &self.joined) {
+            (Some(_), _) => Custody::Leaving { claimed: made || joined },
+            (None, Some(_)) => Custody::Shared,
+            (None, None) if made => Custody::Sole,
+            (None, None) => Custody::Foreign,
+        }
+    }
+
     /// How far this is from the Workload that `sets` call for. `owned` is whether its owner is the expected one.
     pub fn state(&self, sets: &[PodSet], owned: bool, equivalent: bool) -> State {
         let same = |(have, want): (&Set, &PodSet)| {
@@ -232,7 +267,9 @@ impl Workload {
                 && owned
                 && (self.finish == Finish::ByUs || same_queue && admission != Admission::ByAnotherPlan),
             equivalent,
+            custody: Custody::Foreign,
             active: self.active,
+            born_active: self.born_active,
             admission,
             admitted: self.admitted,
             pods_ready: self.pods_ready,

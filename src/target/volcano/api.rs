@@ -10,6 +10,7 @@ pub const API_VERSION: &str = "scheduling.volcano.sh/v1beta1";
 /// The only annotation that the scheduler reads.
 pub const GROUP_NAME: &str = "scheduling.k8s.io/group-name";
 pub const QUEUE_NAME: &str = "scheduling.volcano.sh/queue-name";
+pub const CONFIG_KEY: &str = "volcano-scheduler.conf";
 pub const ROOT: &str = "root";
 
 pub fn queues() -> Resource {
@@ -93,7 +94,7 @@ pub struct PodGroup {
 impl PodGroup {
     pub fn parse(raw: &str) -> serde_json::Result<Self> {
         let Object::<GroupSpec, GroupStatus> { metadata, spec, status } = serde_json::from_str(raw)?;
-        let pod = metadata.owner_references.iter().find(|owner| owner.kind == "Pod");
+        let pod = metadata.owner_references.iter().find(|owner| owner.is("", "Pod"));
         Ok(Self {
             run: metadata.label(RUN).map(String::from),
             pod: pod.map(|owner| (owner.name.clone(), owner.uid.clone())),
@@ -103,6 +104,11 @@ impl PodGroup {
             phase: if status.phase.is_empty() { "Pending".into() } else { status.phase },
             reserved: amounts(&spec.min_resources),
         })
+    }
+
+    /// Whether another tool made it, and it may have pods that its `minResources` does not tell of.
+    pub fn is_foreign_work(&self) -> bool {
+        self.run.is_none() && self.phase != "Completed"
     }
 
     pub fn imported_for(&self, uid: &str) -> bool {
@@ -124,13 +130,25 @@ struct Tier {
 }
 
 #[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Plugin {
     name: String,
+    enable_reclaimable: Option<bool>,
 }
 
 impl SchedulerConfig {
     pub fn runs_any(&self, actions: &[&str]) -> bool {
         self.actions.split(',').any(|action| actions.contains(&action.trim()))
+    }
+
+    /// Reclaim takes its victims from the first tier that yields any (`Session.Reclaimable`). In a tier, the gang plugin
+    /// spares a PodGroup of one pod and a share plugin a queue within its share, but the others let any pod through.
+    pub fn reclaims_within_share(&self) -> bool {
+        self.tiers.iter().any(|tier| {
+            let voting = tier.plugins.iter().filter(|plugin| plugin.enable_reclaimable != Some(false));
+            let has = |names: &[&str]| voting.clone().any(|plugin| names.contains(&plugin.name.as_str()));
+            has(&["conformance", "pdb", "cdp"]) && !has(&["gang", "proportion", "capacity"])
+        })
     }
 
     pub fn has_plugin(&self, name: &str) -> bool {

@@ -2,20 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::from_str;
 
-use super::api::{self, PodGroup, Queue, SchedulerConfig};
+use super::api::{self, CONFIG_KEY, PodGroup, Queue, SchedulerConfig};
 use crate::model::need::{Gaps, Need, Reach, Stage};
-use crate::model::object::{ConfigMap, Object, Query, Resource};
+use crate::model::object::{Condition, ConfigMap, Detail, Object, Query, Resource};
+use crate::model::pod::Pod;
 use crate::model::quantity::{Amounts, Quantities, add_to, amounts};
+use crate::model::selector::Selector;
+use crate::model::text::Spellings;
+use crate::model::webhook::{self, Service, VALIDATING, Webhooks};
 use crate::model::yaml;
 use crate::target::Options;
 
 const NAMESPACE: &str = "volcano-system";
-const CONFIG_KEY: &str = "volcano-scheduler.conf";
+/// How many levels of queues are followed. Volcano itself allows a handful.
+const DEEPEST: usize = 100;
 
 #[derive(Debug, Default)]
 pub struct Volcano {
@@ -25,14 +30,21 @@ pub struct Volcano {
     /// By namespace, then name.
     pub(super) groups: BTreeMap<String, BTreeMap<String, PodGroup>>,
     pub(super) config: Option<SchedulerConfig>,
-    /// What all nodes can hold together.
+    /// What all ready nodes can hold together.
     pub(super) capacity: Amounts,
+    /// What the pods on a node ask for, by their namespace and PodGroup.
+    pub(super) running: BTreeMap<(String, String), Amounts>,
+    pub(super) children: BTreeMap<String, Vec<String>>,
+    /// The service behind its webhooks, which tells where it is installed and what its objects are called.
+    service: Option<Service>,
+    pub(super) spellings: Spellings,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct NodeStatus {
     allocatable: Quantities,
+    conditions: Vec<Condition>,
 }
 
 impl Volcano {
@@ -43,18 +55,36 @@ impl Volcano {
     pub fn needs(&self, stage: Stage) -> Vec<Need> {
         let queues = Reach::Cluster(Query::all(api::queues())).required();
         let groups = Reach::Everywhere(Query::all(api::pod_groups())).required();
+        let home = self.own_namespace();
+        let release = self
+            .service
+            .as_ref()
+            .and_then(|service| service.name.strip_suffix("-admission-service"))
+            .unwrap_or("volcano");
         match stage {
             Stage::Switch => vec![queues, groups],
             Stage::Main => vec![
                 queues,
                 groups,
                 Reach::Cluster(Query::all(Resource::nodes())).optional(),
-                Reach::One(Resource::config_maps().key(NAMESPACE, "volcano-scheduler-configmap")).optional(),
+                Reach::One(Resource::config_maps().key(home, &format!("{release}-scheduler-configmap"))).optional(),
             ],
-            Stage::Search if self.config.is_none() => {
-                vec![Reach::Namespace(Query::all(Resource::config_maps()), NAMESPACE.into()).optional()]
+            Stage::Locate => vec![Reach::Cluster(Query::all(webhook::configurations(VALIDATING))).optional()],
+            Stage::Search => {
+                let mut needs = Vec::new();
+                if self.config.is_none() {
+                    needs.push(Reach::Namespace(Query::all(Resource::config_maps()), home.into()).optional());
+                }
+                // Volcano counts pods, so other tools' PodGroups are counted from theirs, in scope or not.
+                let pods =
+                    Query { detail: Detail::Outline { unless: &[] }, ..Query::unfinished_pods(Selector::default()) };
+                for (namespace, groups) in &self.groups {
+                    if groups.values().any(PodGroup::is_foreign_work) {
+                        needs.push(Reach::Namespace(pods.clone(), namespace.clone()).optional());
+                    }
+                }
+                needs
             }
-            Stage::Search | Stage::Locate => Vec::new(),
         }
     }
 
@@ -70,9 +100,22 @@ impl Volcano {
             }
             "Node" => {
                 let node: Object<IgnoredAny, NodeStatus> = from_str(raw)?;
-                amounts(&node.status.allocatable)
-                    .into_iter()
-                    .for_each(|(name, amount)| add_to(&mut self.capacity, name, amount));
+                // The scheduler leaves such a node out, so every share is smaller.
+                let is_down = node
+                    .status
+                    .conditions
+                    .iter()
+                    .any(|condition| condition.kind == "Ready" && condition.status != "True");
+                for (name, amount) in amounts(&node.status.allocatable) {
+                    add_to(&mut self.capacity, name, if is_down { 0 } else { amount });
+                }
+            }
+            "Pod" => self.count_pod(&from_str(raw)?),
+            VALIDATING => {
+                let Webhooks { webhooks, .. } = from_str(raw)?;
+                let mut ours = webhooks.into_iter().filter(|hook| hook.name.ends_with(".volcano.sh"));
+                let Some(service) = ours.find_map(|hook| hook.client_config.service) else { return Ok(false) };
+                self.service = Some(service);
             }
             "ConfigMap" => {
                 let ConfigMap { data, .. } = from_str(raw)?;
@@ -85,13 +128,39 @@ impl Volcano {
         Ok(true)
     }
 
+    fn count_pod(&mut self, pod: &Pod) {
+        let Some(group) = api::group_name(&pod.metadata).filter(|_| !pod.finished() && !pod.spec.node_name.is_empty())
+        else {
+            return;
+        };
+        let total = self.running.entry((pod.metadata.namespace.clone(), group.into())).or_default();
+        amounts(&pod.spec.requests())
+            .into_iter()
+            .chain([("pods".into(), 1)])
+            .for_each(|(name, amount)| add_to(total, name, amount));
+    }
+
+    pub fn index(&mut self) -> Result<()> {
+        let mut children = BTreeMap::<String, Vec<String>>::new();
+        for (name, queue) in &self.queues {
+            let depth = self.lineage(queue).count();
+            ensure!(
+                depth <= DEEPEST,
+                "queue {name} is more than {DEEPEST} levels deep, which is the limit; mend spec.parent"
+            );
+            children.entry(queue.spec.parent.clone()).or_default().push(name.clone());
+        }
+        self.children = children;
+        Ok(())
+    }
+
     pub fn forget_holders(&mut self, namespace: &str) -> Resource {
         self.groups.remove(namespace);
         api::pod_groups()
     }
 
     pub fn own_namespace(&self) -> &str {
-        NAMESPACE
+        self.service.as_ref().map_or(NAMESPACE, |service| &service.namespace)
     }
 
     pub fn queue_resource(&self) -> Resource {
@@ -114,16 +183,31 @@ impl Volcano {
 
     /// The queue, then each queue above it, as far as they exist.
     pub(super) fn lineage<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = &'a Queue> {
-        std::iter::successors(Some(queue), |child| self.queues.get(&child.spec.parent)).take(self.queues.len())
+        let mut seen = BTreeSet::new();
+        let upwards = std::iter::successors(Some(queue), |child| self.queues.get(&child.spec.parent));
+        upwards.take_while(move |queue| seen.insert(&queue.metadata.name))
+    }
+
+    /// What the group's pods ask for, if they were seen.
+    pub(super) fn pods_of(&self, group: &PodGroup) -> Option<&Amounts> {
+        self.running.get(&(group.namespace.clone(), group.name.clone()))
+    }
+
+    fn is_uncounted(&self, group: &PodGroup) -> bool {
+        group.phase == "Running" && group.run.is_none() && group.reserved.is_empty() && self.pods_of(group).is_none()
     }
 
     pub fn not_checked(&self) -> BTreeSet<String> {
         let notes = [
             (
                 self.config.is_none(),
-                "Volcano's scheduler configuration could not be read, so reclaim is taken to be on",
+                "Volcano's scheduler configuration could not be read, so reclaim is taken to be on, and shuffle was not checked",
             ),
             (self.gaps.contains_key("PodGroup"), "PodGroups outside the scope could not be read, and are not counted"),
+            (
+                self.all_groups().any(|group| self.is_uncounted(group)),
+                "some running PodGroups have no minResources and their pods were not seen, so they count only as their queue last reported",
+            ),
         ];
         notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.into()).collect()
     }

@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use super::Volcano;
 use super::api::{self, PodGroup, Queue, QueueState, ROOT};
+use crate::model::marker::is_marked;
 use crate::model::owner::Owners;
 use crate::model::pod::Pod;
 use crate::model::problem::{Code, Problem};
 use crate::model::quantity::amounts;
 use crate::model::row::{Outcome, Placement, Priority, PriorityClass, Row, Unit, flavorless};
 use crate::model::sighting::Sighting;
-use crate::model::text::{did_you_mean, some_of};
+use crate::model::text::{shell, some_of};
+use crate::target::totals::undo_and_import;
+use crate::target::{Kind, record};
 
 pub fn already_managed(group: &PodGroup) -> Problem {
     Code::AlreadyManaged
@@ -21,7 +24,7 @@ pub fn already_managed(group: &PodGroup) -> Problem {
 pub fn in_the_way(group: &PodGroup) -> Problem {
     Code::WorkloadConflict.problem(
         format!("the pod's PodGroup exists already, or was changed on creation, and is in queue {}", group.queue),
-        "run `importer undo` for these pods; if it recurs, a webhook is changing the queue",
+        format!("{}; if it recurs, a webhook is changing the queue", undo_and_import(&group.namespace)),
     )
 }
 
@@ -40,7 +43,9 @@ fn check_state(queue: &Queue, row: &mut Row) {
         // With no UID it is only a proposal, which the controller will open.
         None if queue.metadata.uid.is_empty() => {}
         None => row.insist(closed("has no state yet", "wait until Volcano's controller has opened it")),
-        Some(state) => row.insist(closed(&format!("is {state:?}"), &format!("run `importer queue open {name}`"))),
+        Some(state) => {
+            row.insist(closed(&format!("is {state:?}"), &format!("run `importer queue open {}`", shell(name))))
+        }
     }
     if queue.metadata.terminating() {
         row.flag(
@@ -62,7 +67,7 @@ impl Volcano {
         }
         let queue = self.queues.get(name).ok_or_else(|| {
             Code::QueueNotFound.problem(
-                format!("there is no queue {name}{}", did_you_mean(name, self.queues.keys().map(String::as_str))),
+                format!("there is no queue {name}{}", self.spellings.advice(name, "", self.queues.keys())),
                 "create it, or map these pods to another queue; `importer suggest --queues` drafts missing queues",
             )
         })?;
@@ -72,9 +77,10 @@ impl Volcano {
                 format!("queue {name} is under queue {}, which does not exist or is under it in turn", top.spec.parent);
             return Err(Code::QueueNotFound.problem(message, "create that queue, or mend spec.parent"));
         }
-        let children: Vec<&str> =
-            self.queues.values().filter(|other| other.spec.parent == name).map(|child| &*child.metadata.name).collect();
-        if children.is_empty() { Ok(queue) } else { Err(not_leaf(format!("has children ({})", some_of(children, 3)))) }
+        match self.children.get(name) {
+            Some(children) => Err(not_leaf(format!("has children ({})", some_of(children, 3)))),
+            None => Ok(queue),
+        }
     }
 
     pub fn judge(&self, pod: &Pod, _raw: &str, queue: Option<&str>, row: &mut Row) -> serde_json::Result<()> {
@@ -163,13 +169,21 @@ impl Volcano {
                 }
                 _ => {}
             }
+            let controller = row.owner.clone();
+            let job = controller.as_ref().and_then(|owner| owners.chain(&row.namespace, owner)[0].object);
+            if job.is_some_and(|job| is_marked(&job.metadata)) {
+                row.flag(record::in_other_target("the pod's Job", Kind::Kueue, &row.namespace));
+            }
             if let Some(top) = row.owner.as_ref().and_then(|owner| owners.chain(&row.namespace, owner).pop()) {
                 let problem = Code::ReplacementsEscape.problem(
                     format!(
                         "the next pods of {} {}/{} will not be queued",
                         top.reference.kind, row.namespace, top.reference.name
                     ),
-                    "have Volcano schedule them; `importer suggest --owners` prints the patches",
+                    format!(
+                        "`importer suggest --owners -n {}` prints a patch for that, and says whether it restarts pods",
+                        shell(&row.namespace)
+                    ),
                 );
                 row.flag(problem);
             }

@@ -7,7 +7,8 @@ mod judge;
 mod protocol;
 mod queues;
 mod quota;
+mod share;
 mod verify;
 
-pub use api::API_VERSION;
+pub use api::{API_VERSION, CONFIG_KEY, GROUP_NAME, QUEUE_NAME};
 pub use cache::Volcano;

@@ -8,14 +8,15 @@ use serde_json::{from_str, json};
 use super::Volcano;
 use super::api::{self, GROUP_NAME, PodGroup, QUEUE_NAME};
 use super::judge::{in_the_way, placement_in};
-use crate::model::marker::{self, Edit, Previous, RUN};
-use crate::model::object::{Bare, Key, Resource};
+use crate::model::marker::{self, Edit, RUN};
+use crate::model::object::{Bare, Key, Meta, Resource};
 use crate::model::pod::Pod;
 use crate::model::problem::{Code, Problem};
 use crate::model::row::{Outcome, Placement, PriorityClass, Row, Unit, usage};
 use crate::model::sighting::Sighting;
 use crate::model::step::{Locator, Observed, Protocol, Step, Subject, Verb, Write};
-use crate::target::{Imported, Run, unreadable_record};
+use crate::target::kueue::keys::PRIORITY_CLASS;
+use crate::target::{Imported, Kind, Run, record};
 
 pub struct Import<'a> {
     volcano: &'a Volcano,
@@ -44,7 +45,7 @@ impl Volcano {
     pub fn imported(&self, pods: &[Sighting], namespaces: &[String]) -> Vec<Imported> {
         let marked = pods
             .iter()
-            .filter(|seen| seen.imported_with(&[GROUP_NAME]))
+            .filter(|seen| seen.imported_with(record::keys_of(Kind::Volcano)))
             .map(|seen| ((&*seen.row.namespace, &*seen.row.uid), &*seen.row.name));
         let of_groups = self
             .our_groups(namespaces)
@@ -68,11 +69,26 @@ impl Volcano {
                 ),
                 pods: Vec::from_iter(pod),
                 placements: vec![group.map(placement_in)],
-                refusal: shared.then(|| Code::WorkloadConflict.problem(format!("other pods have joined {key}"), hint)),
+                refusal: pod
+                    .and_then(|pod| pods[pod].damage.as_deref().cloned())
+                    .or(shared.then(|| Code::WorkloadConflict.problem(format!("other pods have joined {key}"), hint))),
                 protocol: Box::new(Undo { uid: uid.into(), pod: Resource::pods().key(namespace, name), group: key }),
             }
         };
-        marked.chain(of_groups).collect::<BTreeMap<_, _>>().into_iter().map(describe).collect()
+        let unknown = self.our_groups(namespaces).filter(|group| group.pod.is_none()).map(|group| {
+            let key = api::pod_groups().key(&group.namespace, &group.name);
+            Imported {
+                title: key.to_string(),
+                runs: Vec::from_iter(group.run.clone()),
+                pods: Vec::new(),
+                placements: Vec::new(),
+                refusal: Some(record::from_newer_release(
+                    "the PodGroup is for a kind of work that this release does not import",
+                )),
+                protocol: Box::new(Undo { uid: String::new(), pod: key.clone(), group: key }),
+            }
+        });
+        marked.chain(of_groups).collect::<BTreeMap<_, _>>().into_iter().map(describe).chain(unknown).collect()
     }
 }
 
@@ -153,8 +169,27 @@ impl Protocol for Import<'_> {
         Ok(subjects.first().and_then(|pod| self.arm(pod)).map(|arm| (arm, self.create())))
     }
 
+    fn patches(&self, subjects: &[Subject]) -> serde_json::Result<Vec<Write>> {
+        Ok(subjects.iter().filter(|pod| pod.changed.is_none()).filter_map(|pod| self.arm(pod)).collect())
+    }
+
     fn later_verbs(&self) -> &'static [Verb] {
         &[Verb::Delete]
+    }
+}
+
+impl Undo {
+    /// The patch that takes the pod out of its PodGroup, and the one that puts the rest back, while each is due.
+    fn leave_and_restore(&self, pod: &Meta) -> Result<[Option<Write>; 2], Problem> {
+        let is_joined = api::group_name(pod) == Some(&self.group.name);
+        let leave = is_joined.then(|| marker::annotate(pod, GROUP_NAME, None));
+        // The first release let a pod be imported into Kueue as well, and that part is for Kueue's undo.
+        let restore =
+            record::read("pod", pod)?.and_then(|record| match record.lists_any(record::keys_of(Kind::Kueue)) {
+                true => record.restore(pod, &[record::keys_of(Kind::Kueue), &[PRIORITY_CLASS]].concat()),
+                false => record.restore(pod, &[]),
+            });
+        Ok([leave, restore].map(|body| Some(Write::new(&self.pod, Verb::Patch, body?))))
     }
 }
 
@@ -174,21 +209,21 @@ impl Protocol for Undo {
 
     fn next(&self, observed: &Observed, _now: Timestamp) -> serde_json::Result<Step> {
         let pod = observed.subjects.first().map(|pod| &pod.meta);
-        let record = match pod.map(Previous::of).transpose() {
-            Ok(record) => record.flatten(),
-            Err(cause) => return Ok(Step::stop(unreadable_record(&cause))),
+        let [leave, restore] = match pod.map(|pod| self.leave_and_restore(pod)).transpose() {
+            Ok(patches) => patches.unwrap_or_default(),
+            Err(problem) => return Ok(Step::stop(problem)),
         };
-        let patch = |body| Write::new(&self.pod, Verb::Patch, body);
-        let joined = pod.filter(|pod| api::group_name(pod) == Some(&self.group.name));
-        let leave = joined.map(|pod| patch(marker::patch(pod, [].into(), [(GROUP_NAME.into(), None)].into(), None)));
         let ours =
             observed.holder.as_ref().filter(|holder| holder.meta.label(RUN).is_some() && !holder.meta.terminating());
         let delete = ours.map(|holder| Write::delete(&self.group, &holder.meta));
-        let restore = record.zip(pod).and_then(|(record, pod)| record.restore(pod, &[])).map(patch);
         Ok(match leave.or(delete).or(restore) {
             None => Step::done(Outcome::Undone),
             Some(_) if observed.failure.is_some() => observed.stop(),
             Some(write) => Step::Write(write),
         })
+    }
+
+    fn patches(&self, subjects: &[Subject]) -> serde_json::Result<Vec<Write>> {
+        Ok(subjects.iter().flat_map(|pod| self.leave_and_restore(&pod.meta)).flatten().flatten().collect())
     }
 }

@@ -34,12 +34,14 @@ fn command(queue: &Queue, to: Position, run: &str) -> Write {
 
 impl Volcano {
     /// Counted from the PodGroups, since Volcano no longer writes the counters in a queue's status.
-    fn phases(&self, queue: &str) -> Vec<&str> {
-        self.all_groups().filter(|group| group.queue == queue).map(|group| group.phase.as_str()).collect()
+    fn phases(&self) -> BTreeMap<&String, Vec<&str>> {
+        let mut phases = BTreeMap::<_, Vec<&str>>::new();
+        self.all_groups().for_each(|group| phases.entry(&group.queue).or_default().push(&group.phase));
+        phases
     }
 
     pub fn overview(&self, pods: &[Sighting], namespaces: &[String]) -> Overview {
-        let used = self.used(|_| true);
+        let (used, phases) = (self.used(|_| true), self.phases());
         let queues = self.queues.iter().map(|(name, queue)| QueueStatus {
             name: name.clone(),
             state: format!("{:?}", queue.status.state.unwrap_or(QueueState::Unknown)),
@@ -47,7 +49,7 @@ impl Volcano {
                 "" => (name != ROOT && self.queues.contains_key(ROOT)).then(|| ROOT.into()),
                 parent => Some(parent.into()),
             },
-            counts: tally(&PHASES, self.phases(name).into_iter()),
+            counts: tally(&PHASES, phases.get(name).into_iter().flatten().copied()),
             quota: Self::quota_of(queue, &used, &Totals::new()),
         });
         let mut runs: BTreeMap<String, usize> =
@@ -60,7 +62,7 @@ impl Volcano {
     pub fn switch(&self, raw: &str, to: Position, run: &str) -> serde_json::Result<Switch> {
         let queue: Queue = serde_json::from_str(raw)?;
         let is_closed = |queue: &&Queue| matches!(queue.status.state, Some(QueueState::Closed | QueueState::Closing));
-        let remain = count(self.phases(&queue.metadata.name).len(), "PodGroup");
+        let remain = count(self.phases().get(&queue.metadata.name).map_or(0, Vec::len), "PodGroup");
         Ok(match (to, queue.status.state, self.lineage(&queue).skip(1).find(is_closed)) {
             (Position::Open, Some(QueueState::Open), _) => Switch::Reached("open".into()),
             (Position::Closed, Some(QueueState::Closed), _) => {

@@ -4,19 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Volcano;
 use super::api::{PodGroup, Queue, ROOT};
+use super::share::{PREEMPTING, amount};
 use crate::model::problem::Code;
-use crate::model::quantity::{Amounts, Quantities, add_to};
+use crate::model::quantity::{Amounts, add_to};
 use crate::model::row::{Quota, Row, Unit};
 use crate::target::totals::{adding, flag_pods, over_quota};
 
-const PREEMPTING: [&str; 2] = ["preempt", "gangpreempt"];
-const EVICTING: [&str; 5] = ["reclaim", "gangreclaim", "preempt", "gangpreempt", "shuffle"];
-
 pub type Totals<'a> = BTreeMap<&'a str, Amounts>;
-
-fn amount(quantities: &Quantities, resource: &str) -> Option<i64> {
-    quantities.get(resource).map(|quantity| quantity.amount(resource))
-}
 
 /// Volcano's own PodGroups also list names in the style of a ResourceQuota, such as limits.cpu.
 fn is_alias(resource: &str) -> bool {
@@ -31,14 +25,38 @@ impl Volcano {
         }
     }
 
-    /// What the scheduler reports, or what the PodGroups reserve where that is more: the report may be stale.
+    /// What the group reserves while it runs, or what its pods ask for where that is more.
+    fn held_by(&self, group: &PodGroup) -> Amounts {
+        let reserves = group.phase == "Running" || (group.run.is_some() && group.phase != "Completed");
+        let mut held = if reserves { group.reserved.clone() } else { Amounts::new() };
+        held.retain(|name, _| !is_alias(name));
+        let asked = self.pods_of(group).filter(|_| group.is_foreign_work()).into_iter().flatten();
+        for (name, &amount) in asked.filter(|&(name, &amount)| name != "pods" && amount > 0) {
+            let most = held.entry(name.clone()).or_default();
+            *most = amount.max(*most);
+        }
+        held
+    }
+
+    /// How many pods each queue would have. Volcano counts them like any other resource.
+    fn pod_counts<'a>(&'a self, rows: &'a [Row]) -> BTreeMap<&'a String, i64> {
+        let mut counts = BTreeMap::new();
+        for group in self.all_groups().filter(|group| group.phase != "Completed") {
+            let seen = self.pods_of(group).and_then(|asked| asked.get("pods")).copied();
+            add_to(&mut counts, &group.queue, seen.unwrap_or(group.run.is_some().into()));
+        }
+        let new = rows.iter().filter(|row| row.importable() && self.own_group(row).is_none());
+        new.filter_map(|row| row.placement.as_ref()).for_each(|placement| add_to(&mut counts, &placement.queue, 1));
+        counts
+    }
+
+    /// What the scheduler reports, or what the PodGroups hold where that is more: the report may be stale.
     pub(super) fn used(&self, counts: impl Fn(&PodGroup) -> bool) -> Totals<'_> {
         let mut used = Totals::new();
-        let running =
-            |group: &&PodGroup| group.phase == "Running" || (group.run.is_some() && group.phase != "Completed");
-        for group in self.all_groups().filter(running).filter(|group| counts(group)) {
-            let plain = group.reserved.iter().filter(|(name, _)| !is_alias(name));
-            plain.for_each(|(resource, &amount)| self.roll_up(&mut used, &group.queue, resource, amount));
+        for group in self.all_groups().filter(|group| counts(group)) {
+            for (resource, amount) in self.held_by(group) {
+                self.roll_up(&mut used, &group.queue, &resource, amount);
+            }
         }
         for (name, queue) in &self.queues {
             for (resource, quantity) in &queue.status.allocated {
@@ -66,24 +84,6 @@ impl Volcano {
         resources.into_iter().map(quota).collect()
     }
 
-    /// How much of a resource the queue can be sure to keep. `None` if that cannot be told.
-    fn share(&self, queue: &Queue, resource: &str) -> Option<i64> {
-        let deserved = amount(&queue.spec.deserved, resource);
-        let guaranteed = amount(&queue.spec.guarantee.resource, resource).unwrap_or(0);
-        if self.config.as_ref().is_some_and(|config| config.has_plugin("capacity")) {
-            return Some(deserved.unwrap_or(0).max(guaranteed));
-        }
-        // The proportion plugin gives a queue more while others are idle, but takes it back down to its weight's part.
-        let weight = |queue: &Queue| i128::from(queue.spec.weight.unwrap_or(1).max(1));
-        let weights: i128 = self.queues.values().filter(|queue| queue.metadata.name != ROOT).map(weight).sum();
-        let by_weight = self
-            .capacity
-            .get(resource)
-            .and_then(|&total| i64::try_from(i128::from(total) * weight(queue) / weights.max(1)).ok());
-        let share = if self.config.is_none() { deserved.or(by_weight) } else { by_weight.or(deserved) };
-        share.map(|share| share.max(guaranteed)).into_iter().chain(amount(&queue.spec.capability, resource)).min()
-    }
-
     pub fn weigh(&self, rows: &mut [Row], units: &[Unit]) -> Vec<Quota> {
         let mut added = Totals::new();
         adding(rows, units)
@@ -97,28 +97,17 @@ impl Volcano {
             rows.iter().filter_map(|row| row.placement.as_ref()?.cluster_queue.as_ref()).collect();
         let runs = |actions: &[&str]| self.config.as_ref().map(|config| config.runs_any(actions));
 
+        let (claims, pods) = (self.claims(), self.pod_counts(rows));
         let (mut table, mut dangers, mut unknown) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
         for (name, leaf) in leaves.into_iter().filter_map(|name| self.queues.get_key_value(name)) {
             for queue in self.lineage(leaf).filter(|queue| queue.metadata.name != ROOT) {
                 let quotas = table.entry(&queue.metadata.name).or_insert_with(|| Self::quota_of(queue, &used, &added));
                 dangers.extend(quotas.iter().filter_map(over_quota).map(|problem| (name.clone(), None, problem)));
             }
-            let exposed = leaf.spec.reclaimable != Some(false) && runs(&EVICTING) != Some(false);
-            for quota in table.get(name).into_iter().flatten().filter(|quota| exposed && quota.adding > 0) {
-                match self.share(leaf, &quota.resource) {
-                    None => unknown.extend([name]),
-                    Some(share) if quota.after() <= share => {}
-                    Some(share) => {
-                        let (after, share, resource) =
-                            (quota.spell(quota.after()), quota.spell(share), &quota.resource);
-                        let problem = Code::Preemptible.waivable(
-                            format!("queue {name} would use {after} {resource}, past its share of {share}, so reclaim can delete these pods or those already in it"),
-                            "raise the queue's share, set its reclaimable to false",
-                        );
-                        dangers.push((name.clone(), None, problem));
-                    }
-                }
-            }
+            let quotas = table.get(name).map_or(&[][..], Vec::as_slice);
+            let exposure = self.exposure(leaf, quotas, pods.get(name).copied().unwrap_or(0), &claims);
+            dangers.extend(exposure.problems.into_iter().map(|problem| (name.clone(), None, problem)));
+            unknown.extend(exposure.unknown.then_some(name));
             if runs(&PREEMPTING) == Some(true) {
                 let problem = Code::PreemptibleByPriority.problem(
                     format!("Volcano's preempt action deletes pods in queue {name} to make room for higher priority"),

@@ -10,7 +10,7 @@ use crate::model::draft::requests;
 use crate::model::problem::{Code, Finding};
 use crate::model::row::{Outcome, Row};
 use crate::model::sighting::Sighting;
-use crate::target::totals::{misstated, unmanaged};
+use crate::target::totals::{misstated, undo_and_import, undo_in, unmanaged};
 
 impl Volcano {
     fn audit(&self, seen: &Sighting) -> Row {
@@ -41,10 +41,7 @@ impl Volcano {
             (Ok(_), None, _) => row.insist(already_managed(group)),
             (Ok(_), Some(_), None) => row.state = Outcome::AlreadyImported,
             (Ok(_), Some(_), Some(wrong)) => {
-                row.insist(
-                    Code::WrongCharge
-                        .problem(format!("the pod {wrong}"), "run `importer undo` for it, and import it again"),
-                );
+                row.insist(Code::WrongCharge.problem(format!("the pod {wrong}"), undo_and_import(&row.namespace)));
             }
         }
         row
@@ -57,7 +54,7 @@ impl Volcano {
         let finding = |group: &PodGroup| Finding {
             problem: Code::OrphanWorkload.problem(
                 format!("an import left a PodGroup with no pod, which holds quota in queue {}", group.queue),
-                "run the import again to finish it, or `importer undo` to take it out",
+                format!("run the import again to finish it, or {} to take it out", undo_in(&group.namespace)),
             ),
             object: Some(format!("{}/{}", group.namespace, group.name)),
         };

@@ -40,6 +40,8 @@ pub fn kube_controllers(cluster: &Cluster) -> Daemon {
 pub struct Kueue {
     client: Client,
     daemon: Option<Daemon>,
+    folder: PathBuf,
+    health: u16,
 }
 
 impl Kueue {
@@ -52,13 +54,17 @@ impl Kueue {
 
     /// A cluster of its own that holds [`kueue_basics`] and suits the controller, not yet started.
     pub fn cluster() -> Cluster {
+        Self::cluster_with(&[])
+    }
+
+    pub fn cluster_with(apiserver_flags: &[&str]) -> Cluster {
         Self::binary();
         let api = match std::env::var("KUEUE_API").as_deref() {
             Ok("v1beta1") => Api::KueueV1beta1,
             Ok("v1beta2") | Err(_) => Api::Kueue,
             Ok(other) => panic!("KUEUE_API is {other}, not v1beta1 or v1beta2"),
         };
-        let cluster = Cluster::private(api, &[]);
+        let cluster = Cluster::private(api, apiserver_flags);
         cluster.create_all(kueue_basics());
         cluster
     }
@@ -81,15 +87,11 @@ impl Kueue {
         fs::write(folder.join("kueue.yaml"), config.to_string()).unwrap();
         provide_metrics_certificate(folder);
 
-        let mut daemon = Daemon::start(folder, &Self::binary(), &["--config=kueue.yaml", "--zap-log-level=2"]);
-        eventually("Kueue to be ready", || {
-            assert!(!daemon.has_exited(), "{}", daemon.log_tail());
-            Request::new("GET", "/readyz", &Value::Null).send_plain(health).is_ok_and(|reply| reply.is_success())
-        });
+        let mut kueue = Self { client: Client::clone(cluster), daemon: None, folder: folder.into(), health };
+        kueue.scale_up();
         for (verb, kind) in WEBHOOKS {
             cluster.create(object(kind, "", "kueue").with("/webhooks", webhooks(cluster, verb, webhook)));
         }
-        let kueue = Self { client: Client::clone(cluster), daemon: Some(daemon) };
         eventually("Kueue's webhooks to be called", || kueue.is_called());
         eventually("the ClusterQueue to be active", || cluster.get("ClusterQueue", "", "main").is("Active"));
         kueue
@@ -115,7 +117,22 @@ impl Kueue {
         self.daemon = None;
     }
 
+    /// Starts the controller, if it is not running.
+    pub fn scale_up(&mut self) {
+        let start = || Daemon::start(&self.folder, &Self::binary(), &["--config=kueue.yaml", "--zap-log-level=2"]);
+        let daemon = self.daemon.get_or_insert_with(start);
+        eventually("Kueue to be ready", || {
+            assert!(!daemon.has_exited(), "{}", daemon.log_tail());
+            Request::new("GET", "/readyz", &Value::Null).send_plain(self.health).is_ok_and(|reply| reply.is_success())
+        });
+    }
+
     pub fn uninstall(self) {
+        self.remove_webhooks();
+    }
+
+    /// Leaves the controller running.
+    pub fn remove_webhooks(&self) {
         for (_, kind) in WEBHOOKS {
             self.client.delete(&object(kind, "", "kueue"));
         }
@@ -136,7 +153,13 @@ impl Kueue {
             client.create_all([namespace("canary"), cluster_queue("canary"), local_queue("canary", "q", "canary")]);
         }
         let name = format!("canary-{}", client.list("Pod", "canary").len());
-        let canary = client.create(submitted(pod("canary", &name)));
+        let mut canary = submitted(pod("canary", &name));
+        if client.find(WEBHOOKS[0].1, "", "kueue").is_none() {
+            canary = canary
+                .labelled(MANAGED, "true")
+                .with("/spec/schedulingGates", json!([{"name": "kueue.x-k8s.io/admission"}]));
+        }
+        let canary = client.create(canary);
         assert!(is_gated(&canary), "the pod integration is off");
         eventually("a new pod to be admitted", || !is_gated(&client.reload(&canary)));
     }

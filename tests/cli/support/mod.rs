@@ -19,6 +19,7 @@ pub mod process;
 pub mod proxy;
 pub mod safety;
 pub mod stand_in;
+pub mod webhook;
 
 use std::time::{Duration, Instant};
 

@@ -298,6 +298,19 @@ pub fn config_map(configuration: &Value) -> Value {
     object("ConfigMap", "kueue-system", "kueue-manager-config").with("/data/controller_manager_config.yaml", yaml)
 }
 
+/// The Deployment of Kueue's controller at this release, scaled to 0.
+pub fn manager(release: &str) -> Value {
+    let manager = json!({"name": "manager", "image": format!("registry.example/kueue:v{release}")});
+    app("Deployment", "kueue-system", "kueue-controller-manager")
+        .merged(json!({"spec": {"replicas": 0, "template": {"spec": {"containers": [manager]}}}}))
+}
+
+/// The Lease of Kueue's leader, renewed at this time.
+pub fn lease(holder: &str, renewed: k8s_openapi::jiff::Timestamp) -> Value {
+    let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": 600, "renewTime": format!("{renewed:.6}")});
+    object("Lease", "kueue-system", "c1f6bfd2.kueue.x-k8s.io").with("/spec", spec)
+}
+
 /// The namespace `a`, nodes and flavors `a100` and `h100`, the ClusterQueue `main`, and the LocalQueue `a/q`.
 pub fn kueue_basics() -> Vec<Value> {
     vec![

@@ -1,24 +1,22 @@
 //! The parts of a running Kueue that an import meets: its webhooks, and its answer to an inactive
 //! Workload. It stops no pod; the proxy's check says when the real one would have.
 
-use std::io::BufReader;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use rustls::{ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
 use super::client::Client;
 use super::cluster::Cluster;
-use super::eventually;
-use super::http::{Request, Response, Server};
+use super::http::{Request, Server};
 use super::objects::*;
 use super::plane::ADMIN;
+use super::{eventually, webhook};
 
-const CONFIGURATION: &str = "kueue-validating-webhook-configuration";
+pub const CONFIGURATION: &str = "kueue-validating-webhook-configuration";
 
 /// Calls a function again and again until dropped, as a controller would.
 pub struct Reconciler(Option<(Sender<()>, JoinHandle<()>)>);
@@ -63,18 +61,8 @@ impl StandIn {
     pub fn start(cluster: &Cluster) -> Self {
         let switches = Arc::new(Switches::default());
         let authority = &cluster.plane().authority;
-        let tls = authority.server(&["127.0.0.1"]).server_config();
         let seen = switches.clone();
-        let webhook = Server::start(move |socket| {
-            let mut stream = BufReader::new(StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), socket));
-            loop {
-                let review = Request::read(&mut stream)?.json();
-                if seen.down.load(SeqCst) {
-                    return Ok(());
-                }
-                Response::new(200, &judge(&review, &seen)).write(stream.get_mut())?;
-            }
-        });
+        let webhook = webhook::serve(cluster, move |request| (!seen.down.load(SeqCst)).then(|| judge(request, &seen)));
         let hooks = [("workload", "kueue.x-k8s.io"), ("pod", ""), ("job", "batch")].map(|(kind, group)| {
             json!({"name": format!("v{kind}.kb.io"), "admissionReviewVersions": ["v1"], "sideEffects": "None",
                 "clientConfig": {"url": format!("https://127.0.0.1:{}/", webhook.port), "caBundle": authority.bundle()},
@@ -107,6 +95,11 @@ impl StandIn {
     pub fn scale_to_zero(&self) {
         self.stall(true);
         self.switches.down.store(true, SeqCst);
+    }
+
+    pub fn scale_up(&self) {
+        self.switches.down.store(false, SeqCst);
+        self.stall(false);
     }
 
     /// Exempts the administrator from the pod and Job webhooks, or takes that back.
@@ -142,8 +135,7 @@ pub fn set_exemption(client: &Client, configuration: &str, exempt: bool) {
     assert!(response.is_success(), "{}", response.text());
 }
 
-fn judge(review: &Value, switches: &Switches) -> Value {
-    let request = &review["request"];
+fn judge(request: &Value, switches: &Switches) -> Value {
     let (new, old) = (&request["object"], &request["oldObject"]);
     let requeued = old.is_object() && new.label(QUEUE_NAME) != old.label(QUEUE_NAME);
     let refused = new.name() == "canary" || (requeued && switches.guards_queue_label.load(SeqCst));
@@ -152,11 +144,11 @@ fn judge(review: &Value, switches: &Switches) -> Value {
         new.label(QUEUE_NAME).unwrap_or_default()
     );
     let status = refused.then(|| json!({"code": 403, "reason": "Forbidden", "message": message}));
-    json!({"apiVersion": review["apiVersion"], "kind": "AdmissionReview",
-        "response": {"uid": request["uid"], "allowed": !refused, "status": status}})
+    json!({"allowed": !refused, "status": status})
 }
 
-fn evict_inactive(client: &Client) {
+/// Answers an inactive Workload, and so a fence, as the controller does.
+pub fn evict_inactive(client: &Client) {
     for workload in client.workloads() {
         if workload["spec"]["active"] == false && !workload.is("Evicted") {
             let mut conditions = workload["status"]["conditions"].items().to_vec();

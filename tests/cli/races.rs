@@ -1,0 +1,122 @@
+//! Two runs on one pod. Whatever the order of their writes, it ends counted or free, and each report is true.
+
+use std::sync::{Arc, Barrier};
+
+use crate::common::*;
+use crate::support::importer::Running;
+
+/// A run that is held just before one of its requests.
+struct Held {
+    running: Running,
+    gate: Arc<Barrier>,
+    proxy: Proxy,
+}
+
+impl Held {
+    fn at(cluster: &Cluster, args: &str, wanted: fn(&Request) -> bool) -> Self {
+        Self::with(Proxy::new(cluster), args, wanted, |_| false)
+    }
+
+    /// Requests that `refused` picks fail for good.
+    fn with(proxy: Proxy, args: &str, wanted: fn(&Request) -> bool, refused: fn(&Request) -> bool) -> Self {
+        let (gate, reached) = (Arc::new(Barrier::new(2)), proxy::Fired::default());
+        let (held, flag) = (gate.clone(), reached.clone());
+        proxy.before(move |_, request| {
+            if wanted(request) && flag.first() {
+                held.wait();
+            }
+            if refused(request) { Action::fail(403) } else { Action::Pass }
+        });
+        let running = proxy.importer(&format!("{args} --request-timeout 3m")).spawn();
+        eventually("the run to get there", || reached.get());
+        Self { running, gate, proxy }
+    }
+
+    fn release(self) -> Output {
+        self.gate.wait();
+        self.running.wait()
+    }
+}
+
+fn arms(request: &Request) -> bool {
+    request.writes("pods") && request.json().label(MANAGED) == Some("true")
+}
+
+fn seals(request: &Request) -> bool {
+    request.writes("pods") && request.json().annotation("pod-importer/leaving").is_some()
+}
+
+#[test]
+fn a_label_that_arrives_after_an_undo_has_ended_finds_its_pod_changed() {
+    let cluster = Cluster::kueue();
+    let pods = cluster.add_pods("a", 1);
+    let _kueue = StandIn::start(&cluster);
+    let import = Held::at(&cluster, IMPORT, arms);
+    Proxy::new(&cluster).run(UNDO).exits(0).counts("undone", 1);
+    cluster.assert_restored(&pods);
+    // It reads again, finds no Workload, and starts over.
+    import.release().exits(0).counts("imported", 1);
+    cluster.assert_imported(&pods);
+}
+
+#[test]
+fn an_import_gives_way_to_an_undo_that_is_under_way() {
+    let cluster = Cluster::kueue();
+    let pods = cluster.add_pods("a", 1);
+    let _kueue = StandIn::start(&cluster);
+    let import = Held::at(&cluster, IMPORT, arms);
+    let undo = Held::at(&cluster, UNDO, is_fence);
+    import.release().exits(3).gives("p0", "WorkloadConflict").says("an undo");
+    undo.release().exits(0).counts("undone", 1);
+    cluster.assert_restored(&pods);
+}
+
+#[test]
+fn an_undo_that_a_label_overtakes_disarms_the_pod_after_all() {
+    let cluster = Cluster::kueue();
+    let pods = cluster.add_pods("a", 1);
+    let _kueue = StandIn::start(&cluster);
+    let import = Held::at(&cluster, IMPORT, arms);
+    let undo = Held::at(&cluster, UNDO, seals);
+    import.release().exits(0).counts("imported", 1);
+    cluster.assert_imported(&pods);
+    undo.release().exits(0).counts("undone", 1);
+    cluster.assert_restored(&pods);
+}
+
+#[test]
+fn an_import_that_gives_up_leaves_the_workload_to_one_that_labels_just_then() {
+    let cluster = Cluster::kueue();
+    let pods = cluster.add_pods("a", 1);
+    // The first makes the Workload, the second joins it, and the first is refused its label.
+    let failing = Held::with(Proxy::new(&cluster), IMPORT, arms, arms);
+    let labelling = Held::at(&cluster, IMPORT, arms);
+    let gate = Arc::new(Barrier::new(2));
+    let (held, reached) = (gate.clone(), proxy::Fired::default());
+    let flag = reached.clone();
+    failing.proxy.before(move |_, request| {
+        if seals(request) && flag.first() {
+            held.wait();
+        }
+        Action::Pass
+    });
+    failing.gate.wait();
+    eventually("the first to take the Workload out", || reached.get());
+    labelling.release().exits(0).counts("imported", 1);
+    gate.wait();
+    failing.running.wait().exits(0).counts("alreadyImported", 1);
+    cluster.assert_imported(&pods);
+    cluster.read(VERIFY).exits(0).counts("alreadyImported", 1);
+}
+
+#[test]
+fn an_import_that_gives_up_first_shuts_out_the_label_of_another() {
+    let cluster = Cluster::kueue();
+    let pods = cluster.add_pods("a", 1);
+    let failing = Held::with(Proxy::new(&cluster), IMPORT, arms, arms);
+    let labelling = Held::at(&cluster, IMPORT, arms);
+    failing.release().exits(3).gives("p0", "CannotWrite");
+    cluster.assert_restored(&pods);
+    labelling.release().exits(0).counts("imported", 1);
+    cluster.assert_imported(&pods);
+}

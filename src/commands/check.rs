@@ -97,7 +97,8 @@ async fn adopters(session: &mut Session) -> Result<Adopters> {
 pub async fn decide(session: &mut Session, policy: &Policy, listing: Listing) -> Result<Settled> {
     let rows = session.survey(listing, |pod, raw| policy.resolve(&session.target, &pod, raw), |row| row)?;
     let ganged = Vec::from_iter(session.target.gang_namespaces(&rows, !policy.selector.is_empty()));
-    let in_gang = |seen: &Sighting| seen.row.gang.is_some() || (!seen.selected && seen.row.owner.is_some());
+    let in_gang =
+        |seen: &Sighting| seen.row.gang.is_some() || seen.contested || (!seen.selected && seen.row.owner.is_some());
     let others = match ganged.is_empty() {
         true => Vec::new(),
         false => session.sight(

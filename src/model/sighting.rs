@@ -18,6 +18,8 @@ pub struct Sighting {
     pub run: Option<String>,
     /// The labels and annotations that its record lists as changed.
     changed_keys: Vec<String>,
+    /// Whether it is outside the queues, and the holder of someone else names it.
+    pub contested: bool,
     /// Why its record cannot be acted on.
     pub damage: Option<Box<Problem>>,
     /// Whether it has the mark of a run that was taking its holder out.

@@ -83,7 +83,12 @@ fn a_workload_that_is_left_over_is_removed_finalizer_and_all() {
             .with("/metadata/finalizers", json!([IN_USE]))
             .with("/status", admitted(json!({"cpu": "1"})))
     };
-    cluster.create_all([held("beside", &pods[0]), held("abandoned", &pod("a", "gone"))]);
+    let ended = cluster.create(pod("a", "ended").with("/status/phase", "Succeeded"));
+    cluster.create_all([
+        held("beside", &pods[0]),
+        held("ended", &ended),
+        held("collected", &pod("a", "gone")).terminating(),
+    ]);
     for group in cluster.read(VERIFY).exits(1).groups("OrphanWorkload") {
         follow(&cluster, &group["remedies"].items().iter().map(|line| line.text().into()).collect::<Vec<_>>());
     }
@@ -105,6 +110,33 @@ fn no_hint_advises_deleting_a_workload_that_other_work_runs_under() {
     let check = cluster.read(CHECK).exits(1).gives("m", "WorkloadConflict").says("leave it");
     assert_eq!(remedies(&check, "WorkloadConflict"), [] as [String; 0]);
     cluster.read(VERIFY).exits(1).gives("native", "WrongCharge").says("let the work end").never_says("kubectl");
+}
+
+#[test]
+fn a_pod_that_starts_between_two_lists_is_not_taken_for_gone() {
+    for (command, name) in [(VERIFY, "late"), (CHECK, "p0")] {
+        let cluster = Cluster::kueue();
+        let pods = cluster.add_pods("a", 1);
+        let (proxy, listed) = (Proxy::new(&cluster), proxy::Fired::default());
+        let flag = listed.clone();
+        proxy.after(move |_, request, _| {
+            if request.lists("pods") {
+                flag.first();
+            }
+        });
+        let fired = proxy.once(
+            |request| request.lists("workloads"),
+            move |client| {
+                eventually("the pods to be listed", || listed.get());
+                client.delete(&pods[0]);
+                let native = client.create(pod("a", name).labelled(MANAGED, "true").labelled(QUEUE_NAME, "q"));
+                client.create(workload("native", &native).with("/status", admitted(json!({"cpu": "1"}))));
+                Action::Pass
+            },
+        );
+        proxy.run(command).exits(1).says("again").never_says("kubectl");
+        assert!(fired.get());
+    }
 }
 
 #[test]

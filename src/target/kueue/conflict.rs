@@ -38,7 +38,7 @@ pub fn in_the_way(workload: &Workload, is_left_over: bool) -> Problem {
             .problem(message, "it is left over, as no pod that Kueue manages runs under it; remove it")
             .with_remedies(removal(workload)),
         None => Code::WorkloadConflict
-            .problem(message, "other work may run under it, so leave it, and skip these pods with a rule"),
+            .problem(message, "other work may run under it, so leave it; check again, and if it stays, skip these pods with a rule"),
     }
 }
 

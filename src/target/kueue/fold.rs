@@ -112,16 +112,24 @@ impl Kueue {
         rows.filter(|row| !row.node.is_empty()).filter(doubtful).map(|row| row.namespace.to_string()).collect()
     }
 
-    /// The namespaces in which all pods have to be seen, in scope or not, to know that a gang is whole.
+    /// Whether the pod is not managed, and someone else's Workload names it.
+    pub(super) fn is_contested(&self, row: &Row) -> bool {
+        !row.managed
+            && self.workloads.naming(&row.namespace, "Pod", &row.name).iter().any(|workload| workload.run.is_none())
+    }
+
+    /// The namespaces whose pods are listed once more, in scope or not: to know that a gang is whole, and that
+    /// a Workload which names a pod is not that of its successor.
     pub fn gang_namespaces(&self, rows: &[Row], filtered: bool) -> BTreeSet<String> {
         let in_job = |row: &Row| {
             filtered && self.options.jobs && row.owner.as_ref().is_some_and(|owner| owner.is("batch", "Job"))
         };
-        let ganged = rows.iter().filter(|row| !row.has(Code::AlreadyManaged) && (row.gang.is_some() || in_job(row)));
+        let wanted = |row: &Row| row.gang.is_some() || in_job(row) || self.is_contested(row);
+        let ganged = rows.iter().filter(|row| !row.has(Code::AlreadyManaged) && wanted(row));
         ganged.map(|row| row.namespace.to_string()).collect()
     }
 
-    /// `others` holds every group member and Job pod of the `gang_namespaces`.
+    /// `others` holds every group member, Job pod and contested pod of the `gang_namespaces`.
     pub fn fold(&self, rows: &mut [Row], others: &[Sighting], owners: &Owners) -> Vec<Unit> {
         let mut by_owner = BTreeMap::<_, Vec<usize>>::new();
         let mut groups = BTreeMap::<_, Vec<usize>>::new();
@@ -144,6 +152,7 @@ impl Kueue {
             }
         }
 
+        let still_unarmed = others.iter().filter(|seen| seen.contested).map(|seen| &*seen.row.uid).collect();
         let mut units = Vec::new();
         let mut fellows = BTreeMap::<_, Vec<usize>>::new();
         for ((namespace, owner), pods) in &by_owner {
@@ -186,7 +195,7 @@ impl Kueue {
         }
         for (index, row) in rows.iter_mut().enumerate().filter(|(_, row)| row.gang.is_none() && !row.managed) {
             if row.state != Outcome::AlreadyImported {
-                self.check_name_is_free(row);
+                self.check_name_is_free(row, &still_unarmed);
                 units.push(Unit::single(index));
             }
         }
@@ -205,14 +214,17 @@ impl Kueue {
     }
 
     /// Any Workload but one that an interrupted run of this same import left is a conflict.
-    fn check_name_is_free(&self, row: &mut Row) {
+    fn check_name_is_free(&self, row: &mut Row, still_unarmed: &BTreeSet<&str>) {
         let name = workload_name("Pod", "", &row.name, &row.uid);
         let mut rivals = self.workloads.naming(&row.namespace, "Pod", &row.name);
         rivals.extend(self.workloads.named(&row.namespace, &name));
         let resumable =
             |w: &Workload| w.name == name && w.state(&single_set(row), w.owned_by(&row.uid), true).resumable();
         if let Some(rival) = rivals.into_iter().find(|workload| !resumable(workload)) {
-            let problem = in_the_way(rival, !rival.is_group && is_only_for(rival, |name| name == &*row.name));
+            let problem = in_the_way(
+                rival,
+                !rival.is_group && still_unarmed.contains(&*row.uid) && is_only_for(rival, |name| name == &*row.name),
+            );
             row.insist(problem);
         }
     }

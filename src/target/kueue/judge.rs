@@ -161,6 +161,7 @@ impl Kueue {
         seen.readings = charge.readings;
         seen.unmatchable = self.drops_repeated_env(&pod.spec).is_some_and(|drops| !drops.surely());
         seen.annotated_group = meta.annotation(keys::GROUP_NAME).map(String::from);
+        seen.contested = self.is_contested(&seen.row);
         seen.gated = keys::is_gated(&pod);
         seen.names = self.name_in(meta, keys::PREBUILT).or(self.name_in(meta, keys::GROUP_NAME)).map(String::from);
         seen.claims = !pod.spec.resource_claims.is_empty();

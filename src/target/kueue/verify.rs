@@ -305,6 +305,7 @@ impl Kueue {
         // A Workload also serves the pods that name it, even if it does not list them yet.
         let named: HashSet<_> =
             running.clone().filter_map(|seen| Some((&*seen.row.namespace, seen.names.as_deref()?))).collect();
+        let ended: HashSet<&str> = pods.iter().filter(|seen| seen.finished()).map(|seen| &*seen.row.uid).collect();
         let alive: HashSet<&str> = running
             .flat_map(|seen| [Some(&*seen.row.uid), seen.row.owner.as_ref().map(|owner| &*owner.uid)])
             .flatten()
@@ -325,10 +326,12 @@ impl Kueue {
                         |hint| Code::OrphanWorkload.problem("a Workload holds quota, but none of its pods runs", hint);
                     match workload.run {
                         Some(_) => problem(format!("run {}", undo_in(&workload.namespace))),
-                        None if named.contains(&(&*workload.namespace, &*workload.name)) => {
-                            problem("leave it, since other pods name it".into())
+                        None if named.contains(&(&*workload.namespace, &*workload.name)) => problem("leave it, since other pods name it".into()),
+                        None if workload.deleting || workload.owners.iter().all(|owner| ended.contains(&*owner.uid)) => {
+                            problem("remove it".into()).with_remedies(removal(workload))
                         }
-                        None => problem("remove it".into()).with_remedies(removal(workload)),
+                        // Pods and Workloads are not listed at the same moment.
+                        None => problem("verify again: its pod may have just started, and if it is gone Kubernetes deletes the Workload".into()),
                     }
                 }
             },

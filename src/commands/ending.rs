@@ -104,6 +104,7 @@ pub async fn consented(
 /// Ends a run that went on to write. `next` is what to say if all went well.
 pub fn written(mut report: Report, executed: &Executed, gate: &Gate, stop: &Stop, next: Vec<String>) -> Result<Exit> {
     report.executed = true;
+    report.not_checked.extend(executed.not_checked.iter().cloned());
     report.interrupted = executed.cut_short.is_some();
     let exit = match (report.fails(), &executed.cut_short, executed.wrote) {
         _ if stop.requested() => Exit::Interrupted,

@@ -6,7 +6,7 @@ mod refusal;
 mod task;
 
 use std::cell::Cell;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -15,6 +15,7 @@ use futures::{Stream, StreamExt};
 use indicatif::ProgressBar;
 
 pub use self::lookout::Lookout;
+use self::lookout::Purpose;
 pub use self::task::Task;
 use self::task::{Pause, Surroundings};
 use crate::cluster::Cluster;
@@ -47,6 +48,7 @@ pub struct Executed {
     pub endings: Vec<(usize, Ending)>,
     /// Whether anything was, or may have been, written.
     pub wrote: bool,
+    pub not_checked: BTreeSet<String>,
     /// Why some units were never started.
     pub cut_short: Option<anyhow::Error>,
 }
@@ -91,10 +93,11 @@ impl<'t> Waiting<'t> {
 }
 
 impl Executor<'_> {
-    async fn pass(&self, barrier: Barrier, namespace: &str) -> Result<Barrier, Problem> {
+    async fn pass(&self, barrier: Barrier, namespaces: &[&str]) -> Result<Barrier, Problem> {
         if barrier != Barrier::Pause {
             let unfenced = || Code::Unsupported.problem("this target has no fence", "report this as a bug");
-            self.lookout.as_ref().ok_or_else(unfenced)?.pass(namespace, barrier == Barrier::CatchUp).await?;
+            let purpose = if barrier == Barrier::Fence { Purpose::Arming } else { Purpose::Waiting };
+            self.lookout.as_ref().ok_or_else(unfenced)?.pass(namespaces, purpose).await?;
         }
         if barrier != Barrier::Fence {
             self.bar.set_message(format!("waiting {:?} for others to catch up", self.pause));
@@ -105,7 +108,8 @@ impl Executor<'_> {
     }
 
     async fn hold<'t>(&self, barrier: Barrier, tasks: Vec<Task<'t>>) -> Passed<'t> {
-        let passed = self.pass(barrier, tasks[0].namespace()).await;
+        let namespaces = Vec::from_iter(tasks.iter().map(Task::namespace).collect::<BTreeSet<_>>());
+        let passed = self.pass(barrier, &namespaces).await;
         (tasks, passed)
     }
 
@@ -172,6 +176,9 @@ impl Executor<'_> {
                         if failures == MOST_IN_A_ROW {
                             executed.cut_short.get_or_insert(anyhow::anyhow!("{MOST_IN_A_ROW} writes in a row failed"));
                         }
+                        if ending.problem.is_some() && self.lookout.as_ref().is_some_and(Lookout::is_lost) {
+                            executed.cut_short.get_or_insert(anyhow::anyhow!("the controller's webhooks did not come back"));
+                        }
                         if around.was_rewritten.get() {
                             executed.cut_short.get_or_insert(anyhow::anyhow!("a webhook has rewritten a patch"));
                         }
@@ -188,7 +195,7 @@ impl Executor<'_> {
             }
         }
         if let Some(lookout) = &self.lookout {
-            lookout.sweep().await;
+            executed.not_checked = lookout.sweep().await;
         }
         if !fed {
             executed.cut_short.get_or_insert(crate::stop::Interrupted.into());

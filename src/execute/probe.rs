@@ -1,5 +1,7 @@
 //! Server-side dry runs, which find a missing right or a refusing webhook before anything is written.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::refusal::problem_of;
@@ -58,25 +60,34 @@ pub async fn probe(cluster: &Cluster, protocol: &dyn Protocol, depth: Depth) -> 
 /// How often a dry run is repeated for a subject that changes between its read and its patch.
 const TRIES: usize = 3;
 
-/// Tries every patch of the unit, since a webhook may rewrite some pods and not others.
+/// Tries every patch of the unit, since a webhook may rewrite some pods and not others. That outweighs any refusal.
+/// A subject that keeps changing is let through here, as its patch is tried once more before it is made.
 pub async fn rehearse_all(cluster: &Cluster, protocol: &dyn Protocol) -> Result<(), Problem> {
-    for tries_left in (0..TRIES).rev() {
+    let (mut refusal, mut changed) = (None, None::<BTreeSet<String>>);
+    for _ in 0..TRIES {
         let subjects = read_subjects(cluster, protocol).await?;
-        let mut has_changed = false;
-        for write in protocol.patches(&subjects).map_err(odd_reply)? {
+        let due = changed.replace(BTreeSet::new());
+        let mut writes = protocol.patches(&subjects).map_err(odd_reply)?;
+        writes.retain(|write| due.as_ref().is_none_or(|names| names.contains(&write.key.name)));
+        for write in writes {
             let before = subjects.iter().find(|subject| subject.meta.name == write.key.name).map_or("{}", |s| &s.raw);
             match cluster.rehearse(&write).await {
-                Ok(reply) => match rewritten(before, &write.body, &reply).map_err(odd_reply)? {
-                    Some(field) => return Err(would_rewrite(&write.key, &field)),
-                    None => continue,
-                },
-                Err(failure) if tries_left > 0 && (failure.is(409) || failure.is(404)) => has_changed = true,
-                Err(failure) => return Err(problem_of(write.verb.name(), &write.key, &failure, &subjects)),
+                Ok(reply) => {
+                    if let Some(field) = rewritten(before, &write.body, &reply).map_err(odd_reply)? {
+                        return Err(would_rewrite(&write.key, &field));
+                    }
+                }
+                Err(failure) if failure.is(409) || failure.is(404) => {
+                    changed.get_or_insert_default().extend([write.key.name])
+                }
+                Err(failure) => {
+                    refusal = refusal.or(Some(problem_of(write.verb.name(), &write.key, &failure, &subjects)))
+                }
             }
         }
-        if !has_changed {
+        if changed.as_ref().is_some_and(BTreeSet::is_empty) {
             break;
         }
     }
-    Ok(())
+    refusal.map_or(Ok(()), Err)
 }

@@ -168,8 +168,7 @@ impl<'a> Task<'a> {
                 self.observed.passed = Some(barrier);
                 self.forget_over(barrier, live);
             }
-            Err(problem) if self.observed.failure.is_some() => self.stuck = Some(problem.clone()),
-            Err(problem) => self.give_up(problem.clone()),
+            Err(problem) => self.fail(problem.clone()),
         }
     }
 

@@ -11,7 +11,7 @@ pub enum Presence {
     /// One has run, or is on its way. Only a write can tell whether it runs now.
     #[default]
     Unknown,
-    /// Its webhooks are registered, and a write that they let through shows that something serves them.
+    /// Its webhooks are registered, or may be, so it has to answer before anything is armed.
     Presumed,
     Running,
 }
@@ -30,6 +30,22 @@ pub struct Outlook {
     /// Who leads, and when they last said so. Empty where that cannot be seen.
     pub leader: String,
     pub renewed: String,
+    /// Whether its own Lease or Deployment says that it has stopped.
+    pub has_stopped: bool,
+}
+
+impl Outlook {
+    /// What is known after a later look. A sign that fades proves nothing, since it may only have become unreadable
+    /// or the controller slow. Only the lapse of its Lease does: a leader that loses that exits.
+    pub fn followed_by(&self, later: Self, saw_everything: bool) -> Self {
+        let has_lapsed = saw_everything && !self.renewed.is_empty() && !later.renewed.is_empty() && later.has_stopped;
+        let presence = match self.presence {
+            Presence::Absent if later.presence.is_live() => later.presence.max(Presence::Presumed),
+            Presence::Running if has_lapsed => later.presence.max(Presence::Unknown),
+            earlier => later.presence.max(earlier),
+        };
+        Self { presence, ..later }
+    }
 }
 
 /// Which Kueue was found, whether it runs, and how that is known.
@@ -57,5 +73,32 @@ impl Installation {
             Presence::Running => "running",
         };
         [format!("release: {release}"), format!("controller: {state} ({})", self.evidence.join("; "))]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Presence::*;
+    use super::*;
+
+    #[test]
+    fn only_a_lapsed_lease_lowers_what_is_known() {
+        let seen = |presence, renewed: &str, has_stopped| Outlook {
+            presence,
+            renewed: renewed.into(),
+            has_stopped,
+            ..Outlook::default()
+        };
+        for (earlier, later, saw_everything, expected) in [
+            (seen(Absent, "", false), seen(Absent, "", false), true, Absent),
+            (seen(Absent, "", false), seen(Unknown, "", false), true, Presumed),
+            (seen(Presumed, "", false), seen(Unknown, "", false), true, Presumed),
+            (seen(Running, "", false), seen(Unknown, "", true), true, Running),
+            (seen(Running, "t", false), seen(Unknown, "", false), false, Running),
+            (seen(Running, "t", false), seen(Absent, "t", true), false, Running),
+            (seen(Running, "t", false), seen(Absent, "t", true), true, Unknown),
+        ] {
+            assert_eq!(earlier.followed_by(later.clone(), saw_everything).presence, expected, "{earlier:?} {later:?}");
+        }
     }
 }

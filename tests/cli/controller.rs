@@ -144,7 +144,7 @@ fn without_the_right_to_see_webhooks_a_queues_status_means_that_kueue_runs() {
     });
     proxy.run(IMPORT).exits(0);
     cluster.assert_imported(&pods);
-    assert_eq!(proxy.count(is_fence), 2, "one to ask whether it runs, and one for the batch");
+    assert_eq!(proxy.count(is_fence), 1);
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn a_cluster_where_a_controller_once_ran_imports_with_no_flag_and_in_the_safe_or
     let cluster = Cluster::holding(Api::Kueue, kueue_with([reconciled(), lease("gone", LONG_AGO.parse().unwrap())]));
     let pods = cluster.add_pods("a", 3);
     let proxy = Proxy::new(&cluster);
-    proxy.run(IMPORT).exits(0).counts("imported", 3);
+    assert_not_checked(&proxy.run(IMPORT).exits(0).counts("imported", 3), "silence");
     cluster.assert_imported(&pods);
     assert_eq!(proxy.count(creates_active_workload), 0);
     proxy.run(UNDO).exits(0);
@@ -89,6 +89,74 @@ fn a_silent_controller_that_holds_its_lease_is_not_taken_for_absent() {
     let proxy = Proxy::new(&cluster);
     proxy.run(&format!("{IMPORT} --fence-timeout 11s")).exits(3).gives("p0", "WriteFailed");
     assert_eq!(cluster.reload(&pods[0]), pods[0]);
+}
+
+#[test]
+fn webhooks_that_are_half_gone_or_cannot_be_read_still_call_for_an_answer() {
+    // It never matches, so nothing needs to serve it.
+    let hook = json!({"name": "mworkload.kb.io", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "matchConditions": [{"name": "never", "expression": "false"}], "clientConfig": {"url": "https://127.0.0.1:1/"},
+        "rules": [{"apiGroups": ["kueue.x-k8s.io"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["workloads"]}]});
+    let mutating = object("MutatingWebhookConfiguration", "", "kueue").with("/webhooks", json!([hook]));
+    let cluster = Cluster::holding(Api::Kueue, kueue_with([reconciled(), manager("0.19.2"), mutating]));
+    let pods = cluster.add_pods("a", 1);
+    let proxy = Proxy::new(&cluster);
+    proxy.run(&format!("{IMPORT} --fence-timeout 11s")).exits(3).gives("p0", "WriteFailed");
+    proxy.before(|_, request| {
+        match request.resource().ends_with("webhookconfigurations") || request.resource() == "deployments" {
+            true => Action::fail(403),
+            false => Action::Pass,
+        }
+    });
+    assert_eq!(proxy.run(CHECK).json()["kueue"]["controller"], "presumed");
+    assert_eq!(cluster.reload(&pods[0]), pods[0]);
+}
+
+#[test]
+fn a_fence_that_cannot_be_set_in_one_namespace_is_set_in_another_and_undo_can_do_without() {
+    let cluster = Cluster::kueue();
+    cluster.add_team("b");
+    let pods = cluster.create_all([pod("a", "p"), pod("b", "p")]);
+    let _kueue = StandIn::start(&cluster);
+    let proxy = Proxy::new(&cluster);
+    proxy.before(
+        |_, request| {
+            if is_fence(request) && request.namespace() == Some("a") { Action::fail(403) } else { Action::Pass }
+        },
+    );
+    proxy.run(&format!("{IMPORT} -n b")).exits(0);
+    cluster.assert_imported(&pods);
+    assert_not_checked(&proxy.run(UNDO).exits(0), "no fence could be set");
+    cluster.assert_restored(&pods[..1]);
+}
+
+#[test]
+fn a_resumed_import_that_cannot_clean_up_says_so() {
+    let cluster = Cluster::kueue();
+    let pods = cluster.add_pods("a", 1);
+    let kueue = StandIn::start(&cluster);
+    kueue.stall(true);
+    assert!(Proxy::new(&cluster).run_until_write(IMPORT, 4).is_none());
+    let failed = cluster.run(&format!("{IMPORT} --fence-timeout 200ms")).exits(3).says("cleaning up failed too");
+    kueue.stall(false);
+    paste(&cluster, &format!("{} --yes --wait 100ms", hinted(&failed, "WriteFailed"))).exits(0);
+    cluster.assert_restored(&pods);
+}
+
+#[test]
+fn webhooks_that_stay_down_stop_the_run() {
+    let cluster = Cluster::kueue();
+    cluster.add_pods("a", 20);
+    let kueue = Arc::new(StandIn::start(&cluster));
+    let (proxy, dying) = (Proxy::new(&cluster), kueue.clone());
+    proxy.after(move |_, request, _| {
+        if request.is_write() {
+            dying.scale_to_zero();
+        }
+    });
+    let output = proxy.run(&format!("{IMPORT} -c 1 --fence-timeout 300ms")).exits(3).says("did not come back");
+    assert!(output.json()["summary"]["importable"].as_u64() > Some(10), "{output}");
+    proxy.after(|_, _, _| ());
 }
 
 #[test]
@@ -142,7 +210,7 @@ fn undo_keeps_the_workload_for_as_long_as_the_controller_does_not_answer() {
     cluster.run(IMPORT).exits(0);
     let kueue = StandIn::start(&cluster);
     kueue.stall(true);
-    cluster.run(&format!("{UNDO} --fence-timeout 300ms")).exits(3).gives("p0", "WriteFailed");
+    cluster.run(&format!("{UNDO} --fence-timeout 300ms")).exits(3).gives("p0", "WriteFailed").says("still holds quota");
     assert!(!cluster.workload_of(&pods[0]).is("Finished"));
     kueue.stall(false);
     cluster.run(UNDO).exits(0);

@@ -40,7 +40,9 @@ fn annotated_groups_and_running_stateful_sets_are_imported_as_the_controller_rea
     let set = cluster.create(app("StatefulSet", "a", "db").with("/spec/replicas", 2));
     let pair = ["x", "y"].map(|name| pod("a", name).annotated(GROUP_NAME, "g").annotated(GROUP_SIZE, "2"));
     let pods = cluster.create_all([pods_of(&set, 2), pair.to_vec()].concat());
-    let kueue = Kueue::start_exempted(&cluster, json!({"manageJobsWithoutQueueName": true}));
+    let kueue = Kueue::start(&cluster, Kueue::POD_INTEGRATION, json!({"manageJobsWithoutQueueName": true}));
+    stand_in::set_exemption(&cluster, "kueue", true);
+    eventually("the exemption", || cluster.run(&format!("{CHECK} {}", release_flag())).status == Some(0));
     kueue.catch_up();
     cluster.run(&format!("{IMPORT} {}", release_flag())).exits(0).counts("imported", 4);
     kueue.catch_up();

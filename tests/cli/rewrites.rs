@@ -1,5 +1,7 @@
 //! Other people's mutating webhooks and policies, which can turn a patch of a label into a new image.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use crate::common::*;
 use crate::support::webhook::Mutator;
 
@@ -34,6 +36,26 @@ fn undo_does_not_rewrite_a_pod_either() {
         cluster.run(&format!("{undo} --keep-going")).exits(3).counts("undone", 3);
         cluster.assert_imported(&pods[3..]);
     }
+}
+
+#[test]
+fn neither_a_refusal_nor_a_busy_member_hides_the_rest_of_a_group() {
+    let cluster = Cluster::kueue();
+    let pods = cluster.create_all((0..4).map(|index| member("a", &format!("p{index}"), "g", 4)));
+    let proxy = Proxy::new(&cluster);
+    let conflicts = std::sync::atomic::AtomicUsize::new(0);
+    proxy.before(move |_, request| {
+        let is_busy = request.is_dry_run() && request.name() == Some("p1") && conflicts.fetch_add(1, SeqCst) < 6;
+        if is_busy { Action::fail(409) } else { Action::Pass }
+    });
+    let harmless = Mutator::start(&cluster, |_| None);
+    proxy.run(IMPORT).exits(0);
+    cluster.assert_imported(&pods);
+    drop(harmless);
+
+    let (kueue, _mirror) = (StandIn::start(&cluster), Mutator::start(&cluster, mirror));
+    kueue.guard_queue_label();
+    cluster.read(UNDO).exits(1).gives("p0", "WebhookRewrites");
 }
 
 #[test]

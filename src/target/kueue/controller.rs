@@ -7,6 +7,7 @@ use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::install::Manager;
 use super::keys::FENCE;
 use super::{Kueue, remedies};
 use crate::model::marker::RUN;
@@ -14,7 +15,7 @@ use crate::model::need::{Need, Reach};
 use crate::model::object::{Key, Query};
 use crate::model::presence::Outlook;
 use crate::model::step::{Controller, Verb, Write};
-use crate::model::webhook::{self, VALIDATING};
+use crate::model::webhook::{self, MUTATING, VALIDATING};
 use crate::target::Options;
 
 pub struct KueueController<'a> {
@@ -39,6 +40,7 @@ impl Controller for KueueController<'_> {
         let queue = self.kueue.cluster_queues.keys().next().map_or("", String::as_str);
         vec![
             Reach::Cluster(Query::all(webhook::configurations(VALIDATING))).optional(),
+            Reach::Cluster(Query::all(webhook::configurations(MUTATING))).optional(),
             Reach::One(self.kueue.lease_key()).optional(),
             Reach::One(self.kueue.manager_key()).optional(),
             Reach::Cluster(Query::named(self.kueue.queue_resource(), queue)).required(),
@@ -52,7 +54,7 @@ impl Controller for KueueController<'_> {
             match kind.as_str() {
                 // It was asked for by name, so it is Kueue's whatever it is called.
                 "Lease" => fresh.install.add_lease(serde_json::from_str(raw)?),
-                "Deployment" => fresh.install.manager = super::install::Manager::of(serde_json::from_str(raw)?),
+                "Deployment" => fresh.install.manager = Manager::of(serde_json::from_str(raw)?),
                 _ => drop(fresh.absorb(kind, raw)?),
             }
         }

@@ -17,7 +17,13 @@ pub fn was_reconciled(queue: &ClusterQueue) -> bool {
 }
 
 impl Kueue {
-    /// What could not be read is no sign either way, and is left out. The queues can always be read.
+    fn has_stopped(&self) -> bool {
+        let has_lapsed =
+            self.install.lease.as_ref().is_some_and(|lease| lease.spec.is_held(self.read_at) == Some(false));
+        has_lapsed || self.install.manager.as_ref().is_some_and(|manager| !manager.has_pods)
+    }
+
+    /// What could not be read never speaks for absence. The queues can always be read.
     fn signs(&self) -> Vec<Sign> {
         let sign = |presence, words| Some(Sign { presence, words });
         let lease = match self.install.lease.as_ref().map(|lease| lease.spec.is_held(self.read_at)) {
@@ -32,12 +38,16 @@ impl Kueue {
             Some(_) => sign(Presence::Absent, "its Deployment is scaled to 0"),
             None => None,
         };
+        let has_run = self.cluster_queues.values().any(was_reconciled);
         let webhooks = match self.install.registered() {
             true => sign(Presence::Presumed, "its webhooks are registered"),
+            false if self.forbidden(VALIDATING) && has_run && !self.has_stopped() => {
+                sign(Presence::Presumed, "its webhooks could not be read")
+            }
             false if self.forbidden(VALIDATING) => None,
             false => sign(Presence::Absent, "no webhook of it was found"),
         };
-        let queues = match self.cluster_queues.values().any(was_reconciled) {
+        let queues = match has_run {
             true => sign(Presence::Unknown, "it has written to a ClusterQueue"),
             false if self.cluster_queues.is_empty() => sign(Presence::Unknown, "there is no ClusterQueue to tell by"),
             false => sign(Presence::Absent, "it has never written to a ClusterQueue"),
@@ -53,7 +63,6 @@ impl Kueue {
     /// Whether a controller can be relied on to do its own work, which takes more than that it may be running.
     pub(super) fn is_at_work(&self) -> bool {
         self.presence() >= Presence::Presumed
-            || (self.forbidden(VALIDATING) && self.cluster_queues.values().any(was_reconciled))
     }
 
     /// Whether its Deployment is seen to be stopped, and nothing says that it runs somewhere else.
@@ -65,6 +74,7 @@ impl Kueue {
         let lease = self.install.lease.as_ref().map(|lease| &lease.spec);
         Outlook {
             presence: self.presence(),
+            has_stopped: self.has_stopped(),
             leader: lease.map(|lease| lease.holder_identity.clone()).unwrap_or_default(),
             renewed: lease.and_then(|lease| lease.renew_time).map(|time| time.to_string()).unwrap_or_default(),
         }

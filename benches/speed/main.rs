@@ -1,6 +1,6 @@
 //! Measures the release build on a real control plane, in turn with what it is compared to.
 //!
-//! `cargo bench --bench speed -- [check] [import] [controller] [offline] [scale]`
+//! `cargo bench --bench speed -- [check] [import] [controller] [offline] [scale] [growth]`
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -15,6 +15,7 @@
 #![allow(clippy::unwrap_used, clippy::print_stderr, clippy::print_stdout)]
 
 mod bare;
+mod growth;
 mod lab;
 mod measure;
 mod pods;
@@ -29,8 +30,14 @@ use measure::Table;
 use support::controllers::Kueue;
 use support::{Importer, MANAGED, Object, json};
 
-const SCENARIOS: [(&str, fn()); 5] =
-    [("check", check), ("import", import), ("controller", controller), ("offline", offline), ("scale", scale)];
+const SCENARIOS: [(&str, fn()); 6] = [
+    ("check", check),
+    ("import", import),
+    ("controller", controller),
+    ("offline", offline),
+    ("scale", scale),
+    ("growth", growth::run),
+];
 
 fn setting(name: &str, default: usize) -> usize {
     env::var(name).map_or(default, |value| value.parse().ok().filter(|n| *n > 0).expect("a positive number"))
@@ -40,9 +47,12 @@ fn program(variable: &str) -> Option<PathBuf> {
     env::var_os(variable).map(|path| absolute(path).unwrap())
 }
 
+fn binary() -> PathBuf {
+    program("IMPORTER").unwrap_or(env!("CARGO_BIN_EXE_importer").into())
+}
+
 fn ours(args: &str) -> Importer {
-    let binary = program("IMPORTER").unwrap_or(env!("CARGO_BIN_EXE_importer").into());
-    measure::wrapped(&binary, &format!("{args} --queuelabel queue {}", env::var("BENCH_FLAGS").unwrap_or_default()))
+    measure::wrapped(&binary(), &format!("{args} --queuelabel queue {}", env::var("BENCH_FLAGS").unwrap_or_default()))
 }
 
 fn kueues(args: &str) -> Option<Importer> {

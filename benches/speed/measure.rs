@@ -33,7 +33,13 @@ pub struct Sample {
 }
 
 pub fn run(command: Importer) -> Sample {
-    let output = command.spawn().wait_up_to(LONG_PATIENCE).exits(0);
+    let sample = run_to_any_end(command);
+    Sample { output: sample.output.exits(0), ..sample }
+}
+
+/// For input that is meant to be found wrong, or refused.
+pub fn run_to_any_end(command: Importer) -> Sample {
+    let output = command.spawn().wait_up_to(LONG_PATIENCE);
     let costs = serde_json::from_str(output.stderr.lines().last().unwrap()).unwrap();
     Sample { output, costs, requests: [0; 3] }
 }

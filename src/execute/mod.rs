@@ -3,6 +3,7 @@
 mod lookout;
 pub mod probe;
 mod refusal;
+mod surroundings;
 mod task;
 
 use std::cell::Cell;
@@ -16,8 +17,9 @@ use indicatif::ProgressBar;
 
 pub use self::lookout::Lookout;
 use self::lookout::Purpose;
+use self::surroundings::Surroundings;
+use self::task::Pause;
 pub use self::task::Task;
-use self::task::{Pause, Surroundings};
 use crate::cluster::Cluster;
 use crate::model::presence::Presence;
 use crate::model::problem::{Code, Problem};

@@ -1,7 +1,6 @@
 //! Drives one unit's protocol. This is the one place where a write is retried: never as it was,
 //! but by reading again and asking the protocol what is left to do.
 
-use std::cell::Cell;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -9,46 +8,19 @@ use futures::TryStreamExt;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
-use super::Lookout;
 use super::refusal::problem_of;
+use super::surroundings::Surroundings;
 use crate::cluster::{Backoff, Cluster, Failure};
 use crate::model::marker::LEAVING;
 use crate::model::object::Key;
 use crate::model::problem::{Code, Problem};
-use crate::model::rewrite::{Mutators, has_rewritten, rewritten, would_rewrite};
+use crate::model::rewrite::{has_rewritten, rewritten, would_rewrite};
 use crate::model::row::Outcome;
 use crate::model::step::{Barrier, Ending, FRESH, Holder, Locator, Observed, Protocol, Step, Subject, Verb, Write};
 use crate::model::text::shell;
-use crate::stop::Stop;
 
 /// A holder's UID, its generation, and the mark of whoever is taking it out.
 type HolderVersion = (String, i64, Option<String>);
-
-/// What all tasks of a run share.
-pub struct Surroundings<'a> {
-    pub cluster: &'a Cluster,
-    pub lookout: Option<&'a Lookout<'a>>,
-    pub mutators: &'a Mutators,
-    pub stop: &'a Stop,
-    /// Whether anything was, or may have been, written.
-    pub wrote: Cell<bool>,
-    /// Whether a patch came back rewritten, though no dry run had given warning.
-    pub was_rewritten: Cell<bool>,
-}
-
-impl Surroundings<'_> {
-    pub fn is_live(&self) -> bool {
-        self.lookout.is_some_and(|lookout| lookout.presence().is_live())
-    }
-
-    /// A controller that goes down in the middle of a run is most likely restarting.
-    async fn waits_out(&self, failure: &Failure) -> bool {
-        match self.lookout {
-            Some(lookout) if self.wrote.get() && !self.stop.requested() => lookout.waits_out(failure).await,
-            _ => false,
-        }
-    }
-}
 
 pub struct Task<'a> {
     pub id: usize,

@@ -21,6 +21,7 @@ mod job;
 mod judge;
 pub mod keys;
 mod manifest;
+mod needs;
 mod placement;
 mod presence;
 mod protocol;

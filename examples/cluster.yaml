@@ -19,6 +19,15 @@ metadata:
   name: h100-2
   labels: {gpu: h100}
 ---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: kueue-controller-manager, namespace: kueue-system}
+spec:
+  replicas: 0
+  template:
+    spec:
+      containers: [{name: manager, image: "registry.example/kueue:v0.19.2"}]
+---
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: kueue-manager-config, namespace: kueue-system}

@@ -11,25 +11,28 @@
 //! 1  model                                         the vocabulary
 //! ```
 
-mod adoption;
 mod cli;
 mod cluster;
 mod commands;
 mod dump;
 mod execute;
 mod files;
+mod k8s;
+mod kueue;
 mod mapping;
-mod model;
-mod plan;
+mod policy;
 mod report;
-mod resolve;
-mod source;
+mod scheduler;
+mod snapshot;
 mod stop;
 mod suggest;
-mod target;
+mod survey;
 mod terminal;
 #[cfg(test)]
 mod testing;
+mod text;
+mod verdict;
+mod volcano;
 
 use std::process::ExitCode;
 

@@ -7,14 +7,14 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 
 use super::values;
-use crate::model::address::Address;
-use crate::model::names;
-use crate::model::problem::{Allowed, Codes};
-use crate::model::selector::Selector;
-use crate::model::text::shell;
+use crate::k8s::names;
+use crate::k8s::selector::Selector;
 use crate::report::Format;
-use crate::target::Kind;
-use crate::target::kueue::Release;
+use crate::report::address::Address;
+use crate::scheduler::release::Release;
+use crate::text::shell;
+use crate::verdict::problem::{Allowed, Codes};
+use crate::verdict::target::Target;
 
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const CHUNK_SIZE: u32 = 500;
@@ -111,7 +111,7 @@ impl Import {
 pub struct TargetFlags {
     /// The scheduler [default: the one installed, or in the files; Kueue if both are]
     #[arg(long = "target", value_name = "TARGET")]
-    pub kind: Option<Kind>,
+    pub kind: Option<Target>,
 
     /// Kueue's Configuration [default: read from the cluster]
     #[arg(long, value_name = "FILE")]

@@ -9,7 +9,8 @@ use std::time::Duration;
 use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::flags::{Connection, Consent, Files, Gate, Import, Mapping, Scope, TargetFlags};
-use crate::model::names;
+use crate::k8s::names;
+use crate::verdict::target::Target;
 
 const EXIT_CODES: &str = "Exit codes:
   0    no errors
@@ -179,7 +180,7 @@ pub struct QueueArgs {
 
     /// The scheduler [default: the one installed; Kueue if both are]
     #[arg(long)]
-    pub target: Option<crate::target::Kind>,
+    pub target: Option<Target>,
 
     #[command(flatten)]
     pub connection: Connection,
@@ -220,7 +221,7 @@ pub struct SnapshotArgs {
 
     /// The scheduler whose objects to take [default: each that is installed]
     #[arg(long)]
-    pub target: Option<crate::target::Kind>,
+    pub target: Option<Target>,
 
     #[command(flatten)]
     pub connection: Connection,

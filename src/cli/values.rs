@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::SignedDuration;
 
-use crate::model::names;
-use crate::target::kueue::Release;
-use crate::target::record;
+use crate::k8s::names;
+use crate::scheduler::release::Release;
+use crate::verdict::trust;
 
 /// As kubectl reads it: `90s`, `1m30s`, `500ms`, or a bare number of seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -38,7 +38,7 @@ pub fn value_to_queue(text: &str) -> Result<(String, String), String> {
 
 pub fn added_label(text: &str) -> Result<(String, String), String> {
     let (key, value) = pair(text, "KEY=VALUE")?;
-    record::check_added_label(&key, &value).map(|()| (key, value))
+    trust::check_added_label(&key, &value).map(|()| (key, value))
 }
 
 pub fn release(text: &str) -> Result<Release, String> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::connect::Unanswered;
-use crate::model::text::some_of;
+use crate::text::some_of;
 
 const TRIES: u32 = 8;
 /// For failures that are slow to come, or that rarely pass.

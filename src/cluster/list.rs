@@ -8,8 +8,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Backoff, Call, Cluster, Failure, collection_path, escape, outline};
-use crate::model::object::{Bare, Detail, Query};
-use crate::model::page::Page;
+use crate::k8s::object::Bare;
+use crate::k8s::page::Page;
+use crate::k8s::query::{Detail, Query};
 
 const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 /// How often a list may expire without getting any further.

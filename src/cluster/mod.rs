@@ -17,11 +17,13 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use self::connect::{Connection, Identity};
-pub use self::error::{Backoff, Failure, answered};
 use self::throttle::Throttle;
-use crate::model::object::{Bare, Key, Resource};
-use crate::model::step::{Verb, Write};
-use crate::model::text::clean;
+use crate::k8s::object::Bare;
+use crate::k8s::resource::{Key, Resource};
+use crate::k8s::write::{Verb, Write};
+use crate::text::clean;
+
+pub use self::error::{Backoff, Failure, answered};
 
 const JSON: &str = "application/json";
 const USER_AGENT: &str = concat!("pod-importer/", env!("CARGO_PKG_VERSION"));

@@ -5,6 +5,8 @@
 
 use std::fmt::Write;
 
+use Shape::{Flag, Labels, Many, Number, One, Present, Quantities, Text, Texts};
+
 const MAGIC: &[u8] = b"k8s\0";
 pub const ACCEPT: &str = "application/vnd.kubernetes.protobuf,application/json";
 
@@ -23,8 +25,6 @@ enum Shape {
     Labels,
     Quantities,
 }
-
-use Shape::{Flag, Labels, Many, Number, One, Present, Quantities, Text, Texts};
 
 const NAMED: Schema = &[(1, "name", Text)];
 const RESOURCES: Schema = &[(1, "limits", Quantities), (2, "requests", Quantities)];

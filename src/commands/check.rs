@@ -5,24 +5,25 @@ use anyhow::{Result, ensure};
 use super::installed::Wishes;
 use super::session::{self, Session, unrecorded};
 use super::{Exit, ending, probes};
-use crate::adoption::Adopters;
 use crate::cli::flags::Files;
 use crate::cli::{self, CheckArgs, Survey};
 use crate::execute::probe::Depth;
 use crate::files;
+use crate::k8s::query::Query;
+use crate::k8s::resource::Resource;
+use crate::k8s::selector::Operator;
+use crate::k8s::webhook::Mutators;
 use crate::mapping::Mapping;
-use crate::model::need::Reach;
-use crate::model::object::{Query, Resource};
-use crate::model::rewrite::Mutators;
-use crate::model::row::Unit;
-use crate::model::selector::Operator;
-use crate::model::sighting::Sighting;
-use crate::plan::Plan;
+use crate::policy::adoption::Adopters;
+use crate::policy::plan::Plan;
+use crate::policy::{Policy, Settled};
 use crate::report::{Command, Report};
-use crate::resolve::{Policy, Settled};
-use crate::source::pipeline::Listing;
+use crate::scheduler::need::Reach;
+use crate::scheduler::options::Options;
 use crate::stop::Stop;
-use crate::target::Options;
+use crate::survey::pipeline::Listing;
+use crate::verdict::row::Unit;
+use crate::verdict::sighting::Sighting;
 
 pub struct Checked {
     pub session: Session,

@@ -13,15 +13,17 @@ use super::{Exit, ending, new_run_id, probes};
 use crate::cli::flags::{Files, Scope, TargetFlags, duration, spelt, switch};
 use crate::cli::{self, ImportArgs};
 use crate::execute::{Executed, Executor, Task};
-use crate::model::object::{Bare, Query};
-use crate::model::problem::Problem;
-use crate::model::row::{Outcome, Row};
-use crate::model::step::{Ending, GRACE};
-use crate::model::text::count;
-use crate::plan::Plan;
+use crate::k8s::object::Bare;
+use crate::k8s::query::Query;
+use crate::policy::plan::Plan;
 use crate::report::Command;
+use crate::scheduler::Run;
+use crate::scheduler::options::Options;
+use crate::scheduler::protocol::{Ending, GRACE};
 use crate::stop::Stop;
-use crate::target::{Options, Run};
+use crate::text::count;
+use crate::verdict::problem::Problem;
+use crate::verdict::row::{Outcome, Row};
 use crate::{files, terminal};
 
 /// Lists the pods again rather than keeping their specs, and takes only those that were checked.

@@ -8,10 +8,14 @@ use sha2::{Digest, Sha256};
 
 use crate::cli::flags::TargetFlags;
 use crate::dump;
-use crate::source::Source;
-use crate::target::kueue::{Config, Given, Kueue, Version};
-use crate::target::volcano::{self, Volcano};
-use crate::target::{Kind, Options, Target};
+use crate::kueue::install::config::Config;
+use crate::kueue::install::given::Given;
+use crate::kueue::{Kueue, Version};
+use crate::scheduler::Scheduler;
+use crate::scheduler::options::Options;
+use crate::survey::Source;
+use crate::verdict::target::Target;
+use crate::volcano::{self, Volcano};
 
 /// The schedulers whose APIs a source has.
 pub struct Installed {
@@ -59,13 +63,13 @@ fn read_config(path: &Path) -> Result<Config> {
 }
 
 /// The target with an empty cache, and whether it is installed.
-pub fn choose(installed: &Installed, wishes: &Wishes) -> Result<(Target, bool)> {
+pub fn choose(installed: &Installed, wishes: &Wishes) -> Result<(Scheduler, bool)> {
     let flags = &wishes.target;
     let mut options = wishes.options.clone();
     options.exclude_resource_prefixes.extend(flags.exclude_resource_prefixes.iter().cloned());
     options.kueue_version = flags.kueue_version.or(options.kueue_version);
-    let found = if installed.volcano && installed.kueue.is_none() { Kind::Volcano } else { Kind::Kueue };
-    if flags.kind.unwrap_or(found) == Kind::Volcano {
+    let found = if installed.volcano && installed.kueue.is_none() { Target::Volcano } else { Target::Kueue };
+    if flags.kind.unwrap_or(found) == Target::Volcano {
         let given = [
             (options.jobs, "--jobs"),
             (flags.kueue_config.is_some(), "--kueue-config"),
@@ -77,7 +81,7 @@ pub fn choose(installed: &Installed, wishes: &Wishes) -> Result<(Target, bool)> 
         {
             bail!("{flag} is for Kueue, but the target is Volcano; leave the flag out");
         }
-        return Ok((Target::Volcano(Box::new(Volcano::new(options))), installed.volcano));
+        return Ok((Scheduler::Volcano(Box::new(Volcano::new(options))), installed.volcano));
     }
     let mut kueue = Kueue::new(
         installed.kueue.unwrap_or_default(),
@@ -85,5 +89,5 @@ pub fn choose(installed: &Installed, wishes: &Wishes) -> Result<(Target, bool)> 
         options,
     );
     kueue.read_at = Timestamp::now();
-    Ok((Target::Kueue(Box::new(kueue)), installed.kueue.is_some()))
+    Ok((Scheduler::Kueue(Box::new(kueue)), installed.kueue.is_some()))
 }

@@ -20,10 +20,10 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::cli::{Cli, Command, QueueCommand};
 use crate::cluster::Failure;
-use crate::model::marker;
-use crate::model::overview::Position;
+use crate::scheduler::overview::Position;
 use crate::stop::{self, Stop};
 use crate::terminal;
+use crate::verdict::marks;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -44,7 +44,7 @@ pub fn describe(error: &anyhow::Error) -> String {
 }
 
 fn new_run_id() -> String {
-    marker::run_id(Timestamp::now(), fastrand::u32(..))
+    marks::run_id(Timestamp::now(), fastrand::u32(..))
 }
 
 pub async fn run(command: Command) -> Result<Exit> {

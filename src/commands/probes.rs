@@ -9,15 +9,15 @@ use futures::{StreamExt, stream};
 use super::session::Session;
 use crate::cluster::Cluster;
 use crate::execute::probe::{Depth, Probed, probe, rehearse_all};
-use crate::model::problem::{Code, Problem};
-use crate::model::rewrite::Mutators;
-use crate::model::row::{Gang, Row, Unit};
-use crate::model::step::Protocol;
-use crate::model::text::some_of;
+use crate::k8s::webhook::Mutators;
+use crate::policy::Policy;
 use crate::report::{Command, Report};
-use crate::resolve::Policy;
-use crate::target::{Run, Target};
+use crate::scheduler::protocol::Protocol;
+use crate::scheduler::{Run, Scheduler};
 use crate::terminal;
+use crate::text::some_of;
+use crate::verdict::problem::{Code, Problem};
+use crate::verdict::row::{Gang, Row, Unit};
 
 /// A problem that a dry run met, and the rows that it holds for.
 type Refused = (Problem, Vec<usize>);
@@ -141,7 +141,7 @@ pub async fn run(
 }
 
 /// Puts refusals by the target's own webhooks in its terms, with remedies that name the user.
-pub async fn explain_refusals(cluster: &Cluster, target: &Target, rows: &mut [Row]) {
+pub async fn explain_refusals(cluster: &Cluster, target: &Scheduler, rows: &mut [Row]) {
     let unexplained = |problem: &Arc<Problem>| problem.code == Code::WebhookRefuses && problem.remedies.is_empty();
     if !rows.iter().flat_map(|row| &row.problems).any(unexplained) {
         return;

@@ -10,15 +10,15 @@ use super::{Exit, describe, new_run_id};
 use crate::cli::QueueArgs;
 use crate::cli::flags::TargetFlags;
 use crate::cluster::{Backoff, Failure};
-use crate::model::need::Stage;
-use crate::model::object::Key;
-use crate::model::overview::{Position, Switch};
-use crate::model::problem::Problem;
-use crate::model::rewrite::{rewritten, would_rewrite};
-use crate::model::step::{Verb, Write};
-use crate::model::text::clean;
+use crate::execute::rewrite::{rewritten, would_rewrite};
+use crate::k8s::resource::Key;
+use crate::k8s::write::{Verb, Write};
+use crate::scheduler::need::Stage;
+use crate::scheduler::overview::{Position, Switch};
 use crate::stop::Stop;
 use crate::terminal;
+use crate::text::clean;
+use crate::verdict::problem::Problem;
 
 const POLL: Duration = Duration::from_millis(200);
 

@@ -5,10 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail};
 
 use crate::cli::flags::Scope;
-use crate::model::need::{Need, Reach};
-use crate::model::object::{Bare, Query, Resource};
-use crate::model::text::did_you_mean;
-use crate::source::Source;
+use crate::k8s::object::Bare;
+use crate::k8s::query::Query;
+use crate::k8s::resource::Resource;
+use crate::scheduler::need::{Need, Reach};
+use crate::survey::Source;
+use crate::text::did_you_mean;
 
 /// Each namespace's object. In files, a namespace may be known only by its pods.
 type Known = BTreeMap<String, Option<String>>;

@@ -14,23 +14,25 @@ use crate::cluster::connect::Identity;
 use crate::cluster::{Cluster, Limits};
 use crate::dump::Dump;
 use crate::execute::Lookout;
-use crate::model::address::Address;
-use crate::model::need::{Need, Stage};
-use crate::model::object::{Bare, Labels, Query, Resource};
-use crate::model::owner::Owners;
-use crate::model::pod::Pod;
-use crate::model::presence::Installation;
-use crate::model::rewrite::Mutators;
-use crate::model::row::{Pool, Row};
-use crate::model::selector::Selector;
-use crate::model::sighting::Sighting;
-use crate::model::text::count;
-use crate::resolve::needs_owners;
-use crate::source::pipeline::Listing;
-use crate::source::{Sink, Source};
+use crate::k8s::object::{Bare, Labels};
+use crate::k8s::owner::Owners;
+use crate::k8s::pod::Pod;
+use crate::k8s::query::Query;
+use crate::k8s::resource::Resource;
+use crate::k8s::selector::Selector;
+use crate::k8s::webhook::Mutators;
+use crate::policy::needs_owners;
+use crate::report::address::Address;
+use crate::scheduler::Scheduler;
+use crate::scheduler::need::{Need, Stage};
+use crate::scheduler::presence::Installation;
 use crate::stop::Stop;
-use crate::target::Target;
+use crate::survey::pipeline::Listing;
+use crate::survey::{Sink, Source};
 use crate::terminal;
+use crate::text::count;
+use crate::verdict::row::{Pool, Row};
+use crate::verdict::sighting::Sighting;
 
 const FENCE_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -54,7 +56,7 @@ pub async fn open(connection: &Connection, files: &[PathBuf]) -> Result<Source> 
 
 pub struct Session {
     pub source: Source,
-    pub target: Target,
+    pub target: Scheduler,
     /// Sorted.
     pub namespaces: Vec<String>,
     pub workers: usize,

@@ -10,13 +10,15 @@ use super::installed::{Installed, Wishes};
 use super::session::{self, Session};
 use crate::cli::SnapshotArgs;
 use crate::cli::flags::TargetFlags;
-use crate::model::object::{Bare, Query, Resource};
-use crate::model::pod::Pod;
-use crate::model::row::Row;
-use crate::model::text::json_line;
+use crate::k8s::object::Bare;
+use crate::k8s::pod::Pod;
+use crate::k8s::query::Query;
+use crate::k8s::resource::Resource;
+use crate::snapshot::kept;
 use crate::stop::Stop;
-use crate::target::Kind;
-use crate::target::kept::kept;
+use crate::text::json_line;
+use crate::verdict::row::Row;
+use crate::verdict::target::Target;
 
 /// Pods are written as they come, one namespace after another, and the rest is sorted, so that an unchanged
 /// cluster gives the same file. A run that fails leaves the List unclosed, so it can never pass for a whole one.
@@ -43,7 +45,7 @@ pub async fn run(args: &SnapshotArgs, stop: &Stop) -> Result<Exit> {
     };
     // Volcano comes first, because it reads more of each node.
     if args.target.is_none() && installed.volcano && installed.kueue.is_some() {
-        load(Some(Kind::Volcano)).await?;
+        load(Some(Target::Volcano)).await?;
     }
     let mut session = load(args.target).await?;
 

@@ -5,10 +5,10 @@ use anyhow::Result;
 use super::Exit;
 use super::verify::{Audit, audit};
 use crate::cli::{StatusArgs, StatusFormat};
-use crate::model::problem::Codes;
 use crate::report::status::Status;
 use crate::stop::Stop;
 use crate::terminal;
+use crate::verdict::problem::Codes;
 
 pub async fn run(args: &StatusArgs, stop: &Stop) -> Result<Exit> {
     let Audit { session, pods, rows, .. } =

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::stream;
+use k8s_openapi::api::batch;
 
 use super::import::conclude;
 use super::installed::Wishes;
@@ -13,19 +14,21 @@ use super::{Exit, ending, new_run_id, probes};
 use crate::cli::flags::{duration, spelt, switch};
 use crate::cli::{self, UndoArgs};
 use crate::execute::{Executor, Task};
-use crate::model::marker::{LEAVING, is_marked};
-use crate::model::need::Reach;
-use crate::model::object::{Query, Resource};
-use crate::model::owner::Owner;
-use crate::model::problem::{Code, Finding};
-use crate::model::rewrite::Mutators;
-use crate::model::row::{Outcome, Row};
-use crate::model::step::Protocol;
-use crate::model::text::count;
+use crate::k8s::owner::Owner;
+use crate::k8s::query::Query;
+use crate::k8s::resource::Resource;
+use crate::k8s::webhook::Mutators;
 use crate::report::{Command, Report};
+use crate::scheduler::Imported;
+use crate::scheduler::need::Reach;
+use crate::scheduler::protocol::Protocol;
 use crate::stop::Stop;
-use crate::target::Imported;
 use crate::terminal;
+use crate::text::count;
+use crate::verdict::marks::LEAVING;
+use crate::verdict::problem::{Code, Finding};
+use crate::verdict::record::has_record;
+use crate::verdict::row::{Outcome, Row};
 
 const WAIT: Duration = Duration::from_secs(10);
 
@@ -44,12 +47,13 @@ struct Found {
 }
 
 async fn marked_jobs(session: &Session) -> Result<(Vec<Owner>, bool)> {
-    let needs =
-        Vec::from_iter(session.target.marks_jobs().then(|| Reach::Scope(Query::all(Resource::jobs())).optional()));
+    let needs = Vec::from_iter(
+        session.target.marks_jobs().then(|| Reach::Scope(Query::all(Resource::of::<batch::v1::Job>())).optional()),
+    );
     let mut jobs = Vec::new();
     let mut keep = |_: &Resource, raw: &str| {
         let job: Owner = serde_json::from_str(raw)?;
-        let is_ours = is_marked(&job.metadata) || job.metadata.annotation(LEAVING).is_some();
+        let is_ours = has_record(&job.metadata) || job.metadata.annotation(LEAVING).is_some();
         if is_ours && session.namespaces.contains(&job.metadata.namespace) {
             jobs.push(job);
         }

@@ -7,12 +7,12 @@ use super::session::{self, Session, unrecorded};
 use super::{Exit, ending};
 use crate::cli::VerifyArgs;
 use crate::cli::flags::{Connection, Files, Scope, TargetFlags};
-use crate::model::problem::{Code, Codes, Finding};
-use crate::model::row::Row;
-use crate::model::sighting::Sighting;
+use crate::policy::name_top_owner;
 use crate::report::{Command, Report};
-use crate::resolve::name_top_owner;
 use crate::stop::Stop;
+use crate::verdict::problem::{Code, Codes, Finding};
+use crate::verdict::row::Row;
+use crate::verdict::sighting::Sighting;
 
 pub struct Audit {
     pub session: Session,

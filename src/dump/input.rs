@@ -10,7 +10,7 @@ use serde_saphyr::granit_parser::Parser;
 use tempfile::SpooledTempFile;
 
 use crate::files::{decoded, unreadable};
-use crate::model::yaml;
+use crate::text::yaml;
 
 /// What does not fit goes to a temporary file that has no name.
 const IN_MEMORY: usize = 16 << 20;

@@ -14,9 +14,9 @@ use anyhow::{Result, anyhow, bail, ensure};
 use self::input::Input;
 use self::pages::{Body, Entry, Pages};
 use self::scan::{Found, Head, Scanner};
-use crate::model::object::{Key, Resource, group_of};
-use crate::model::page::{Origin, Page};
-use crate::model::text::some_of;
+use crate::k8s::page::{Origin, Page};
+use crate::k8s::resource::{Key, Resource, group_of};
+use crate::text::some_of;
 
 /// The first objects of each kind are kept in memory, so that only pods and the like cost a second pass.
 const HELD: usize = 1000;

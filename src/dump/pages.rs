@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 
 use super::input::Input;
-use crate::model::page::{Origin, Page};
+use crate::k8s::page::{Origin, Page};
 
 const PAGE_BYTES: usize = 1 << 20;
 

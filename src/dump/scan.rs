@@ -6,8 +6,8 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::model::page::cause;
-use crate::model::text::odd_space;
+use crate::k8s::page::cause;
+use crate::text::odd_space;
 
 const WINDOW: usize = 1 << 20;
 /// An API server stores no object over 3 MiB.

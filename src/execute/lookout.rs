@@ -10,11 +10,11 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::time::sleep;
 
 use crate::cluster::{Cluster, Failure};
-use crate::model::object::{Key, Resource};
-use crate::model::presence::{Outlook, Presence};
-use crate::model::problem::{Code, Problem};
-use crate::model::step::Controller;
-use crate::source::Source;
+use crate::k8s::resource::{Key, Resource};
+use crate::scheduler::presence::{Outlook, Presence};
+use crate::scheduler::protocol::Controller;
+use crate::survey::Source;
+use crate::verdict::problem::{Code, Problem};
 
 /// A controller that shows no other sign, and leaves a fence unanswered for this long, is taken not to run.
 const QUIET: Duration = Duration::from_secs(30);

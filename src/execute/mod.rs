@@ -3,6 +3,7 @@
 mod lookout;
 pub mod probe;
 mod refusal;
+pub mod rewrite;
 mod surroundings;
 mod task;
 
@@ -15,17 +16,18 @@ use futures::stream::FuturesUnordered;
 use futures::{Stream, StreamExt};
 use indicatif::ProgressBar;
 
-pub use self::lookout::Lookout;
 use self::lookout::Purpose;
 use self::surroundings::Surroundings;
 use self::task::Pause;
-pub use self::task::Task;
 use crate::cluster::Cluster;
-use crate::model::presence::Presence;
-use crate::model::problem::{Code, Problem};
-use crate::model::rewrite::Mutators;
-use crate::model::step::{Barrier, Ending};
+use crate::k8s::webhook::Mutators;
+use crate::scheduler::presence::Presence;
+use crate::scheduler::protocol::{Barrier, Ending};
 use crate::stop::Stop;
+use crate::verdict::problem::{Code, Problem};
+
+pub use self::lookout::Lookout;
+pub use self::task::Task;
 
 /// How many units share a fence.
 const BATCH: usize = 100;

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::refusal::problem_of;
+use super::rewrite::{rewritten, would_rewrite};
 use super::task::{odd_reply, read_subjects};
 use crate::cluster::{Cluster, Failure};
-use crate::model::problem::Problem;
-use crate::model::rewrite::{rewritten, would_rewrite};
-use crate::model::step::{Protocol, Write};
+use crate::k8s::write::Write;
+use crate::scheduler::protocol::Protocol;
+use crate::verdict::problem::Problem;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use crate::cluster::Failure;
-use crate::model::object::Key;
-use crate::model::problem::{Code, Problem};
-use crate::model::step::Subject;
+use crate::k8s::resource::Key;
+use crate::scheduler::protocol::Subject;
+use crate::verdict::problem::{Code, Problem};
 
 /// Shorter values are too likely to be ordinary words of the message.
 const SHORTEST_SECRET: usize = 6;

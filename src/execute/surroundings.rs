@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::Lookout;
 use crate::cluster::{Cluster, Failure};
-use crate::model::rewrite::Mutators;
+use crate::k8s::webhook::Mutators;
 use crate::stop::Stop;
 
 pub struct Surroundings<'a> {

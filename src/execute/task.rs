@@ -9,15 +9,16 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use super::refusal::problem_of;
+use super::rewrite::{has_rewritten, rewritten, would_rewrite};
 use super::surroundings::Surroundings;
 use crate::cluster::{Backoff, Cluster, Failure};
-use crate::model::marker::LEAVING;
-use crate::model::object::Key;
-use crate::model::problem::{Code, Problem};
-use crate::model::rewrite::{has_rewritten, rewritten, would_rewrite};
-use crate::model::row::Outcome;
-use crate::model::step::{Barrier, Ending, FRESH, Holder, Locator, Observed, Protocol, Step, Subject, Verb, Write};
-use crate::model::text::shell;
+use crate::k8s::resource::Key;
+use crate::k8s::write::{Verb, Write};
+use crate::scheduler::protocol::{Barrier, Ending, FRESH, Holder, Locator, Observed, Protocol, Step, Subject};
+use crate::text::shell;
+use crate::verdict::marks::LEAVING;
+use crate::verdict::problem::{Code, Problem};
+use crate::verdict::row::Outcome;
 
 /// A holder's UID, its generation, and the mark of whoever is taking it out.
 type HolderVersion = (String, i64, Option<String>);

@@ -10,10 +10,10 @@ use serde_saphyr::granit_parser::{Event, Parser};
 use serde_saphyr::{Location, Spanned};
 
 use super::{Action, Mapping, Match, Rule};
-use crate::model::object::Labels;
-use crate::model::problem::Allowed;
-use crate::model::text::did_you_mean;
-use crate::model::{names, yaml};
+use crate::k8s::names;
+use crate::k8s::object::Labels;
+use crate::text::{did_you_mean, yaml};
+use crate::verdict::problem::Allowed;
 
 type Text = Spanned<String>;
 
@@ -239,7 +239,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::pod::Pod;
+    use crate::k8s::pod::Pod;
 
     fn queue_for(mapping: &str, label: Option<&str>, labels: serde_json::Value) -> Option<String> {
         let pod: Pod = serde_json::from_str(&json!({"metadata": {"name": "p", "labels": labels}}).to_string()).unwrap();

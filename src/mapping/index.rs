@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
+use super::veil::veiled;
 use super::{Match, Rule};
-use crate::model::pod::Pod;
-use crate::model::selector::Operator;
-use crate::model::veil::veiled;
+use crate::k8s::pod::Pod;
+use crate::k8s::selector::Operator;
 
 /// Up to this many rules are quicker to try in turn.
 const FEW: usize = 16;

@@ -2,13 +2,14 @@
 
 mod file;
 mod index;
+pub mod veil;
 
 use self::index::Index;
-use crate::model::object::Labels;
-use crate::model::pod::Pod;
-use crate::model::problem::Codes;
-use crate::model::selector::Selector;
-use crate::model::veil::veiled;
+use self::veil::veiled;
+use crate::k8s::object::Labels;
+use crate::k8s::pod::Pod;
+use crate::k8s::selector::Selector;
+use crate::verdict::problem::Codes;
 
 /// Every part that is given must hold.
 #[derive(Debug, Default)]

@@ -7,11 +7,12 @@ use serde::{Serialize, Serializer};
 use serde_json::ser::Formatter;
 
 use super::{Report, Summary, pod_name};
-use crate::model::presence::Installation;
-use crate::model::problem::{Code, Codes, Problem, Severity};
-use crate::model::row::{Outcome, Quota, Row, flavors, usage};
-use crate::model::text::is_unsafe;
-use crate::target::{Kind, Options};
+use crate::scheduler::options::Options;
+use crate::scheduler::presence::Installation;
+use crate::text::is_unsafe;
+use crate::verdict::problem::{Code, Codes, Problem, Severity};
+use crate::verdict::row::{Outcome, Quota, Row, flavors, usage};
+use crate::verdict::target::Target;
 
 /// Puts each top-level key, and each item of a top-level list, on a line of its own, so that two plans diff well.
 /// It also escapes the control characters that JSON would let through.
@@ -66,7 +67,7 @@ pub fn write(document: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
 struct Document<'a> {
     version: u32,
     command: &'static str,
-    target: Kind,
+    target: Target,
     dry_run: bool,
     run: Option<&'a str>,
     options: &'a Options,
@@ -136,7 +137,7 @@ struct Pod<'a> {
 }
 
 impl<'a> Pod<'a> {
-    fn of(row: &'a Row, target: Kind) -> Self {
+    fn of(row: &'a Row, target: Target) -> Self {
         let placement = row.placement.as_deref();
         let lines = placement.map_or(&[][..], |placement| &placement.lines);
         Self {
@@ -153,7 +154,7 @@ impl<'a> Pod<'a> {
             allowed: row.waived,
             local_queue: placement
                 .map(|placement| &*placement.queue)
-                .filter(|queue| target == Kind::Kueue && !queue.is_empty()),
+                .filter(|queue| target == Target::Kueue && !queue.is_empty()),
             cluster_queue: placement.and_then(|placement| placement.cluster_queue.as_deref()),
             priority: placement.and_then(|placement| Some(placement.priority.as_ref()?.value)),
             flavors: flavors(lines),

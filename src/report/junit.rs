@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::Report;
-use crate::model::problem::Severity;
-use crate::model::text::{clean, count, some_of};
+use crate::text::{clean, count, some_of};
+use crate::verdict::problem::Severity;
 
 const MOST_NAMES: usize = 100;
 

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::Report;
 use super::table::{Pen, quota_table};
-use crate::model::text::{clean, some_of};
+use crate::text::{clean, some_of};
 
 /// Keeps the comment within what code hosts accept.
 const MOST_PER_CODE: usize = 10;

@@ -1,5 +1,6 @@
 //! The result of a run, grouped by problem, and the forms in which it is written.
 
+pub mod address;
 mod json;
 mod junit;
 mod markdown;
@@ -13,12 +14,13 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use crate::model::address::Address;
-use crate::model::presence::Installation;
-use crate::model::problem::{Code, Finding, Problem, Severity};
-use crate::model::row::{Outcome, Quota, Row};
-use crate::model::text::count;
-use crate::target::{Kind, Options};
+use self::address::Address;
+use crate::scheduler::options::Options;
+use crate::scheduler::presence::Installation;
+use crate::text::count;
+use crate::verdict::problem::{Code, Finding, Problem, Severity};
+use crate::verdict::row::{Outcome, Quota, Row};
+use crate::verdict::target::Target;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -53,7 +55,7 @@ impl Command {
 #[derive(Debug, Default)]
 pub struct Report {
     pub command: Command,
-    pub target: Kind,
+    pub target: Target,
     pub options: Options,
     pub kueue: Option<Installation>,
     pub address: Address,

@@ -8,18 +8,18 @@ use serde_json::json;
 
 use super::json::{self, QuotaLine};
 use super::table::{Pen, cell, quota_table, readable};
-use crate::model::draft::requests;
-use crate::model::marker::run_time;
-use crate::model::overview::{FlavorState, Overview, QueueStatus};
-use crate::model::presence::Installation;
-use crate::model::problem::Code;
-use crate::model::quantity::{Amounts, spell_all};
-use crate::model::row::{Outcome, Row};
-use crate::model::text::some_of;
-use crate::target::Kind;
+use crate::k8s::quantity::{Amounts, spell_all};
+use crate::scheduler::draft::requests;
+use crate::scheduler::overview::{FlavorState, Overview, QueueStatus};
+use crate::scheduler::presence::Installation;
+use crate::text::some_of;
+use crate::verdict::marks::run_time;
+use crate::verdict::problem::Code;
+use crate::verdict::row::{Outcome, Row};
+use crate::verdict::target::Target;
 
 pub struct Status {
-    pub target: Kind,
+    pub target: Target,
     pub kueue: Option<Installation>,
     pub namespaces: Vec<String>,
     pub overview: Overview,
@@ -66,7 +66,7 @@ impl Status {
         let names: BTreeSet<&String> = queues.iter().map(|queue| &queue.name).collect();
         let (mut tops, mut children) = (Vec::new(), BTreeMap::<_, Vec<&QueueStatus>>::new());
         for queue in queues {
-            match queue.parent.as_ref().filter(|parent| self.target == Kind::Volcano && names.contains(parent)) {
+            match queue.parent.as_ref().filter(|parent| self.target == Target::Volcano && names.contains(parent)) {
                 Some(parent) => children.entry(parent).or_default().push(queue),
                 None => tops.push(queue),
             }
@@ -99,7 +99,7 @@ impl Status {
             writeln!(out, "{}{}", std::mem::replace(&mut gap, "\n"), pen.bold(title))?;
             if rows.is_empty() { writeln!(out, "  none") } else { pen.table(header, &rows, out) }
         };
-        let cohorts = self.target == Kind::Kueue && queues.iter().any(|queue| queue.parent.is_some());
+        let cohorts = self.target == Target::Kueue && queues.iter().any(|queue| queue.parent.is_some());
         let phases: Vec<String> =
             queues.iter().take(1).flat_map(|queue| &queue.counts).map(|(phase, _)| phase.to_uppercase()).collect();
         let header: Vec<&str> = ["QUEUE", "STATE"]
@@ -122,7 +122,7 @@ impl Status {
         let (header, rows) = quota_table(quotas, pen);
         section("Quota", &header, rows)?;
 
-        if self.target == Kind::Kueue {
+        if self.target == Target::Kueue {
             let rows = flavors.iter().map(|flavor| {
                 let shown = state(&format!("{:?}", flavor.state), flavor.state == FlavorState::Active);
                 vec![

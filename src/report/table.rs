@@ -4,10 +4,10 @@ use std::io::{self, Write};
 
 use console::{Style, measure_text_width};
 
-use crate::model::presence::Installation;
-use crate::model::quantity::{is_bytes, spell};
-use crate::model::row::Quota;
-use crate::model::text::clean;
+use crate::k8s::quantity::{is_bytes, spell};
+use crate::scheduler::presence::Installation;
+use crate::text::clean;
+use crate::verdict::row::Quota;
 
 const BAR: i128 = 20;
 

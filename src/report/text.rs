@@ -7,9 +7,9 @@ use console::Style;
 
 use super::table::{Pen, cell, quota_table, readable};
 use super::{Group, Report};
-use crate::model::problem::{Code, Severity};
-use crate::model::row::{Row, flavors};
-use crate::model::text::{clean, some_of};
+use crate::text::{clean, some_of};
+use crate::verdict::problem::{Code, Severity};
+use crate::verdict::row::{Row, flavors};
 
 const MOST_PER_CODE: usize = 5;
 

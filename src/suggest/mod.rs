@@ -5,14 +5,14 @@ pub mod print;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::model::draft::Demand;
-use crate::model::names::{self, slug};
-use crate::model::object::Labels;
-use crate::model::problem::{Code, Problem};
-use crate::model::row::{Outcome, Row};
-use crate::model::sighting::Sighting;
-use crate::model::text::count;
-use crate::target::Target;
+use crate::k8s::names::{self, slug};
+use crate::k8s::object::Labels;
+use crate::scheduler::Scheduler;
+use crate::scheduler::draft::Demand;
+use crate::text::count;
+use crate::verdict::problem::{Code, Problem};
+use crate::verdict::row::{Outcome, Row};
+use crate::verdict::sighting::Sighting;
 
 /// Words that end the labels by which clusters usually divide their work, the likeliest first.
 const LIKELY: [&str; 10] =
@@ -61,7 +61,7 @@ pub struct Draft {
 }
 
 /// The label to go by, and whether its values name queues that exist.
-fn choose_label<'a>(target: &Target, pods: &[&'a Sample]) -> Option<(&'a str, bool)> {
+fn choose_label<'a>(target: &Scheduler, pods: &[&'a Sample]) -> Option<(&'a str, bool)> {
     #[derive(Default)]
     struct Tally<'a> {
         carriers: usize,
@@ -99,7 +99,7 @@ fn choose_label<'a>(target: &Target, pods: &[&'a Sample]) -> Option<(&'a str, bo
 }
 
 /// A new queue is never called `default` or `root`: both mean something to a scheduler.
-fn queue_name(target: &Target, namespace: &str, text: &str) -> String {
+fn queue_name(target: &Scheduler, namespace: &str, text: &str) -> String {
     match slug(text) {
         _ if text != "root" && target.has_queue(namespace, text) => text.into(),
         name if matches!(name.as_str(), "default" | "root") => format!("{name}-queue"),
@@ -119,7 +119,7 @@ fn explained(problem: &Problem) -> String {
 
 impl Draft {
     /// `label`, if given, is the one to go by.
-    pub fn of(target: &Target, samples: &[Sample], label: Option<&str>) -> Self {
+    pub fn of(target: &Scheduler, samples: &[Sample], label: Option<&str>) -> Self {
         let pods: Vec<&Sample> = samples.iter().filter(|sample| sample.is_work()).collect();
         let chosen = label.map(|key| (key, false)).or_else(|| choose_label(target, &pods));
         let basis = match chosen {
@@ -184,7 +184,7 @@ impl Draft {
     }
 
     /// The pods whose queue does not exist yet. Those that are on no node are not imported, so need no quota.
-    pub fn demands<'a>(&self, target: &Target, samples: &'a [Sample]) -> Vec<Demand<'a>> {
+    pub fn demands<'a>(&self, target: &Scheduler, samples: &'a [Sample]) -> Vec<Demand<'a>> {
         let mut by_queue = BTreeMap::<&str, Vec<&Row>>::new();
         for sample in samples.iter().filter(|sample| sample.is_work() && !sample.seen.row.node.is_empty()) {
             let missing = self.queue_of(sample).filter(|queue| !target.has_queue(&sample.seen.row.namespace, queue));

@@ -6,10 +6,11 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Draft, Sample};
-use crate::model::draft::Manifest;
-use crate::model::owner::{Link, Owners};
-use crate::model::text::{clean, count, json_line};
-use crate::target::{Kind, Target};
+use crate::k8s::owner::{Link, Owners};
+use crate::scheduler::Scheduler;
+use crate::scheduler::draft::Manifest;
+use crate::text::{clean, count, json_line};
+use crate::verdict::target::Target;
 
 fn comment(text: &str) -> String {
     format!("# {}\n", clean(text))
@@ -62,13 +63,13 @@ pub fn queues(draft: &Draft, manifests: &[Manifest]) -> Result<String> {
 }
 
 /// The patch of an owner's spec, and what applying it does. `None` where its pod template cannot be patched.
-fn owner_patch(target: &Target, top: &Link, queue: &str) -> Option<(Value, &'static str)> {
+fn owner_patch(target: &Scheduler, top: &Link, queue: &str) -> Option<(Value, &'static str)> {
     let template = target.template_patch(queue);
     let on_delete = top.object.is_some_and(|owner| owner.spec.update_strategy.kind == "OnDelete");
     let is = |kind| top.reference.is("apps", kind);
     if top.reference.is("batch", "CronJob") {
         // Kueue queues each Job whole, by the Job's own label.
-        let job = if target.kind() == Kind::Kueue { template } else { json!({"spec": {"template": template}}) };
+        let job = if target.kind() == Target::Kueue { template } else { json!({"spec": {"template": template}}) };
         Some((json!({"jobTemplate": job}), "Leaves running pods alone: it applies from the next Job on."))
     } else if is("ReplicaSet") || (is("StatefulSet") && on_delete) {
         Some((json!({"template": template}), "Leaves running pods alone: it applies to pods made from now on."))
@@ -79,11 +80,11 @@ fn owner_patch(target: &Target, top: &Link, queue: &str) -> Option<(Value, &'sta
     }
 }
 
-pub fn owners(target: &Target, draft: &Draft, samples: &[Sample], owners: &Owners) -> Result<String> {
+pub fn owners(target: &Scheduler, draft: &Draft, samples: &[Sample], owners: &Owners) -> Result<String> {
     let mut found = BTreeMap::<_, (Link, BTreeSet<&str>, usize)>::new();
     // A managed pod without our record came from a template that names its queue already.
     for sample in
-        samples.iter().filter(|sample| sample.is_work() && (sample.seen.row.marked || !sample.seen.row.managed))
+        samples.iter().filter(|sample| sample.is_work() && (sample.seen.row.has_record || !sample.seen.row.armed))
     {
         let row = &sample.seen.row;
         let top = row.owner.as_ref().and_then(|owner| owners.chain(&row.namespace, owner).pop());

@@ -87,7 +87,7 @@ impl Source {
         Ok(match (user.token_file, user.exec) {
             (Some(path), _) => Self::TokenFile { path, last: fixed },
             (None, Some(plugin)) if fixed.authorization.is_none() && fixed.pair.is_none() => {
-                Self::Plugin(plugin.for_cluster(cluster)?)
+                Self::Plugin(plugin.for_cluster(|| cluster.for_plugin())?)
             }
             _ => Self::Fixed(Credentials { authorization: fixed.authorization.or(in_address), ..fixed }),
         })

@@ -6,7 +6,7 @@ use std::{fmt, io};
 use rustls::CertificateError;
 use tower::BoxError;
 
-use crate::model::text::clean;
+use crate::text::clean;
 
 /// Why a request got no answer.
 pub struct Unanswered {

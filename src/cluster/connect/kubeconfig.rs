@@ -3,21 +3,22 @@
 //! These types hold credentials, so none is `Debug`, and no error quotes a file.
 
 use std::collections::HashMap;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::{env, fs};
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use base64::prelude::*;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use serde_saphyr::DuplicateKeyPolicy;
 
 use super::plugin::Plugin;
 use super::{Identity, variable};
 use crate::files::decoded;
-use crate::model::text::{clean, did_you_mean};
+use crate::text::{clean, did_you_mean};
 
+const EXEC_EXTENSION: &str = "client.authentication.k8s.io/exec";
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 #[derive(Default, Deserialize)]
@@ -30,7 +31,7 @@ pub struct Cluster {
     certificate_authority_data: Option<String>,
     pub proxy_url: Option<String>,
     pub disable_compression: bool,
-    pub extensions: Vec<Value>,
+    extensions: Vec<Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -114,6 +115,20 @@ impl<'a> Pem<'a> {
 }
 
 impl Cluster {
+    /// What a credential plugin is told of it.
+    pub fn for_plugin(&self) -> Result<Value> {
+        let config = self.extensions.iter().find(|extension| extension["name"] == EXEC_EXTENSION);
+        Ok(json!({
+            "server": self.server,
+            "tls-server-name": self.tls_server_name,
+            "insecure-skip-tls-verify": self.insecure_skip_tls_verify,
+            "certificate-authority-data": self.authority().read()?.map(|pem| BASE64_STANDARD.encode(pem)),
+            "proxy-url": self.proxy_url,
+            "disable-compression": self.disable_compression,
+            "config": config.map(|extension| &extension["extension"]),
+        }))
+    }
+
     pub fn authority(&self) -> Pem<'_> {
         Pem::new("certificate-authority", &self.certificate_authority_data, &self.certificate_authority)
     }

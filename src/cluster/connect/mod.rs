@@ -22,10 +22,11 @@ use tower::ServiceBuilder;
 use tower_http::decompression::DecompressionLayer;
 
 use self::credentials::Source;
-pub use self::diagnose::{Unanswered, diagnose};
 use self::kubeconfig::{Profile, User};
 use self::transport::{Route, Transport};
 use self::url::Url;
+
+pub use self::diagnose::{Unanswered, diagnose};
 
 /// The flags that choose a cluster and an identity.
 #[derive(Clone, Debug, Default)]

@@ -5,16 +5,13 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use base64::prelude::*;
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::kubeconfig::Cluster;
-use crate::model::text::clean;
+use crate::text::clean;
 
 const VERSIONS: [&str; 2] = ["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"];
-const EXTENSION: &str = "client.authentication.k8s.io/exec";
 
 #[derive(Default, Deserialize, PartialEq)]
 enum Interactive {
@@ -60,23 +57,15 @@ struct Reply {
 }
 
 impl Plugin {
-    pub fn for_cluster(mut self, cluster: &Cluster) -> Result<Self> {
+    /// `cluster` describes the cluster, and is called only for a plugin that asks to be told.
+    pub fn for_cluster(mut self, cluster: impl FnOnce() -> Result<Value>) -> Result<Self> {
         ensure!(
             VERSIONS.contains(&self.api_version.as_str()),
             "the credential plugin's apiVersion must be {}; make a new kubeconfig with your provider's current tool",
             VERSIONS.join(" or ")
         );
         if self.provide_cluster_info {
-            let config = cluster.extensions.iter().find(|extension| extension["name"] == EXTENSION);
-            self.cluster = Some(json!({
-                "server": cluster.server,
-                "tls-server-name": cluster.tls_server_name,
-                "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
-                "certificate-authority-data": cluster.authority().read()?.map(|pem| BASE64_STANDARD.encode(pem)),
-                "proxy-url": cluster.proxy_url,
-                "disable-compression": cluster.disable_compression,
-                "config": config.map(|extension| &extension["extension"]),
-            }));
+            self.cluster = Some(cluster()?);
         }
         Ok(self)
     }

@@ -1,0 +1,13 @@
+//! What Kubernetes means by an object, a quantity, a selector or a name. No I/O, and no knowledge of a scheduler.
+
+pub mod names;
+pub mod object;
+pub mod owner;
+pub mod page;
+pub mod pod;
+pub mod quantity;
+pub mod query;
+pub mod resource;
+pub mod selector;
+pub mod webhook;
+pub mod write;

@@ -1,0 +1,110 @@
+//! The objects that control pods, followed to the top.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use super::object::{Bare, Condition, Labels, Meta, Object, OwnerRef};
+use super::resource::group_of;
+use super::selector::{Operator, Selector};
+
+/// Kueue stops following owners at about this depth, and it ends a cycle.
+const DEEPEST: usize = 10;
+
+/// A ReplicationController's selector is a flat map of labels.
+fn flat_or_structured<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Selector, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "a label selector")]
+    enum Written {
+        Flat(Labels),
+        Structured(Option<Selector>),
+    }
+    Ok(match Written::deserialize(deserializer)? {
+        Written::Flat(labels) => {
+            labels.iter().fold(Selector::default(), |all, (key, value)| all.and(key, Operator::In, &[value]))
+        }
+        Written::Structured(selector) => selector.unwrap_or_default(),
+    })
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OwnerSpec {
+    #[serde(deserialize_with = "flat_or_structured")]
+    pub selector: Selector,
+    pub template: Template,
+    pub parallelism: Option<u32>,
+    pub completions: Option<u32>,
+    pub suspend: bool,
+    pub managed_by: Option<String>,
+    pub update_strategy: UpdateStrategy,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Template {
+    pub metadata: Meta,
+    pub spec: Option<Box<RawValue>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct UpdateStrategy {
+    #[serde(rename = "type")]
+    pub kind: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct OwnerStatus {
+    pub succeeded: u32,
+    pub conditions: Vec<Condition>,
+}
+
+pub type Owner = Object<OwnerSpec, OwnerStatus>;
+
+/// Whether the kind is one of Kubernetes' own, whose spec has a known shape.
+pub fn is_built_in(api_version: &str) -> bool {
+    matches!(group_of(api_version), "" | "apps" | "batch")
+}
+
+impl Owner {
+    pub fn parse(reference: &OwnerRef, raw: &str) -> serde_json::Result<Self> {
+        let mut owner: Self = if is_built_in(&reference.api_version) {
+            serde_json::from_str(raw)?
+        } else {
+            let Bare { metadata } = serde_json::from_str(raw)?;
+            Self { metadata, spec: OwnerSpec::default(), status: OwnerStatus::default() }
+        };
+        if !reference.is("batch", "Job") {
+            owner.spec.template.spec = None;
+        }
+        owner.metadata.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        Ok(owner)
+    }
+}
+
+/// One step up from a pod. The object is absent if it could not be read.
+#[derive(Clone, Copy, Debug)]
+pub struct Link<'a> {
+    pub reference: &'a OwnerRef,
+    pub object: Option<&'a Owner>,
+}
+
+#[derive(Debug, Default)]
+pub struct Owners {
+    /// By namespace. `None` records that an owner was looked for in vain.
+    pub known: BTreeMap<String, BTreeMap<OwnerRef, Option<Owner>>>,
+    pub not_checked: BTreeSet<String>,
+}
+
+impl Owners {
+    /// From a pod's controller up to its top owner.
+    pub fn chain<'a>(&'a self, namespace: &str, first: &'a OwnerRef) -> Vec<Link<'a>> {
+        let known = self.known.get(namespace);
+        let link = |reference| Link { reference, object: known.and_then(|known| known.get(reference)?.as_ref()) };
+        let parent = |child: &Link<'a>| child.object?.metadata.controller().map(link);
+        std::iter::successors(Some(link(first)), parent).take(DEEPEST).collect()
+    }
+}

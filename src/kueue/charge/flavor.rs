@@ -1,0 +1,78 @@
+//! Chooses a flavor from where a pod really runs. Kueue never checks an imported flavor, so this never guesses.
+
+use std::cmp::Reverse;
+
+use crate::k8s::object::Labels;
+use crate::k8s::pod::{NodeTerm, PodSpec, Toleration};
+use crate::k8s::quantity::Quantity;
+use crate::kueue::api::{Flavor, FlavorQuotas, Taint};
+
+pub struct Candidate<'a> {
+    pub flavor: &'a Flavor,
+    pub quotas: &'a FlavorQuotas,
+}
+
+pub enum NoFlavor<'a> {
+    /// The node carries the labels of none.
+    ForNode,
+    /// The node is unknown, and these are not ruled out.
+    AmongThese(Vec<&'a str>),
+}
+
+pub fn fits_node(flavor: &Flavor, node: &Labels) -> bool {
+    flavor.spec.node_labels.iter().all(|(key, value)| node.get(key) == Some(value))
+}
+
+fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+    (toleration.effect.is_empty() || toleration.effect == taint.effect)
+        && (toleration.key.is_empty() || toleration.key == taint.key)
+        && (toleration.operator == "Exists" || toleration.value == taint.value)
+}
+
+fn tolerated(flavor: &Flavor, pod: &PodSpec) -> bool {
+    let tolerations = pod.tolerations.iter().chain(&flavor.spec.tolerations);
+    let mut binding = flavor.spec.node_taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
+    binding.all(|taint| tolerations.clone().any(|toleration| tolerates(toleration, taint)))
+}
+
+/// Like Kueue, this looks only at the keys that the flavor sets.
+fn selectable(flavor: &Flavor, pod: &PodSpec) -> bool {
+    let labels = &flavor.spec.node_labels;
+    let allows =
+        |term: &NodeTerm| term.match_expressions.iter().all(|r| !labels.contains_key(&r.key) || r.matches(labels));
+    let terms = pod.affinity.required_terms();
+    pod.node_selector.iter().all(|(key, value)| labels.get(key).is_none_or(|label| label == value))
+        && (terms.is_empty() || terms.iter().any(allows))
+}
+
+fn has_quota(quotas: &FlavorQuotas, requested: &[&str], in_cohort: bool) -> bool {
+    requested.iter().all(|resource| {
+        quotas.resources.iter().any(|quota| {
+            let may_borrow = in_cohort && quota.borrowing_limit != Some(Quantity::ZERO);
+            quota.name == *resource && (quota.nominal_quota > Quantity::ZERO || may_borrow)
+        })
+    })
+}
+
+/// The flavor for the `requested` resources of one resource group. Candidates come in the queue's order.
+pub fn choose<'a>(
+    candidates: impl Iterator<Item = Candidate<'a>>,
+    pod: &PodSpec,
+    node: Option<&Labels>,
+    requested: &[&str],
+    in_cohort: bool,
+) -> Result<&'a Flavor, NoFlavor<'a>> {
+    let Some(node) = node else {
+        let left: Vec<_> =
+            candidates.map(|c| c.flavor).filter(|flavor| selectable(flavor, pod) && tolerated(flavor, pod)).collect();
+        return match left[..] {
+            [only] => Ok(only),
+            _ => Err(NoFlavor::AmongThese(left.iter().map(|flavor| flavor.metadata.name.as_str()).collect())),
+        };
+    };
+    let merit = |c: &Candidate| {
+        (tolerated(c.flavor, pod), c.flavor.spec.node_labels.len(), has_quota(c.quotas, requested, in_cohort))
+    };
+    let best = candidates.filter(|c| fits_node(c.flavor, node)).min_by_key(|c| Reverse(merit(c)));
+    best.map(|candidate| candidate.flavor).ok_or(NoFlavor::ForNode)
+}

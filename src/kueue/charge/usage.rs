@@ -1,0 +1,251 @@
+//! What Kueue charges for a pod's requests: exclusions, then transformations, then devices (`totalRequestsFromPodSets`).
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::k8s::pod::PodSpec;
+use crate::k8s::quantity::{Amounts, Quantities, Quantity, amounts};
+use crate::kueue::Kueue;
+use crate::kueue::install::behaviour::Behaviour;
+use crate::kueue::install::config::{DeviceMapping, Resources, Strategy};
+use crate::verdict::problem::{Code, Problem};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct DeviceClass {
+    metadata: ClassMeta,
+    spec: ClassSpec,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClassMeta {
+    name: String,
+    creation_timestamp: Option<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClassSpec {
+    extended_resource_name: String,
+}
+
+/// The classes that back each extended resource.
+#[derive(Debug, Default)]
+pub struct DeviceClasses(BTreeMap<String, Vec<DeviceClass>>);
+
+impl DeviceClasses {
+    /// Keeps the class if it backs a resource, and says whether it does.
+    pub fn add(&mut self, class: DeviceClass) -> bool {
+        let resource = class.spec.extended_resource_name.clone();
+        let backs = !resource.is_empty();
+        if backs {
+            let classes = self.0.entry(resource).or_default();
+            classes.push(class);
+            // Kubernetes allocates from the newest, and of those from the first by name.
+            classes.sort_by(|DeviceClass { metadata: a, .. }, DeviceClass { metadata: b, .. }| {
+                b.creation_timestamp.cmp(&a.creation_timestamp).then(a.name.cmp(&b.name))
+            });
+        }
+        backs
+    }
+}
+
+/// One way in which Kueue has computed transformations. Each field is the `Behaviour` of that name.
+#[derive(Clone, Copy, Debug)]
+struct Arithmetic {
+    multiplies_by: bool,
+    exact: bool,
+    retains_plain_input: bool,
+    excluded_multiplier: bool,
+}
+
+impl Arithmetic {
+    /// `asked` is all that the pod asks for, and `kept` what is left of that after exclusions.
+    fn transform(self, resources: &Resources, asked: &Quantities, kept: &Quantities) -> Quantities {
+        let operand = |quantity: Quantity| if self.exact { quantity } else { quantity.rounded_up() };
+        let multipliers = if self.excluded_multiplier { asked } else { kept };
+        let (mut charged, mut generated) = (kept.clone(), Quantities::new());
+        for rule in &resources.transformations {
+            let Some(&plain) = kept.get(&rule.input) else { continue };
+            let by = rule.multiply_by.as_ref().filter(|_| self.multiplies_by).and_then(|name| multipliers.get(name));
+            let input = by.map_or(plain, |&by| plain * operand(by));
+            let retained = rule.strategy != Some(Strategy::Replace);
+            for (name, &factor) in &rule.outputs {
+                if self.retains_plain_input || !retained || *name != rule.input {
+                    let total = generated.entry(name.clone()).or_default();
+                    *total = *total + operand(input) * factor;
+                }
+            }
+            if !retained {
+                charged.remove(&rule.input);
+            } else if !self.retains_plain_input {
+                charged.insert(rule.input.clone(), input);
+            }
+        }
+        // Where an output is also asked for, older releases added or dropped it by the order of a map. Adding is the larger.
+        for (name, quantity) in generated {
+            let total = charged.entry(name).or_default();
+            *total = *total + quantity.max(Quantity::ZERO);
+        }
+        charged
+    }
+}
+
+/// What a pod is charged. With the release unknown, there may be several right answers.
+#[derive(Debug)]
+pub struct Charge {
+    /// The largest of each resource, which is the cautious one to write.
+    pub amounts: Amounts,
+    /// Each answer, if they differ.
+    pub readings: Vec<Amounts>,
+}
+
+impl Kueue {
+    fn arithmetics(&self) -> Vec<Arithmetic> {
+        let mut all = Vec::new();
+        for &multiplies_by in self.has(Behaviour::MultipliesBy).possible() {
+            for &exact in self.has(Behaviour::ExactTransforms).possible() {
+                for &retains_plain_input in self.has(Behaviour::RetainsPlainInput).possible() {
+                    for &excluded_multiplier in self.has(Behaviour::ExcludedMultiplier).possible() {
+                        // The changes came in this order, so no release has a later one without the earlier.
+                        if exact >= retains_plain_input && retains_plain_input >= excluded_multiplier {
+                            all.push(Arithmetic { multiplies_by, exact, retains_plain_input, excluded_multiplier });
+                        }
+                    }
+                }
+            }
+        }
+        all
+    }
+
+    pub fn maps_devices(&self) -> bool {
+        self.has(Behaviour::ChargesDevices).maybe() && self.has(Behaviour::MapsExtendedResources).maybe()
+    }
+
+    /// Each resource of the pod that a DeviceClass backs, with that class's mapping if it has one.
+    fn backed<'a>(&'a self, pod: &PodSpec) -> Vec<(&'a String, Option<&'a DeviceMapping>)> {
+        let mut found = Vec::new();
+        for (resource, classes) in &self.device_classes.0 {
+            if self.maps_devices() && pod.asks_for(resource) {
+                let eligible = if self.has(Behaviour::NewestDeviceClass).maybe() { &classes[..1] } else { classes };
+                found.push((
+                    resource,
+                    eligible.iter().find_map(|class| self.config.device_mapping(&class.metadata.name)),
+                ));
+            }
+        }
+        found
+    }
+
+    /// Devices come last, so neither an exclusion nor a transformation takes them away.
+    fn add_devices(&self, pod: &PodSpec, charged: &mut Quantities) {
+        let backed = self.backed(pod);
+        for (resource, _) in &backed {
+            charged.remove(*resource);
+        }
+        for (resource, mapping) in backed {
+            let total = charged.entry(mapping.map_or(resource, |mapping| &mapping.name).clone()).or_default();
+            *total = *total + pod.devices(resource);
+        }
+    }
+
+    pub fn charge(&self, pod: &PodSpec) -> Charge {
+        let resources = &self.config.resources;
+        let excluded = resources.exclude_resource_prefixes.iter().chain(&self.options.exclude_resource_prefixes);
+        let mut kept = pod.requests();
+        let transforms = self.has(Behaviour::Transforms).maybe()
+            && resources.transformations.iter().any(|rule| kept.contains_key(&rule.input));
+        let asked = transforms.then(|| kept.clone());
+        kept.retain(|name, _| !excluded.clone().any(|prefix| name.starts_with(prefix)));
+        let Some(asked) = asked else {
+            self.add_devices(pod, &mut kept);
+            return Charge { amounts: amounts(&kept), readings: Vec::new() };
+        };
+        let (mut largest, mut readings) = (Amounts::new(), Vec::new());
+        for arithmetic in self.arithmetics() {
+            let mut charged = arithmetic.transform(resources, &asked, &kept);
+            self.add_devices(pod, &mut charged);
+            let reading = amounts(&charged);
+            for (name, &amount) in &reading {
+                let most = largest.entry(name.clone()).or_default();
+                *most = amount.max(*most);
+            }
+            readings.push(reading);
+        }
+        if readings.iter().all(|reading| *reading == largest) {
+            readings.clear();
+        }
+        Charge { amounts: largest, readings }
+    }
+
+    /// Why the pod's devices cannot be charged as Kueue would charge them.
+    pub fn unchargeable(&self, pod: &PodSpec) -> Option<Problem> {
+        let (resource, mapping) = self
+            .backed(pod)
+            .into_iter()
+            .find_map(|(resource, mapping)| Some((resource, mapping.filter(|mapping| !mapping.sources.is_empty())?)))?;
+        Some(Code::Unsupported.problem(
+            format!("{resource} is mapped to {}, which Kueue counts only in resource claims", mapping.name),
+            "skip these pods with a rule",
+        ))
+    }
+
+    /// Whether the configuration maps DeviceClasses that could not be read, so that any extended resource may be one of them.
+    pub fn blind_to_devices(&self) -> bool {
+        self.forbidden("DeviceClass") && !self.config.resources.device_class_mappings.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::kueue::Version;
+    use crate::kueue::install::config::Config;
+    use crate::scheduler::options::Options;
+
+    fn charged(release: &str, resources: &str, requests: Value) -> Value {
+        let text = format!("apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\nresources: {resources}");
+        let options = Options { kueue_version: release.parse().ok(), ..Options::default() };
+        let kueue = Kueue::new(Version::V1beta2, Some(Config::parse(&text).unwrap()), options);
+        let pod = json!({"containers": [{"resources": {"requests": requests}}]});
+        json!(kueue.charge(&serde_json::from_str(&pod.to_string()).unwrap()).amounts)
+    }
+
+    #[test]
+    fn transformations_apply_once_to_what_is_not_excluded() {
+        let resources = "{excludeResourcePrefixes: [rdma/], transformations: [
+            {input: mig, strategy: Replace, outputs: {gpu: 0.25, cpu: -9}}, {input: gpu, outputs: {credits: 10}},
+            {input: mem, multiplyBy: gpu, outputs: {total: 1}}, {input: rdma/x, outputs: {credits: 1}}]}";
+        assert_eq!(
+            charged("0.19.2", resources, json!({"mig": 2, "gpu": 3, "cpu": 1, "mem": 5, "rdma/x": 1})),
+            json!({"gpu": 4, "cpu": 1000, "credits": 30, "mem": 5, "total": 15})
+        );
+    }
+
+    #[test]
+    fn each_release_has_its_own_arithmetic_and_an_unknown_one_the_largest() {
+        let fraction = "{transformations: [{input: cpu, outputs: {credits: 10}}]}";
+        for (release, credits) in
+            [("0.14.8", 10), ("0.17.6", 10), ("0.17.7", 3), ("0.18.2", 10), ("0.19.0", 3), ("", 10)]
+        {
+            assert_eq!(
+                charged(release, fraction, json!({"cpu": "250m"})),
+                json!({"cpu": 250, "credits": credits}),
+                "{release}"
+            );
+        }
+        let product = "{transformations: [{input: mem, multiplyBy: gpu, outputs: {total: 1}}]}";
+        for (release, mem) in [("0.16.0", 15), ("0.18.4", 15), ("0.18.5", 5), ("0.19.0", 15), ("0.19.1", 5)] {
+            let expected = json!({"gpu": 3, "mem": mem, "total": 15});
+            assert_eq!(charged(release, product, json!({"mem": 5, "gpu": 3})), expected, "{release}");
+        }
+        let excluded = product.replace("{trans", "{excludeResourcePrefixes: [gpu], trans");
+        for (release, total) in [("0.19.2", 5), ("0.20.0", 15)] {
+            assert_eq!(charged(release, &excluded, json!({"mem": 5, "gpu": 3})), json!({"mem": 5, "total": total}));
+        }
+    }
+}

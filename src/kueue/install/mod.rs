@@ -1,0 +1,8 @@
+//! Which Kueue this is: where it is installed, whether it runs, and how its release and configuration make it behave.
+
+pub mod behaviour;
+pub mod config;
+pub mod given;
+pub mod parts;
+pub mod presence;
+pub mod remedies;

@@ -1,0 +1,52 @@
+//! Kueue's labels, annotations and finalizers, and how it reads them.
+
+use crate::k8s::object::Meta;
+use crate::k8s::pod::Pod;
+
+pub use crate::verdict::marks::{MANAGED, PRIORITY_CLASS, QUEUE, ROLE_HASH};
+
+pub const GROUP: &str = "kueue.x-k8s.io";
+pub const MAX_SECONDS: &str = "kueue.x-k8s.io/max-exec-time-seconds";
+pub const JOB_UID: &str = "kueue.x-k8s.io/job-uid";
+pub const PREBUILT: &str = "kueue.x-k8s.io/prebuilt-workload-name";
+pub const GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
+pub const GROUP_NAME: &str = "kueue.x-k8s.io/pod-group-name";
+pub const GROUP_TOTAL: &str = "kueue.x-k8s.io/pod-group-total-count";
+pub const GROUP_SERVING: &str = "kueue.x-k8s.io/pod-group-serving";
+pub const IS_GROUP: &str = "kueue.x-k8s.io/is-group-workload";
+pub const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
+pub const ELASTIC: &str = "kueue.x-k8s.io/elastic-job";
+pub const IN_USE: &str = "kueue.x-k8s.io/resource-in-use";
+pub const GATES: [&str; 2] = ["kueue.x-k8s.io/admission", "kueue.x-k8s.io/topology"];
+/// The label of a Workload that is only a fence.
+pub const FENCE: &str = "pod-importer/fence";
+/// The reason on conditions that the importer sets, by which it knows them again.
+pub const IMPORTED: &str = "Imported";
+pub const WITHDRAWN: &str = "ImportUndone";
+
+/// A managed pod is compared with its Workload field by field.
+pub const NEED_WHOLE_SPEC: [&str; 1] = [MANAGED];
+
+pub fn is_managed(meta: &Meta) -> bool {
+    meta.label(MANAGED) == Some("true")
+}
+
+pub fn is_gated(pod: &Pod) -> bool {
+    pod.spec.scheduling_gates.iter().any(|gate| gate.name == GATES[0])
+}
+
+pub fn queue(meta: &Meta) -> Option<&str> {
+    meta.label(QUEUE).filter(|name| !name.is_empty())
+}
+
+/// Names too long for a label may be annotations, which then win, on a Kueue that reads them.
+pub fn name_in<'a>(meta: &'a Meta, key: &str, by_annotation: bool) -> Option<&'a str> {
+    [meta.annotation(key).filter(|_| by_annotation), meta.label(key)]
+        .into_iter()
+        .flatten()
+        .find(|name| !name.is_empty())
+}
+
+pub fn max_seconds(meta: &Meta) -> Option<i32> {
+    meta.label(MAX_SECONDS)?.parse().ok().filter(|&seconds| seconds > 0)
+}

@@ -1,0 +1,20 @@
+//! Kueue as a target.
+//!
+//! Kueue deletes a managed pod whose Workload is missing, different or not admitted. `protocol` orders the
+//! writes so that this never holds; the rest decides what to write, or audits what has been written.
+
+pub mod api;
+pub mod audit;
+pub mod cache;
+pub mod charge;
+pub mod check;
+pub mod install;
+pub mod keys;
+pub mod needs;
+pub mod owners;
+pub mod protocol;
+pub mod queues;
+pub mod workload;
+
+pub use api::Version;
+pub use cache::Kueue;

@@ -1,0 +1,75 @@
+//! What has to be read about Kueue, in stages: each says where the next has to look.
+
+use super::Kueue;
+use super::install::config::CONFIG_GROUP;
+use super::install::parts::LEASE;
+use crate::k8s::query::Query;
+use crate::k8s::resource::{Key, Resource};
+use crate::k8s::webhook::{self, MUTATING, VALIDATING};
+use crate::scheduler::need::{Need, Reach, Stage};
+
+impl Kueue {
+    pub fn lease_key(&self) -> Key {
+        let election = &self.config.leader_election;
+        let [namespace, name] =
+            [(&election.resource_namespace, self.install.namespace()), (&election.resource_name, LEASE)]
+                .map(|(given, usual)| if given.is_empty() { usual } else { given });
+        Resource::leases().key(namespace, name)
+    }
+
+    pub fn manager_key(&self) -> Key {
+        Resource::deployments().key(self.install.namespace(), &self.install.name_of("controller-manager"))
+    }
+
+    pub fn needs(&self, stage: Stage) -> Vec<Need> {
+        let kind = |kind| Query::all(self.version.resource(kind));
+        let webhooks = |kind| Reach::Cluster(Query::all(webhook::configurations(kind))).optional();
+        let home = self.install.namespace();
+        let at_home = |resource| Reach::Namespace(Query::all(resource), home.into()).optional();
+        let mut needs = Vec::new();
+        match stage {
+            Stage::Locate => {
+                // The Lease tells where Kueue is when its webhooks are gone.
+                let leases = Reach::Cluster(Query::named(Resource::leases(), LEASE)).optional();
+                let configuration = Resource::new(&format!("{CONFIG_GROUP}/v1beta2"), "Configuration", "");
+                needs.extend([
+                    webhooks(VALIDATING),
+                    webhooks(MUTATING),
+                    leases,
+                    Reach::InFiles(configuration).optional(),
+                ]);
+            }
+            Stage::Main => {
+                let priority_classes = Resource::new("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
+                let config = Resource::config_maps().key(home, &self.install.name_of("manager-config"));
+                needs.extend([
+                    Reach::Cluster(kind("ClusterQueue")).required(),
+                    Reach::Cluster(kind("ResourceFlavor")).required(),
+                    Reach::Everywhere(kind("LocalQueue")).required(),
+                    Reach::Everywhere(kind("Workload")).required(),
+                    Reach::Cluster(kind("WorkloadPriorityClass")).optional(),
+                    Reach::Cluster(kind("Cohort")).optional(),
+                    Reach::Cluster(Query::all(priority_classes)).optional(),
+                    Reach::Cluster(Query::metadata(Resource::nodes())).optional(),
+                    Reach::Cluster(Query::all(Resource::new("resource.k8s.io/v1", "DeviceClass", "deviceclasses")))
+                        .optional(),
+                    Reach::One(self.manager_key()).optional(),
+                ]);
+                needs.extend((!self.config_known()).then(|| Reach::One(config).optional()));
+            }
+            Stage::Search => {
+                needs.extend((!self.config_known()).then(|| at_home(Resource::config_maps())));
+                // With no webhook to tell the name of a Helm release, the Deployment has to be searched for.
+                let is_lost =
+                    self.install.manager.is_none() && self.install.lease.is_some() && !self.install.registered();
+                needs.extend(is_lost.then(|| at_home(Resource::deployments())));
+                needs.extend([
+                    Reach::One(self.lease_key()).optional(),
+                    Reach::InFiles(Resource::config_maps()).optional(),
+                ]);
+            }
+            Stage::Switch => {}
+        }
+        needs
+    }
+}

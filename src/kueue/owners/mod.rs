@@ -1,0 +1,5 @@
+//! The kinds of work that get a Workload.
+
+pub mod group;
+pub mod job;
+pub mod role;

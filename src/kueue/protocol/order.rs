@@ -1,0 +1,314 @@
+//! The order of writes, as two pure functions of what was last seen.
+//!
+//! Kueue acts on a pod or Job only once it is *armed*: the pod has the managed label, or the Job its queue's name.
+//! So an import arms last, when the controller is known to have seen a sound Workload, and an undo disarms first.
+
+use crate::scheduler::protocol::Barrier;
+
+/// A pod or Job that still exists.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Member {
+    /// A group's members all need their queue and role before the first is armed.
+    pub prepared: bool,
+    pub armed: bool,
+    /// Nothing is left to write to it.
+    pub done: bool,
+    pub seal: Seal,
+}
+
+/// Whether a member has been written to since its Workload was marked as leaving.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Seal {
+    #[default]
+    None,
+    /// It was, for an earlier mark.
+    Stale,
+    Current,
+}
+
+/// Which runs have a hand in a Workload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Custody {
+    /// This run made it, and no other has shown itself.
+    Sole,
+    /// The same, for another run.
+    Foreign,
+    /// A run that did not make it has said that it may arm the unit.
+    Shared,
+    /// Some run is taking it out. `claimed` is whether this run had made or joined it before that.
+    Leaving { claimed: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission {
+    None,
+    AsPlanned,
+    /// Kueue's scheduler got there first, and chose differently.
+    ByScheduler,
+    ByAnotherPlan,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Eviction {
+    None,
+    /// The eviction that goes with being inactive, which is how an import keeps the scheduler away.
+    Held,
+    ByKueue,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finish {
+    No,
+    ByUs,
+    ByKueue,
+}
+
+/// A Workload, reduced to what decides the next step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct State {
+    /// An import made it, for this unit, queue and charge. No other is ever written to.
+    pub ours: bool,
+    pub equivalent: bool,
+    pub custody: Custody,
+    pub active: bool,
+    /// It was active from the start, so a scheduler may have seen it waiting.
+    pub born_active: bool,
+    pub admission: Admission,
+    pub admitted: bool,
+    pub pods_ready: bool,
+    pub eviction: Eviction,
+    pub finish: Finish,
+    pub deleting: bool,
+}
+
+impl State {
+    fn ended_by_kueue(&self) -> bool {
+        self.finish != Finish::ByUs
+            && (self.eviction == Eviction::ByKueue || self.finish == Finish::ByKueue || self.deleting)
+    }
+
+    /// Whether some run may have seen it sound, and so be about to arm the unit.
+    fn may_have_been_sound(&self) -> bool {
+        self.admission != Admission::None || self.finish != Finish::No || self.eviction == Eviction::ByKueue
+    }
+
+    /// Whether an import can carry on from here.
+    pub fn resumable(&self) -> bool {
+        self.ours && !self.ended_by_kueue()
+    }
+
+    /// Whether armed work runs, and is counted, under it.
+    pub fn sound(&self) -> bool {
+        let standing = self.eviction == Eviction::None && self.finish == Finish::No && !self.deleting;
+        standing && self.equivalent && self.active && self.admitted
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Facts<'a> {
+    /// Whether Kueue's controller may be running.
+    pub live: bool,
+    pub members: &'a [Member],
+    pub workload: Option<State>,
+    pub passed: Option<Barrier>,
+    /// The unit is no longer what was checked.
+    pub changed: bool,
+    /// The unit has been given up, and only cleaning up is left.
+    pub failed: bool,
+    /// This run has written to a member.
+    pub touched: bool,
+    /// A mark or a seal was refused, so only waiting keeps other runs out.
+    pub unsealable: bool,
+}
+
+impl Facts<'_> {
+    fn first(&self, is_due: fn(&Member) -> bool) -> Option<usize> {
+        self.members.iter().position(is_due)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Why {
+    Changed,
+    /// The Workload is not ours, or Kueue has ended it.
+    Conflict,
+    Mismatch,
+    /// Another run is taking the Workload out.
+    Leaving,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Create {
+        active: bool,
+    },
+    Admit {
+        held: bool,
+    },
+    Activate,
+    /// Says on the Workload that this run may arm the unit, and takes any mark away.
+    Join,
+    /// Says on the Workload that it is leaving.
+    Mark,
+    Seal(usize),
+    Unseal(usize),
+    Prepare(usize),
+    Arm(usize),
+    Disarm(usize),
+    Restore(usize),
+    Finish,
+    Delete,
+    Wait(Barrier),
+    GiveUp(Why),
+    /// Ends with the failure that is on record.
+    Stop,
+    Done,
+}
+
+pub fn import(facts: &Facts) -> Action {
+    let give_up = |why| if facts.failed { Action::Stop } else { Action::GiveUp(why) };
+    let armed = facts.members.iter().any(|member| member.armed);
+    let Some(workload) = facts.workload else {
+        return match () {
+            () if armed => give_up(Why::Conflict),
+            () if facts.failed => facts
+                .first(|member| member.seal != Seal::None)
+                .filter(|_| !facts.unsealable)
+                .map_or(Action::Stop, Action::Unseal),
+            () if facts.changed => Action::GiveUp(Why::Changed),
+            // An active Workload is queued at once, and the scheduler's write would race ours.
+            () => Action::Create { active: !facts.live },
+        };
+    };
+    if armed {
+        // From here on the Workload's spec and status are never touched: any step back would delete the pods.
+        return match () {
+            () if !workload.ours || !workload.sound() => give_up(Why::Conflict),
+            () if facts.members.iter().all(|member| member.done) => Action::Done,
+            () if facts.failed => Action::Stop,
+            () => arm(facts, &workload),
+        };
+    }
+    if !workload.ours {
+        return give_up(if facts.changed { Why::Changed } else { Why::Conflict });
+    }
+    if facts.failed || workload.finish == Finish::ByUs {
+        return take_out(facts, &workload);
+    }
+    match workload {
+        _ if facts.changed => Action::GiveUp(Why::Changed),
+        _ if workload.ended_by_kueue() => Action::GiveUp(Why::Conflict),
+        State { equivalent: false, .. } => Action::GiveUp(Why::Mismatch),
+        // Made while no controller ran. A scheduler that has started since may have queued it, and its "does not fit"
+        // is written with no precondition, so it could still erase our admission. Start again.
+        State { admission: Admission::ByScheduler, .. } => take_out(facts, &workload),
+        State { born_active: true, .. } | State { admission: Admission::None, active: true, .. } if facts.live => {
+            take_out(facts, &workload)
+        }
+        State { active: false, admitted: false, .. } => Action::Admit { held: true },
+        State { active: false, .. } => Action::Activate,
+        State { admitted: false, .. } | State { pods_ready: false, .. } | State { eviction: Eviction::Held, .. } => {
+            Action::Admit { held: false }
+        }
+        _ => arm(facts, &workload),
+    }
+}
+
+fn arm(facts: &Facts, workload: &State) -> Action {
+    match workload.custody {
+        // Its maker may take it out without a word for as long as it knows of nobody else.
+        Custody::Foreign | Custody::Leaving { claimed: false } => return Action::Join,
+        Custody::Leaving { claimed: true } => return Action::GiveUp(Why::Leaving),
+        Custody::Sole | Custody::Shared => {}
+    }
+    // The controller reads pods and Workloads from separate caches, and must not see the label first.
+    // With no controller, the fence only makes sure that there still is none: one that starts later reads both afresh.
+    if facts.passed != Some(Barrier::Fence) {
+        return Action::Wait(Barrier::Fence);
+    }
+    let unprepared = facts.first(|member| !member.prepared).map(Action::Prepare);
+    unprepared.or(facts.first(|member| !member.done).map(Action::Arm)).unwrap_or(Action::Done)
+}
+
+/// Makes sure that no other run arms the unit from now on. `None` once that is so, or if the writes for it are refused.
+///
+/// A run arms a member only at the version that it read before it last saw the Workload unmarked. So the Workload is
+/// marked first, and then each member is written to: a label that is on its way now conflicts, and its run reads again.
+fn shut_out(facts: &Facts, workload: &State) -> Option<Action> {
+    match workload.custody {
+        _ if facts.unsealable || !workload.may_have_been_sound() => None,
+        Custody::Leaving { .. } => facts.first(|member| member.seal != Seal::Current).map(Action::Seal),
+        _ => Some(Action::Mark),
+    }
+}
+
+/// Waits until the controller has had its chance to see the members as they are now. `None` once it has.
+fn catch_up(facts: &Facts) -> Option<Action> {
+    match facts.passed {
+        Some(Barrier::CatchUp) => None,
+        _ if facts.live => Some(Action::Wait(Barrier::CatchUp)),
+        Some(Barrier::Fence) => None,
+        _ => Some(Action::Wait(Barrier::Fence)),
+    }
+}
+
+/// Removes our Workload from a unit that an import will not arm after all.
+fn take_out(facts: &Facts, workload: &State) -> Action {
+    if workload.deleting {
+        return if facts.failed { Action::Stop } else { Action::GiveUp(Why::Conflict) };
+    }
+    if facts.members.is_empty() || !workload.may_have_been_sound() {
+        return Action::Delete;
+    }
+    // Another run, or a write of our own that got no answer, may arm the unit yet. An undo may have just disarmed it.
+    if workload.custody != Custody::Sole || facts.touched {
+        let unfinished = || catch_up(facts).filter(|_| workload.finish == Finish::No);
+        if let Some(action) = shut_out(facts, workload).or_else(unfinished) {
+            return action;
+        }
+    }
+    // The first release knows nothing of marks. For its sake the Workload stays a while as a finished one, which
+    // frees its quota and stops nothing even if the pod is armed after all.
+    match workload.finish {
+        Finish::No => Action::Finish,
+        _ if facts.passed == Some(Barrier::Pause) => Action::Delete,
+        _ => Action::Wait(Barrier::Pause),
+    }
+}
+
+/// Here a member is `done` when it carries nothing of ours any more.
+pub fn undo(facts: &Facts) -> Action {
+    match (facts.first(|member| member.armed), facts.workload.filter(|workload| workload.ours)) {
+        (Some(_), _) | (_, Some(_)) if facts.failed => Action::Stop,
+        // With the mark in place first, the write that disarms a member seals it too.
+        (Some(_), Some(workload)) if shut_out(facts, &workload) == Some(Action::Mark) => Action::Mark,
+        (Some(member), _) => Action::Disarm(member),
+        (None, Some(workload)) => release(facts, &workload),
+        (None, None) => facts.first(|member| !member.done).map_or(Action::Done, Action::Restore),
+    }
+}
+
+/// Removes our Workload from a unit that has been disarmed, or was never armed.
+fn release(facts: &Facts, workload: &State) -> Action {
+    if facts.members.is_empty() {
+        return Action::Delete;
+    }
+    if let Some(action) = shut_out(facts, workload) {
+        return action;
+    }
+    // The controller's view of the pods may lag, and it ignores a pod that is not armed, so it never says that it has caught up.
+    let may_seem_armed = facts.touched || facts.members.iter().any(|member| !member.done);
+    let lagging = catch_up(facts).filter(|_| may_seem_armed);
+    // What this run did not disarm, an import of the first release may be about to arm.
+    let may_be_armed_soon = !facts.touched && (workload.admitted || workload.finish == Finish::ByUs);
+    match (workload.finish, lagging) {
+        // Kueue's retention policy may delete a finished Workload at once, so even finishing has to wait.
+        (Finish::No, Some(wait)) => wait,
+        (Finish::No, None) if may_be_armed_soon || (facts.live && may_seem_armed) => Action::Finish,
+        (_, Some(wait)) if facts.live || !may_be_armed_soon => wait,
+        _ if may_be_armed_soon && !matches!(facts.passed, Some(Barrier::Pause | Barrier::CatchUp)) => {
+            Action::Wait(Barrier::Pause)
+        }
+        _ => Action::Delete,
+    }
+}

@@ -1,0 +1,332 @@
+//! What is kept of each Workload in the cluster, and what its state means for the pods behind it.
+
+pub mod conflict;
+pub mod template;
+
+use std::collections::{BTreeMap, HashMap};
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+
+use self::template::Containers;
+use super::keys::{FENCE, IMPORTED, IS_GROUP, WITHDRAWN};
+use super::protocol::order::{Admission, Custody, Eviction, Finish, Seal, State};
+use crate::k8s::object::{Condition, Labels, Meta, Object, OwnerRef, holding};
+use crate::k8s::quantity::Quantities;
+use crate::verdict::marks::{JOINED, LEAVING, RUN};
+use crate::verdict::row::{Account, Line, Placement, PodSet, Priority, PriorityClass};
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    queue_name: String,
+    active: Option<bool>,
+    priority: Option<i32>,
+    maximum_execution_time_seconds: Option<i32>,
+    pod_sets: Vec<WrittenSet>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WrittenSet {
+    name: String,
+    count: Option<u32>,
+    min_count: Option<u32>,
+    template: WrittenTemplate,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WrittenTemplate {
+    spec: Containers,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    admission: Option<WrittenAdmission>,
+    conditions: Vec<Condition>,
+    reclaimable_pods: Vec<Assignment>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WrittenAdmission {
+    cluster_queue: String,
+    pod_set_assignments: Vec<Assignment>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Assignment {
+    name: String,
+    count: Option<u32>,
+    flavors: Labels,
+    resource_usage: Quantities,
+}
+
+#[derive(Debug)]
+pub struct Set {
+    pub name: String,
+    /// As admitted, which partial admission makes less than was asked.
+    pub count: u32,
+    pub min_count: Option<u32>,
+    pub reclaimed: u32,
+    pub containers: u64,
+    /// What each pod is charged. A resource with no flavor is not counted, so it is not here.
+    pub lines: Vec<Line>,
+}
+
+#[derive(Debug)]
+pub struct Workload {
+    pub namespace: String,
+    pub name: String,
+    pub owners: Vec<OwnerRef>,
+    /// The import that made it.
+    pub run: Option<String>,
+    /// The run that has joined it, and the mark of one that is taking it out.
+    joined: Option<String>,
+    pub leaving: Option<String>,
+    born_active: bool,
+    pub is_fence: bool,
+    pub is_group: bool,
+    pub queue: String,
+    pub priority: Option<i32>,
+    pub max_seconds: Option<i32>,
+    admitted_at: Option<Timestamp>,
+    pub sets: Vec<Set>,
+    /// Where it holds quota.
+    pub cluster_queue: Option<String>,
+    reserved_by_us: bool,
+    pub active: bool,
+    pub admitted: bool,
+    pub pods_ready: bool,
+    pub evicted: Option<String>,
+    pub finish: Finish,
+    pub deleting: bool,
+}
+
+fn set(position: usize, written: WrittenSet, status: &Status) -> Set {
+    let assignment = status.admission.as_ref().and_then(|admission| admission.pod_set_assignments.get(position));
+    let count = assignment.and_then(|assignment| assignment.count).or(written.count).unwrap_or(1);
+    let lines = assignment.into_iter().flat_map(|assignment| {
+        assignment.resource_usage.iter().filter_map(|(resource, total)| {
+            let flavor = assignment.flavors.get(resource)?.clone();
+            Some(Line { resource: resource.clone(), flavor, amount: total.amount(resource) / i64::from(count.max(1)) })
+        })
+    });
+    let reclaimed = status.reclaimable_pods.iter().find(|pods| pods.name == written.name).and_then(|pods| pods.count);
+    Set {
+        count,
+        min_count: written.min_count,
+        reclaimed: reclaimed.unwrap_or(0),
+        containers: written.template.spec.digest(),
+        lines: lines.collect(),
+        name: written.name,
+    }
+}
+
+pub fn seal(member: &Meta, workload: Option<&Workload>) -> Seal {
+    match member.annotation(LEAVING) {
+        None => Seal::None,
+        mark if mark == workload.and_then(|workload| workload.leaving.as_deref()) => Seal::Current,
+        Some(_) => Seal::Stale,
+    }
+}
+
+impl Workload {
+    pub fn parse(raw: &str) -> serde_json::Result<Self> {
+        let Object::<Spec, Status> { metadata, spec, status } = serde_json::from_str(raw)?;
+        let reason = |kind| holding(&status.conditions, kind).map(|condition| condition.reason.as_str());
+        let admission = status.admission.as_ref().filter(|_| reason("QuotaReserved").is_some());
+        Ok(Self {
+            run: metadata.label(RUN).map(String::from),
+            joined: metadata.annotation(JOINED).map(String::from),
+            leaving: metadata.annotation(LEAVING).map(String::from),
+            // Activating one changes its spec.
+            born_active: metadata.generation == 1 && spec.active != Some(false),
+            is_fence: metadata.label(FENCE).is_some(),
+            is_group: metadata.annotation(IS_GROUP) == Some("true"),
+            deleting: metadata.terminating(),
+            namespace: metadata.namespace,
+            name: metadata.name,
+            owners: metadata.owner_references,
+            queue: spec.queue_name,
+            priority: spec.priority,
+            max_seconds: spec.maximum_execution_time_seconds,
+            admitted_at: holding(&status.conditions, "Admitted").and_then(|condition| condition.last_transition_time),
+            active: spec.active.unwrap_or(true),
+            sets: spec
+                .pod_sets
+                .into_iter()
+                .enumerate()
+                .map(|(position, written)| set(position, written, &status))
+                .collect(),
+            cluster_queue: admission.map(|admission| admission.cluster_queue.clone()),
+            reserved_by_us: reason("QuotaReserved") == Some(IMPORTED),
+            admitted: admission.is_some() && reason("Admitted").is_some(),
+            pods_ready: reason("PodsReady").is_some(),
+            evicted: reason("Evicted").map(String::from),
+            finish: match reason("Finished") {
+                None => Finish::No,
+                Some(WITHDRAWN) => Finish::ByUs,
+                Some(_) => Finish::ByKueue,
+            },
+        })
+    }
+
+    pub fn finished(&self) -> bool {
+        self.finish != Finish::No
+    }
+
+    /// When its maximum execution time runs out.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.admitted_at?.checked_add(SignedDuration::from_secs(self.max_seconds?.into())).ok()
+    }
+
+    pub fn holds_quota(&self) -> bool {
+        self.cluster_queue.is_some() && self.active && !self.finished()
+    }
+
+    pub fn owned_by(&self, uid: &str) -> bool {
+        self.owners.iter().any(|owner| owner.uid == uid)
+    }
+
+    /// Why Kueue would stop whatever runs under this Workload, worded to follow "its Workload".
+    pub fn doom(&self) -> Option<String> {
+        match &self.evicted {
+            _ if self.finished() => None,
+            _ if self.deleting => Some("is being deleted".into()),
+            Some(reason) => Some(format!("is evicted ({reason})")),
+            None if !self.active => Some("is deactivated".into()),
+            None if !self.admitted => Some("is not admitted".into()),
+            None => None,
+        }
+    }
+
+    pub fn sound(&self) -> bool {
+        !self.finished() && self.doom().is_none()
+    }
+
+    /// Whether it describes `count` pods with these containers and nothing else.
+    pub fn describes(&self, containers: u64, count: u32) -> bool {
+        matches!(&self.sets[..], [set] if set.containers == containers && set.count == count)
+    }
+
+    pub fn usage(&self) -> impl Iterator<Item = (Account, i64)> {
+        let queue = self.cluster_queue.iter().filter(|_| self.holds_quota());
+        queue.flat_map(|queue| {
+            self.sets.iter().flat_map(move |set| {
+                let pods = i64::from(set.count.saturating_sub(set.reclaimed));
+                let charge = move |line: &Line| line.amount.saturating_mul(pods);
+                set.lines
+                    .iter()
+                    .map(move |line| ((queue.clone(), line.flavor.clone(), line.resource.clone()), charge(line)))
+            })
+        })
+    }
+
+    /// The set of that role, or with no role, the only set.
+    pub fn set(&self, role: Option<&str>) -> Option<&Set> {
+        self.sets.iter().find(|set| role.map_or(self.sets.len() == 1, |role| set.name == role))
+    }
+
+    /// Where one pod of that role has been put.
+    pub fn placement(&self, role: Option<&str>) -> Placement {
+        Placement {
+            queue: self.queue.clone(),
+            cluster_queue: self.cluster_queue.clone(),
+            priority: self.priority.map(|value| Priority { value, class: PriorityClass::None }),
+            lines: self.set(role).map(|set| set.lines.clone()).unwrap_or_default(),
+        }
+    }
+
+    /// As the run with this ID sees it.
+    pub fn custody(&self, run: &str) -> Custody {
+        let [made, joined] = [&self.run, &self.joined].map(|id| id.as_deref() == Some(run));
+        match (&self.leaving, &self.joined) {
+            (Some(_), _) => Custody::Leaving { claimed: made || joined },
+            (None, Some(_)) => Custody::Shared,
+            (None, None) if made => Custody::Sole,
+            (None, None) => Custody::Foreign,
+        }
+    }
+
+    /// How far this is from the Workload that `sets` call for. `owned` is whether its owner is the expected one.
+    pub fn state(&self, sets: &[PodSet], owned: bool, equivalent: bool) -> State {
+        let same = |(have, want): (&Set, &PodSet)| {
+            have.lines == want.placement.lines && self.cluster_queue == want.placement.cluster_queue
+        };
+        let admission = match &self.cluster_queue {
+            None => Admission::None,
+            Some(_) if self.sets.len() == sets.len() && self.sets.iter().zip(sets).all(same) => Admission::AsPlanned,
+            Some(_) if self.reserved_by_us => Admission::ByAnotherPlan,
+            Some(_) => Admission::ByScheduler,
+        };
+        let same_queue = sets.iter().all(|set| set.placement.queue == self.queue);
+        State {
+            // One that was being taken out is ours to clear away, whatever it was for.
+            ours: self.run.is_some()
+                && owned
+                && (self.finish == Finish::ByUs || same_queue && admission != Admission::ByAnotherPlan),
+            equivalent,
+            custody: Custody::Foreign,
+            active: self.active,
+            born_active: self.born_active,
+            admission,
+            admitted: self.admitted,
+            pods_ready: self.pods_ready,
+            eviction: match self.evicted.as_deref() {
+                None => Eviction::None,
+                Some("Deactivated") => Eviction::Held,
+                Some(_) => Eviction::ByKueue,
+            },
+            finish: self.finish,
+            deleting: self.deleting,
+        }
+    }
+}
+
+/// All Workloads, found by name or, as Kueue finds them, by their owner's name whatever its UID.
+#[derive(Debug, Default)]
+pub struct Workloads(BTreeMap<String, Namespace>);
+
+#[derive(Debug, Default)]
+struct Namespace {
+    by_name: BTreeMap<String, Workload>,
+    by_owner: HashMap<String, Vec<String>>,
+}
+
+impl Workloads {
+    pub fn insert(&mut self, workload: Workload) {
+        let namespace = self.0.entry(workload.namespace.clone()).or_default();
+        for owner in &workload.owners {
+            namespace.by_owner.entry(owner.name.clone()).or_default().push(workload.name.clone());
+        }
+        namespace.by_name.insert(workload.name.clone(), workload);
+    }
+
+    pub fn forget(&mut self, namespace: &str) {
+        self.0.remove(namespace);
+    }
+
+    pub fn named(&self, namespace: &str, name: &str) -> Option<&Workload> {
+        self.0.get(namespace)?.by_name.get(name)
+    }
+
+    pub fn naming<'a>(&'a self, namespace: &str, kind: &str, name: &str) -> Vec<&'a Workload> {
+        let names = self.0.get(namespace).and_then(|found| found.by_owner.get(name));
+        let workloads = names.into_iter().flatten().filter_map(|workload| self.named(namespace, workload));
+        workloads
+            .filter(|workload| workload.owners.iter().any(|owner| owner.kind == kind && owner.name == name))
+            .collect()
+    }
+
+    pub fn within<'a>(&'a self, namespaces: &'a [String]) -> impl Iterator<Item = &'a Workload> {
+        namespaces.iter().filter_map(|namespace| self.0.get(namespace)).flat_map(|namespace| namespace.by_name.values())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Workload> + Clone {
+        self.0.values().flat_map(|namespace| namespace.by_name.values())
+    }
+}

@@ -1,0 +1,149 @@
+//! A reviewed report from `check -o json`, which `import --plan` is held to. This is a stored format.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, anyhow, ensure};
+use serde::Deserialize;
+
+use crate::k8s::names;
+use crate::k8s::object::Labels;
+use crate::k8s::quantity::{Quantities, amounts};
+use crate::scheduler::options::Options;
+use crate::verdict::problem::{Allowed, Code, Codes, Problem};
+use crate::verdict::row::{Outcome, Row, flavors};
+use crate::verdict::target::Target;
+use crate::verdict::trust;
+
+#[derive(Debug, Deserialize)]
+struct Document {
+    version: u32,
+    command: String,
+    target: Option<Target>,
+    options: Option<Options>,
+    pods: Vec<Entry>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    namespace: String,
+    name: String,
+    uid: String,
+    outcome: Outcome,
+    local_queue: Option<String>,
+    cluster_queue: Option<String>,
+    priority: Option<i32>,
+    #[serde(default)]
+    flavors: Labels,
+    #[serde(default)]
+    usage: Quantities,
+    #[serde(default)]
+    allowed: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub target: Option<Target>,
+    pub options: Option<Options>,
+    /// The pods that it would import or found imported, by namespace and name.
+    pods: BTreeMap<String, BTreeMap<String, Entry>>,
+}
+
+/// A plan can be edited, so it passes the checks that the flags would.
+fn check_options(options: &Options) -> Result<(), String> {
+    for (key, value) in &options.add_labels {
+        trust::check_added_label(key, value)?;
+    }
+    options.exclude_resource_prefixes.iter().try_for_each(|prefix| names::resource_prefix(prefix).map(drop))?;
+    options.kueue_version.map_or(Ok(()), |release| release.supported().map(drop))
+}
+
+impl Entry {
+    fn is_planned(&self) -> bool {
+        matches!(self.outcome, Outcome::Importable | Outcome::Imported | Outcome::AlreadyImported)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        names::namespace(&self.namespace)?;
+        self.allowed.iter().try_for_each(|code| code.parse::<Allowed>().map(drop))?;
+        match self.queue() {
+            _ if !self.is_planned() => Ok(()),
+            Some(queue) => names::queue(queue).map(drop),
+            None => Err("there is no localQueue or clusterQueue".into()),
+        }
+    }
+
+    pub fn queue(&self) -> Option<&str> {
+        self.local_queue.as_deref().or(self.cluster_queue.as_deref())
+    }
+
+    /// What the reviewer saw allowed stays allowed.
+    pub fn allowed(&self) -> Codes {
+        self.allowed.iter().filter_map(|name| name.parse::<Allowed>().ok()).map(|allowed| allowed.0).collect()
+    }
+
+    fn difference(&self, row: &Row) -> Option<&'static str> {
+        let now = row.placement.as_ref()?;
+        let same_flavors = flavors(&now.lines)
+            .into_iter()
+            .eq(self.flavors.iter().map(|(name, flavor)| (name.as_str(), flavor.as_str())));
+        let differences = [
+            (self.queue() != Some(&now.queue) || self.cluster_queue != now.cluster_queue, "queue"),
+            (!same_flavors, "flavor"),
+            (!now.lines.iter().map(|line| (line.resource.clone(), line.amount)).eq(amounts(&self.usage)), "usage"),
+            (self.priority != now.priority.as_ref().map(|priority| priority.value), "priority"),
+        ];
+        differences.into_iter().find(|(differs, _)| *differs).map(|(_, what)| what)
+    }
+}
+
+impl Plan {
+    pub fn read(json: impl std::io::Read) -> Result<Self> {
+        let document: Document = serde_json::from_reader(json)?;
+        ensure!(document.version == 1, "it has version {}, which only a later release reads", document.version);
+        ensure!(matches!(document.command.as_str(), "check" | "import"), "it is the report of another command");
+        document.options.as_ref().map_or(Ok(()), check_options).map_err(|cause| anyhow!("in its options, {cause}"))?;
+        let mut pods = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for entry in document.pods {
+            entry.check().map_err(|cause| anyhow!("in the entry for {}/{}, {cause}", entry.namespace, entry.name))?;
+            let namespace = pods.entry(entry.namespace.clone()).or_default();
+            if entry.is_planned() {
+                namespace.insert(entry.name.clone(), entry);
+            }
+        }
+        Ok(Self { target: document.target, options: document.options, pods })
+    }
+
+    pub fn namespaces(&self) -> Vec<String> {
+        self.pods.keys().cloned().collect()
+    }
+
+    /// A pod that has been replaced under its name is another pod.
+    pub fn entry(&self, row: &Row) -> Option<&Entry> {
+        self.pods.get(&*row.namespace)?.get(&*row.name).filter(|entry| entry.uid == *row.uid)
+    }
+
+    pub fn hold_to(&self, row: &mut Row) {
+        if let Some(what) = self.entry(row).filter(|_| row.importable()).and_then(|entry| entry.difference(row)) {
+            let message = format!("the pod's {what} would not be what the plan shows");
+            row.flag(
+                Code::PlanChanged
+                    .problem(message, "make a new plan with `importer check -o json`, and have it reviewed"),
+            );
+        }
+    }
+
+    /// Rows for the planned pods of these namespaces that were not seen.
+    pub fn gone(&self, rows: &[Row], namespaces: &[String]) -> Vec<Row> {
+        let seen: BTreeSet<(&str, &str)> = rows.iter().map(Row::id).collect();
+        let planned = namespaces.iter().filter_map(|namespace| self.pods.get(namespace)).flat_map(BTreeMap::values);
+        let row = |entry: &Entry| Row {
+            namespace: entry.namespace.as_str().into(),
+            name: entry.name.as_str().into(),
+            uid: entry.uid.as_str().into(),
+            problems: vec![Problem::pod_gone().into()],
+            ..Row::default()
+        };
+        planned.filter(|entry| !seen.contains(&(&*entry.namespace, &*entry.name))).map(row).collect()
+    }
+}

@@ -1,0 +1,44 @@
+//! What `suggest` asks of a target, and what it gets back.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::k8s::quantity::{Amounts, add_to, is_bytes};
+use crate::verdict::row::Row;
+
+/// The pods that a drafted mapping sends to one queue that they lack. Each row's placement holds what the pod asks for.
+pub struct Demand<'a> {
+    pub queue: String,
+    pub pods: Vec<&'a Row>,
+}
+
+impl Demand<'_> {
+    pub fn namespaces(&self) -> BTreeSet<&str> {
+        self.pods.iter().map(|row| &*row.namespace).collect()
+    }
+}
+
+pub struct Manifest {
+    pub comment: String,
+    pub object: Value,
+}
+
+pub fn requests<'a>(pods: impl IntoIterator<Item = &'a Row>) -> Amounts {
+    let mut total = Amounts::new();
+    let lines = pods.into_iter().flat_map(|row| row.placement.iter().flat_map(|placement| &placement.lines));
+    lines.filter(|line| line.amount > 0).for_each(|line| add_to(&mut total, line.resource.clone(), line.amount));
+    total
+}
+
+/// The amount plus `percent`, rounded up to a figure that a person would write.
+pub fn with_headroom(resource: &str, amount: i64, percent: u32) -> i64 {
+    let wanted = (u128::from(amount.unsigned_abs()) * (100 + u128::from(percent))).div_ceil(100);
+    let step = match resource {
+        "cpu" if wanted > 1000 => 100,
+        _ if is_bytes(resource) && wanted > 16 << 30 => 1 << 30,
+        _ if is_bytes(resource) => 1 << 20,
+        _ => 1,
+    };
+    i64::try_from(wanted.next_multiple_of(step)).unwrap_or(i64::MAX)
+}

@@ -1,0 +1,197 @@
+//! The fields that a snapshot keeps: those that a verdict reads, and nothing else. Any other may hold a secret.
+
+use Keep::{Part, Whole};
+use serde_json::{Map, Value, json};
+
+use crate::k8s::owner::is_built_in;
+use crate::k8s::resource::Resource;
+use crate::kueue::install::config;
+use crate::kueue::install::parts::gates_flag;
+use crate::kueue::keys;
+use crate::mapping::veil::veiled;
+use crate::text::yaml;
+use crate::verdict::marks::{JOINED, LEAVING, PREVIOUS, VOLCANO_GROUP, VOLCANO_QUEUE};
+use crate::volcano;
+
+/// Which fields to keep of an object, or of each object in a list.
+type Fields = &'static [(&'static str, Keep)];
+
+enum Keep {
+    /// These fields, whole. The names are separated by spaces.
+    Whole,
+    Part(Fields),
+}
+
+const METADATA: Fields = &[
+    ("name namespace uid generation deletionTimestamp labels annotations finalizers", Whole),
+    ("ownerReferences", Part(&[("apiVersion kind name uid controller", Whole)])),
+];
+const CONDITIONS: Keep = Part(&[("type status", Whole)]);
+const CONTAINERS: Keep =
+    Part(&[("name image resources ports restartPolicy", Whole), ("env", Part(&[("name", Whole)]))]);
+const POD_SPEC: Keep = Part(&[
+    ("containers initContainers", CONTAINERS),
+    ("nodeName schedulerName priorityClassName priority resources overhead runtimeClassName schedulingGates", Whole),
+    ("nodeSelector affinity tolerations topologySpreadConstraints resourceClaims", Whole),
+]);
+const POD: Fields = &[("spec", POD_SPEC), ("status", Part(&[("phase", Whole), ("conditions", CONDITIONS)]))];
+const OWNER: Fields = &[
+    (
+        "spec",
+        Part(&[
+            ("selector parallelism completions suspend managedBy replicas", Whole),
+            ("updateStrategy", Part(&[("type", Whole)])),
+            ("template", Part(&[("metadata", Part(&[("labels", Whole)])), ("spec", POD_SPEC)])),
+        ]),
+    ),
+    ("status", Part(&[("succeeded replicas readyReplicas terminatingReplicas", Whole), ("conditions", CONDITIONS)])),
+];
+const WORKLOAD: Fields = &[
+    (
+        "spec",
+        Part(&[
+            ("queueName active priority maximumExecutionTimeSeconds", Whole),
+            ("podSets", Part(&[("name count minCount", Whole), ("template", Part(&[("spec", POD_SPEC)]))])),
+        ]),
+    ),
+    (
+        "status",
+        Part(&[
+            ("admission reclaimablePods", Whole),
+            ("conditions", Part(&[("type status reason lastTransitionTime", Whole)])),
+        ]),
+    ),
+];
+const CLUSTER_QUEUE: Fields = &[
+    (
+        "spec",
+        Part(&[
+            ("resourceGroups cohort cohortName namespaceSelector stopPolicy preemption", Whole),
+            ("admissionChecks admissionChecksStrategy concurrentAdmissionPolicy", Whole),
+        ]),
+    ),
+    (
+        "status",
+        Part(&[
+            ("flavorsReservation", Whole),
+            ("conditions", Part(&[("type status reason observedGeneration", Whole)])),
+        ]),
+    ),
+];
+const WEBHOOKS: Keep = Part(&[
+    ("name rules matchConditions", Whole),
+    ("clientConfig", Part(&[("service", Part(&[("namespace name", Whole)]))])),
+]);
+const KUEUE_CONFIG: Fields = &[
+    ("apiVersion kind namespace manageJobsWithoutQueueName managedJobsNamespaceSelector resources featureGates", Whole),
+    ("waitForPodsReady", Part(&[("enable", Whole)])),
+    ("integrations", Part(&[("frameworks externalFrameworks labelKeysToCopy", Whole)])),
+    ("leaderElection", Part(&[("resourceName resourceNamespace", Whole)])),
+    ("metrics", Part(&[("customLabels", Whole)])),
+];
+const VOLCANO_CONFIG: Fields =
+    &[("actions", Whole), ("tiers", Part(&[("plugins", Part(&[("name enableReclaimable", Whole)]))]))];
+
+#[rustfmt::skip]
+const ANNOTATIONS: &[&str] = &[
+    PREVIOUS, JOINED, LEAVING, "kubernetes.io/config.mirror", VOLCANO_GROUP, VOLCANO_QUEUE,
+    keys::QUEUE, keys::PREBUILT, keys::GATED_BY, keys::ELASTIC, keys::MIN_PARALLELISM,
+    keys::GROUP_NAME, keys::GROUP_TOTAL, keys::GROUP_SERVING, keys::IS_GROUP, keys::ROLE_HASH,
+];
+
+fn fields_of(resource: &Resource) -> Fields {
+    let is_schedulers =
+        ["kueue.x-k8s.io/", "scheduling.volcano.sh/"].iter().any(|group| resource.api_version.starts_with(group));
+    match resource.kind.as_str() {
+        "Pod" => POD,
+        "Node" => &[("status", Part(&[("allocatable", Whole), ("conditions", CONDITIONS)]))],
+        "PriorityClass" | "WorkloadPriorityClass" => &[("value globalDefault", Whole)],
+        "DeviceClass" => &[
+            ("metadata", Part(&[("name creationTimestamp", Whole)])),
+            ("spec", Part(&[("extendedResourceName", Whole)])),
+        ],
+        // Without its times, an unchanged cluster gives an unchanged snapshot.
+        "Lease" => &[("spec", Part(&[("holderIdentity", Whole)]))],
+        "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" => &[("webhooks", WEBHOOKS)],
+        _ if is_built_in(&resource.api_version) => OWNER,
+        // An owner that is a custom resource, whatever it is called.
+        _ if !is_schedulers => &[],
+        "Workload" => WORKLOAD,
+        "ClusterQueue" => CLUSTER_QUEUE,
+        "LocalQueue" => &[("spec", Part(&[("clusterQueue stopPolicy", Whole)]))],
+        "ResourceFlavor" => &[("spec", Part(&[("nodeLabels nodeTaints tolerations", Whole)]))],
+        "Cohort" => &[("spec", Part(&[("parent parentName", Whole)]))],
+        "Queue" => &[
+            ("spec", Part(&[("parent weight reclaimable capability deserved guarantee", Whole)])),
+            ("status", Part(&[("state allocated", Whole)])),
+        ],
+        "PodGroup" => &[("spec", Part(&[("queue minResources", Whole)])), ("status", Part(&[("phase", Whole)]))],
+        _ => &[],
+    }
+}
+
+fn pick(value: &Value, fields: Fields) -> Value {
+    if let Value::Array(items) = value {
+        return items.iter().map(|item| pick(item, fields)).collect();
+    }
+    let mut kept = Map::new();
+    for (names, keep) in fields {
+        for name in names.split(' ').filter(|name| !value[name].is_null()) {
+            let field = &value[name];
+            kept.insert(name.into(), if let Part(inner) = keep { pick(field, inner) } else { field.clone() });
+        }
+    }
+    kept.into()
+}
+
+/// A mapping can match on any annotation of a pod, so those that no rule of ours reads stay as digests.
+fn veil_annotations(metadata: &mut Value, is_pod: bool) {
+    let Some(Value::Object(annotations)) = metadata.get_mut("annotations") else { return };
+    annotations.retain(|key, value| {
+        if ANNOTATIONS.contains(&key.as_str()) {
+            return true;
+        }
+        let is_matchable = is_pod && !key.contains("last-applied") && key != "kubernetes.io/change-cause";
+        value.as_str().filter(|_| is_matchable).and_then(veiled).map(|digest| *value = digest.into()).is_some()
+    });
+}
+
+fn configurations(data: &Value) -> anyhow::Result<Value> {
+    let mut kept = Map::new();
+    for (key, fields) in [(config::CONFIG_KEY, KUEUE_CONFIG), (volcano::CONFIG_KEY, VOLCANO_CONFIG)] {
+        if let Some(text) = data[key].as_str() {
+            kept.insert(key.into(), pick(&yaml::from_str(text)?, fields).to_string().into());
+        }
+    }
+    Ok(kept.into())
+}
+
+/// Of all that is on a command line, only Kueue's feature gates stay.
+fn keep_gates(kept: &mut Value, whole: &Value) {
+    let pointer = "/spec/template/spec/containers";
+    let (Some(Value::Array(containers)), Some(originals)) = (kept.pointer_mut(pointer), whole.pointer(pointer)) else {
+        return;
+    };
+    for (at, container) in containers.iter_mut().enumerate().filter(|(_, container)| container["name"] == "manager") {
+        let words = ["command", "args"].into_iter().filter_map(|list| originals[at][list].as_array()).flatten();
+        if let Some(flag) = gates_flag(words.filter_map(Value::as_str)) {
+            container["args"] = json!([flag]);
+        }
+    }
+}
+
+/// The object as a snapshot has it.
+pub fn kept(resource: &Resource, raw: &str) -> anyhow::Result<Value> {
+    let whole: Value = serde_json::from_str(raw)?;
+    let mut kept = pick(&whole, fields_of(resource));
+    // The items of a list leave these out.
+    (kept["apiVersion"], kept["kind"]) = (json!(resource.api_version), json!(resource.kind));
+    json_patch::merge(&mut kept["metadata"], &pick(&whole["metadata"], METADATA));
+    veil_annotations(&mut kept["metadata"], *resource == Resource::pods());
+    if *resource == Resource::config_maps() {
+        kept["data"] = configurations(&whole["data"])?;
+    } else if *resource == Resource::deployments() {
+        keep_gates(&mut kept, &whole);
+    }
+    Ok(kept)
+}

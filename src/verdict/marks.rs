@@ -1,0 +1,48 @@
+//! Every label, annotation and finalizer that an import writes. This is a stored format: later releases have to read it.
+
+use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::civil::DateTime;
+use k8s_openapi::jiff::tz::TimeZone;
+
+/// The label on everything that a run creates.
+pub const RUN: &str = "pod-importer/run";
+/// The annotation on everything that a run changes. It holds the record.
+pub const PREVIOUS: &str = "pod-importer/previous";
+/// The annotation on a Workload that a run has not made, but may arm its pods for. It holds that run's ID.
+pub const JOINED: &str = "pod-importer/joined";
+/// The annotation on a Workload that is being taken out, and then on each of its pods. It holds a value that is never used twice.
+pub const LEAVING: &str = "pod-importer/leaving";
+
+/// Kueue's label for the LocalQueue. It arms an owner that Kueue can suspend.
+pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";
+/// Both the label that arms a pod for Kueue, and a pod's finalizer.
+pub const MANAGED: &str = "kueue.x-k8s.io/managed";
+pub const PRIORITY_CLASS: &str = "kueue.x-k8s.io/priority-class";
+pub const ROLE_HASH: &str = "kueue.x-k8s.io/role-hash";
+
+/// The annotation that arms a pod for Volcano, and the only one that its scheduler reads.
+pub const VOLCANO_GROUP: &str = "scheduling.k8s.io/group-name";
+pub const VOLCANO_QUEUE: &str = "scheduling.volcano.sh/queue-name";
+
+const ID_TIME: &str = "%Y%m%d-%H%M%S";
+
+/// A run's ID carries its start in UTC, since there is nowhere else to keep it.
+pub fn run_id(now: Timestamp, random: u32) -> String {
+    format!("{}-{:06x}", now.strftime(ID_TIME), random & 0xff_ffff)
+}
+
+pub fn run_time(id: &str) -> Option<Timestamp> {
+    TimeZone::UTC.to_timestamp(DateTime::strptime(ID_TIME, id.rsplit_once('-')?.0).ok()?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_tells_its_time() {
+        let now = "2026-03-04T05:06:07Z".parse().unwrap();
+        assert_eq!(run_id(now, 0xab), "20260304-050607-0000ab");
+        assert_eq!(run_time(&run_id(now, u32::MAX)), Some(now));
+    }
+}

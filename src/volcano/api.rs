@@ -1,0 +1,155 @@
+//! The parts of Volcano's objects that are read, and its annotations.
+
+use serde::Deserialize;
+
+use crate::k8s::object::{Meta, Object};
+use crate::k8s::quantity::{Amounts, Quantities, amounts};
+use crate::k8s::resource::Resource;
+use crate::verdict::marks::{RUN, VOLCANO_GROUP};
+
+pub const API_VERSION: &str = "scheduling.volcano.sh/v1beta1";
+pub const CONFIG_KEY: &str = "volcano-scheduler.conf";
+pub const ROOT: &str = "root";
+
+pub fn queues() -> Resource {
+    Resource::new(API_VERSION, "Queue", "queues")
+}
+
+pub fn pod_groups() -> Resource {
+    Resource::new(API_VERSION, "PodGroup", "podgroups")
+}
+
+pub fn group_name(meta: &Meta) -> Option<&str> {
+    meta.annotation(VOLCANO_GROUP).filter(|name| !name.is_empty())
+}
+
+/// Volcano's controller may overwrite or delete PodGroups that are named as its own are, so ours are not.
+pub fn our_name(uid: &str) -> String {
+    format!("imported-{uid}")
+}
+
+pub type Queue = Object<QueueSpec, QueueStatus>;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct QueueSpec {
+    pub parent: String,
+    pub weight: Option<i64>,
+    pub reclaimable: Option<bool>,
+    pub capability: Quantities,
+    pub deserved: Quantities,
+    pub guarantee: Guarantee,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Guarantee {
+    pub resource: Quantities,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct QueueStatus {
+    pub state: Option<QueueState>,
+    pub allocated: Quantities,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum QueueState {
+    Open,
+    Closing,
+    Closed,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct GroupSpec {
+    queue: Option<String>,
+    min_resources: Quantities,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct GroupStatus {
+    phase: String,
+}
+
+#[derive(Debug)]
+pub struct PodGroup {
+    pub namespace: String,
+    pub name: String,
+    /// The import that made it.
+    pub run: Option<String>,
+    /// The name and UID of the pod that owns it.
+    pub pod: Option<(String, String)>,
+    pub queue: String,
+    pub phase: String,
+    pub reserved: Amounts,
+}
+
+impl PodGroup {
+    pub fn parse(raw: &str) -> serde_json::Result<Self> {
+        let Object::<GroupSpec, GroupStatus> { metadata, spec, status } = serde_json::from_str(raw)?;
+        let pod = metadata.owner_references.iter().find(|owner| owner.is("", "Pod"));
+        Ok(Self {
+            run: metadata.label(RUN).map(String::from),
+            pod: pod.map(|owner| (owner.name.clone(), owner.uid.clone())),
+            namespace: metadata.namespace,
+            name: metadata.name,
+            queue: spec.queue.unwrap_or("default".into()),
+            phase: if status.phase.is_empty() { "Pending".into() } else { status.phase },
+            reserved: amounts(&spec.min_resources),
+        })
+    }
+
+    /// Whether another tool made it, and it may have pods that its `minResources` does not tell of.
+    pub fn is_foreign_work(&self) -> bool {
+        self.run.is_none() && self.phase != "Completed"
+    }
+
+    pub fn imported_for(&self, uid: &str) -> bool {
+        self.run.is_some() && self.pod.as_ref().is_some_and(|(_, owner)| owner == uid)
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct SchedulerConfig {
+    actions: String,
+    tiers: Vec<Tier>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Tier {
+    plugins: Vec<Plugin>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Plugin {
+    name: String,
+    enable_reclaimable: Option<bool>,
+}
+
+impl SchedulerConfig {
+    pub fn runs_any(&self, actions: &[&str]) -> bool {
+        self.actions.split(',').any(|action| actions.contains(&action.trim()))
+    }
+
+    /// Reclaim takes its victims from the first tier that yields any (`Session.Reclaimable`). In a tier, the gang plugin
+    /// spares a PodGroup of one pod and a share plugin a queue within its share, but the others let any pod through.
+    pub fn reclaims_within_share(&self) -> bool {
+        self.tiers.iter().any(|tier| {
+            let voting = tier.plugins.iter().filter(|plugin| plugin.enable_reclaimable != Some(false));
+            let has = |names: &[&str]| voting.clone().any(|plugin| names.contains(&plugin.name.as_str()));
+            has(&["conformance", "pdb", "cdp"]) && !has(&["gang", "proportion", "capacity"])
+        })
+    }
+
+    pub fn has_plugin(&self, name: &str) -> bool {
+        self.tiers.iter().flat_map(|tier| &tier.plugins).any(|plugin| plugin.name == name)
+    }
+}

@@ -1,0 +1,215 @@
+//! Everything about Volcano that is loaded once, before the first pod is judged.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::from_str;
+
+use super::api::{self, CONFIG_KEY, PodGroup, Queue, SchedulerConfig};
+use crate::k8s::object::{Condition, ConfigMap, Object};
+use crate::k8s::pod::Pod;
+use crate::k8s::quantity::{Amounts, Quantities, add_to, amounts};
+use crate::k8s::query::{Detail, Query};
+use crate::k8s::resource::Resource;
+use crate::k8s::selector::Selector;
+use crate::k8s::webhook::{self, Service, VALIDATING, Webhooks};
+use crate::scheduler::need::{Gaps, Need, Reach, Stage};
+use crate::scheduler::options::Options;
+use crate::text::{Spellings, yaml};
+
+const NAMESPACE: &str = "volcano-system";
+/// How many levels of queues are followed. Volcano itself allows a handful.
+const DEEPEST: usize = 100;
+
+#[derive(Debug, Default)]
+pub struct Volcano {
+    pub options: Options,
+    pub gaps: Gaps,
+    pub(super) queues: BTreeMap<String, Queue>,
+    /// By namespace, then name.
+    pub(super) groups: BTreeMap<String, BTreeMap<String, PodGroup>>,
+    pub(super) config: Option<SchedulerConfig>,
+    /// What all ready nodes can hold together.
+    pub(super) capacity: Amounts,
+    /// What the pods on a node ask for, by their namespace and PodGroup.
+    pub(super) running: BTreeMap<(String, String), Amounts>,
+    pub(super) children: BTreeMap<String, Vec<String>>,
+    /// The service behind its webhooks, which tells where it is installed and what its objects are called.
+    service: Option<Service>,
+    pub(super) spellings: Spellings,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeStatus {
+    allocatable: Quantities,
+    conditions: Vec<Condition>,
+}
+
+impl Volcano {
+    pub fn new(options: Options) -> Self {
+        Self { options, ..Self::default() }
+    }
+
+    pub fn needs(&self, stage: Stage) -> Vec<Need> {
+        let queues = Reach::Cluster(Query::all(api::queues())).required();
+        let groups = Reach::Everywhere(Query::all(api::pod_groups())).required();
+        let home = self.own_namespace();
+        let release = self
+            .service
+            .as_ref()
+            .and_then(|service| service.name.strip_suffix("-admission-service"))
+            .unwrap_or("volcano");
+        match stage {
+            Stage::Switch => vec![queues, groups],
+            Stage::Main => vec![
+                queues,
+                groups,
+                Reach::Cluster(Query::all(Resource::nodes())).optional(),
+                Reach::One(Resource::config_maps().key(home, &format!("{release}-scheduler-configmap"))).optional(),
+            ],
+            Stage::Locate => vec![Reach::Cluster(Query::all(webhook::configurations(VALIDATING))).optional()],
+            Stage::Search => {
+                let mut needs = Vec::new();
+                if self.config.is_none() {
+                    needs.push(Reach::Namespace(Query::all(Resource::config_maps()), home.into()).optional());
+                }
+                // Volcano counts pods, so other tools' PodGroups are counted from theirs, in scope or not.
+                let pods =
+                    Query { detail: Detail::Outline { unless: &[] }, ..Query::unfinished_pods(Selector::default()) };
+                for (namespace, groups) in &self.groups {
+                    if groups.values().any(PodGroup::is_foreign_work) {
+                        needs.push(Reach::Namespace(pods.clone(), namespace.clone()).optional());
+                    }
+                }
+                needs
+            }
+        }
+    }
+
+    pub fn absorb(&mut self, kind: &str, raw: &str) -> Result<bool> {
+        match kind {
+            "Queue" => {
+                let queue: Queue = from_str(raw)?;
+                self.queues.insert(queue.metadata.name.clone(), queue);
+            }
+            "PodGroup" => {
+                let group = PodGroup::parse(raw)?;
+                self.groups.entry(group.namespace.clone()).or_default().insert(group.name.clone(), group);
+            }
+            "Node" => {
+                let node: Object<IgnoredAny, NodeStatus> = from_str(raw)?;
+                // The scheduler leaves such a node out, so every share is smaller.
+                let is_down = node
+                    .status
+                    .conditions
+                    .iter()
+                    .any(|condition| condition.kind == "Ready" && condition.status != "True");
+                for (name, amount) in amounts(&node.status.allocatable) {
+                    add_to(&mut self.capacity, name, if is_down { 0 } else { amount });
+                }
+            }
+            "Pod" => self.count_pod(&from_str(raw)?),
+            VALIDATING => {
+                let Webhooks { webhooks, .. } = from_str(raw)?;
+                let mut ours = webhooks.into_iter().filter(|hook| hook.name.ends_with(".volcano.sh"));
+                let Some(service) = ours.find_map(|hook| hook.client_config.service) else { return Ok(false) };
+                self.service = Some(service);
+            }
+            "ConfigMap" => {
+                let ConfigMap { data, .. } = from_str(raw)?;
+                let Some(text) = data.get(CONFIG_KEY) else { return Ok(false) };
+                self.config =
+                    Some(yaml::from_str(text).context("Volcano's scheduler configuration is not valid; mend it")?);
+            }
+            _ => {}
+        }
+        Ok(true)
+    }
+
+    fn count_pod(&mut self, pod: &Pod) {
+        let Some(group) = api::group_name(&pod.metadata).filter(|_| !pod.finished() && !pod.spec.node_name.is_empty())
+        else {
+            return;
+        };
+        let total = self.running.entry((pod.metadata.namespace.clone(), group.into())).or_default();
+        amounts(&pod.spec.requests())
+            .into_iter()
+            .chain([("pods".into(), 1)])
+            .for_each(|(name, amount)| add_to(total, name, amount));
+    }
+
+    pub fn index(&mut self) -> Result<()> {
+        let mut children = BTreeMap::<String, Vec<String>>::new();
+        for (name, queue) in &self.queues {
+            let depth = self.lineage(queue).count();
+            ensure!(
+                depth <= DEEPEST,
+                "queue {name} is more than {DEEPEST} levels deep, which is the limit; mend spec.parent"
+            );
+            children.entry(queue.spec.parent.clone()).or_default().push(name.clone());
+        }
+        self.children = children;
+        Ok(())
+    }
+
+    pub fn forget_holders(&mut self, namespace: &str) -> Resource {
+        self.groups.remove(namespace);
+        api::pod_groups()
+    }
+
+    pub fn own_namespace(&self) -> &str {
+        self.service.as_ref().map_or(NAMESPACE, |service| &service.namespace)
+    }
+
+    pub fn queue_resource(&self) -> Resource {
+        api::queues()
+    }
+
+    pub(super) fn group(&self, namespace: &str, name: &str) -> Option<&PodGroup> {
+        self.groups.get(namespace)?.get(name)
+    }
+
+    pub(super) fn all_groups(&self) -> impl Iterator<Item = &PodGroup> + Clone {
+        self.groups.values().flat_map(BTreeMap::values)
+    }
+
+    /// The PodGroups that imports have made in these namespaces.
+    pub(super) fn our_groups<'a>(&'a self, namespaces: &'a [String]) -> impl Iterator<Item = &'a PodGroup> {
+        let groups = namespaces.iter().filter_map(|namespace| self.groups.get(namespace)).flat_map(BTreeMap::values);
+        groups.filter(|group| group.run.is_some())
+    }
+
+    /// The queue, then each queue above it, as far as they exist.
+    pub(super) fn lineage<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = &'a Queue> {
+        let mut seen = BTreeSet::new();
+        let upwards = std::iter::successors(Some(queue), |child| self.queues.get(&child.spec.parent));
+        upwards.take_while(move |queue| seen.insert(&queue.metadata.name))
+    }
+
+    /// What the group's pods ask for, if they were seen.
+    pub(super) fn pods_of(&self, group: &PodGroup) -> Option<&Amounts> {
+        self.running.get(&(group.namespace.clone(), group.name.clone()))
+    }
+
+    fn is_uncounted(&self, group: &PodGroup) -> bool {
+        group.phase == "Running" && group.run.is_none() && group.reserved.is_empty() && self.pods_of(group).is_none()
+    }
+
+    pub fn not_checked(&self) -> BTreeSet<String> {
+        let notes = [
+            (
+                self.config.is_none(),
+                "Volcano's scheduler configuration could not be read, so reclaim is taken to be on, and shuffle was not checked",
+            ),
+            (self.gaps.contains_key("PodGroup"), "PodGroups outside the scope could not be read, and are not counted"),
+            (
+                self.all_groups().any(|group| self.is_uncounted(group)),
+                "some running PodGroups have no minResources and their pods were not seen, so they count only as their queue last reported",
+            ),
+        ];
+        notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.into()).collect()
+    }
+}

@@ -1,0 +1,14 @@
+//! Volcano as a target. A running pod is counted against a queue once an annotation joins it to a PodGroup there.
+//! The writes harm no pod; the dangers are a queue that must hold no work, reclaim, and a PodGroup left empty.
+
+mod api;
+mod cache;
+mod judge;
+mod protocol;
+mod queues;
+mod quota;
+mod share;
+mod verify;
+
+pub use api::{API_VERSION, CONFIG_KEY};
+pub use cache::Volcano;

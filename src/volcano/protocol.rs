@@ -1,0 +1,234 @@
+//! The writes that put a pod into a Volcano queue and take it out: the PodGroup is made first and deleted last.
+
+use std::collections::{BTreeMap, HashMap};
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{from_str, json};
+
+use super::Volcano;
+use super::api::{self, PodGroup};
+use super::judge::{in_the_way, placement_in};
+use crate::k8s::object::{Bare, Meta};
+use crate::k8s::pod::Pod;
+use crate::k8s::resource::{Key, Resource};
+use crate::k8s::write::{Verb, Write};
+use crate::scheduler::protocol::{Locator, Observed, Protocol, Step, Subject};
+use crate::scheduler::{Imported, Run};
+use crate::verdict::marks::{PRIORITY_CLASS, RUN, VOLCANO_GROUP, VOLCANO_QUEUE};
+use crate::verdict::problem::{Code, Problem};
+use crate::verdict::record::{self, Edit};
+use crate::verdict::row::{Outcome, Placement, PriorityClass, Row, Unit, usage};
+use crate::verdict::sighting::Sighting;
+use crate::verdict::target::Target;
+use crate::verdict::trust;
+
+pub struct Import<'a> {
+    volcano: &'a Volcano,
+    run: Run<'a>,
+    row: &'a Row,
+    placement: Placement,
+    pod: Key,
+    group: Key,
+}
+
+struct Undo {
+    uid: String,
+    pod: Key,
+    group: Key,
+}
+
+impl Volcano {
+    pub fn import<'a>(&'a self, run: Run<'a>, unit: &'a Unit, rows: &'a [Row]) -> (Import<'a>, bool) {
+        let row = &rows[unit.rows[0]];
+        let pod = Resource::pods().key(&row.namespace, &row.name);
+        let group = api::pod_groups().key(&row.namespace, &api::our_name(&row.uid));
+        let placement = row.placement.as_deref().cloned().unwrap_or_default();
+        (Import { volcano: self, run, row, placement, pod, group }, self.own_group(row).is_some())
+    }
+
+    pub fn imported(&self, pods: &[Sighting], namespaces: &[String]) -> Vec<Imported> {
+        let marked = pods
+            .iter()
+            .filter(|seen| seen.imported_with(trust::keys_of(Target::Volcano)))
+            .map(|seen| ((&*seen.row.namespace, &*seen.row.uid), &*seen.row.name));
+        let of_groups = self
+            .our_groups(namespaces)
+            .filter_map(|group| group.pod.as_ref().map(|(name, uid)| ((&*group.namespace, &**uid), &**name)));
+        let by_uid: HashMap<&str, usize> =
+            pods.iter().enumerate().map(|(index, seen)| (&*seen.row.uid, index)).collect();
+        let mut members = HashMap::<_, Vec<&str>>::new();
+        for seen in pods.iter().filter(|seen| !seen.finished()) {
+            members.entry((&*seen.row.namespace, seen.names.as_deref())).or_default().push(&seen.row.uid);
+        }
+        let describe = |((namespace, uid), name): ((&str, &str), &str)| {
+            let key = api::pod_groups().key(namespace, &api::our_name(uid));
+            let (pod, group) = (by_uid.get(uid).copied(), self.group(namespace, &key.name));
+            let shared =
+                members.get(&(namespace, Some(&*key.name))).is_some_and(|uids| uids.iter().any(|other| *other != uid));
+            let hint = format!("remove their annotation {VOLCANO_GROUP}, then undo again");
+            Imported {
+                title: key.to_string(),
+                runs: Vec::from_iter(
+                    pod.and_then(|pod| pods[pod].run.clone()).or(group.and_then(|group| group.run.clone())),
+                ),
+                pods: Vec::from_iter(pod),
+                placements: vec![group.map(placement_in)],
+                refusal: pod
+                    .and_then(|pod| pods[pod].damage.as_deref().cloned())
+                    .or(shared.then(|| Code::WorkloadConflict.problem(format!("other pods have joined {key}"), hint))),
+                protocol: Box::new(Undo { uid: uid.into(), pod: Resource::pods().key(namespace, name), group: key }),
+            }
+        };
+        let unknown = self.our_groups(namespaces).filter(|group| group.pod.is_none()).map(|group| {
+            let key = api::pod_groups().key(&group.namespace, &group.name);
+            Imported {
+                title: key.to_string(),
+                runs: Vec::from_iter(group.run.clone()),
+                pods: Vec::new(),
+                placements: Vec::new(),
+                refusal: Some(trust::from_newer_release(
+                    "the PodGroup is for a kind of work that this release does not import",
+                )),
+                protocol: Box::new(Undo { uid: String::new(), pod: key.clone(), group: key }),
+            }
+        });
+        marked.chain(of_groups).collect::<BTreeMap<_, _>>().into_iter().map(describe).chain(unknown).collect()
+    }
+}
+
+impl Import<'_> {
+    /// Owned by the pod, so that it goes with it: a PodGroup that outlives its pod reserves quota for ever.
+    fn create(&self) -> Write {
+        let mut labels = self.volcano.options.add_labels.clone();
+        labels.insert(RUN.into(), self.run.id.into());
+        let owner =
+            json!({"apiVersion": "v1", "kind": "Pod", "name": self.row.name, "uid": self.row.uid, "controller": true});
+        let mut spec =
+            json!({"queue": self.placement.queue, "minMember": 1, "minResources": usage(&self.placement.lines, 1)});
+        if let Some(PriorityClass::Pod(class)) = self.placement.priority.as_ref().map(|priority| &priority.class) {
+            spec["priorityClassName"] = class.as_str().into();
+        }
+        let Key { namespace, name, .. } = &self.group;
+        let metadata = json!({"name": name, "namespace": namespace, "labels": labels, "ownerReferences": [owner]});
+        let body = json!({"apiVersion": api::API_VERSION, "kind": "PodGroup", "metadata": metadata, "spec": spec});
+        Write::new(&self.group, Verb::Create, body)
+    }
+
+    fn arm(&self, subject: &Subject) -> Option<Write> {
+        subject.arm.clone().map(|patch| Write::new(&self.pod, Verb::Patch, patch))
+    }
+}
+
+impl Protocol for Import<'_> {
+    fn subjects(&self) -> Locator {
+        Locator::One(self.pod.clone())
+    }
+
+    fn holder(&self) -> &Key {
+        &self.group
+    }
+
+    fn subject(&self, raw: &str) -> serde_json::Result<Option<Subject>> {
+        let pod: Pod = from_str(raw)?;
+        if pod.metadata.uid != *self.row.uid {
+            return Ok(None);
+        }
+        let annotations =
+            [(VOLCANO_GROUP.into(), self.group.name.clone()), (VOLCANO_QUEUE.into(), self.placement.queue.clone())]
+                .into();
+        let edit = Edit { labels: self.volcano.options.add_labels.clone(), annotations, finalizer: None };
+        let (arm, changed) = (edit.patch(&pod.metadata, self.run.id), (self.run.recheck)(&pod, raw, self.row)?);
+        Ok(Some(Subject { arm, changed, ..Subject::new(pod.metadata, raw) }))
+    }
+
+    fn next(&self, observed: &Observed, _now: Timestamp) -> serde_json::Result<Step> {
+        let pod = observed.subjects.first();
+        let joined = pod.is_some_and(|pod| api::group_name(&pod.meta) == Some(&self.group.name));
+        let holder = observed
+            .holder
+            .as_ref()
+            .map(|holder| PodGroup::parse(&holder.raw).map(|group| (holder, group)))
+            .transpose()?;
+        let arm = pod.and_then(|pod| self.arm(pod));
+        let change = pod.map_or(Some(Problem::pod_gone()), |pod| pod.changed.clone().filter(|_| !joined));
+        let as_planned = |group: &PodGroup| group.imported_for(&self.row.uid) && group.queue == self.placement.queue;
+        Ok(match (holder, change) {
+            (Some((_, group)), _) if joined && arm.is_none() && as_planned(&group) => observed.imported(),
+            // An empty PodGroup would hold its quota, so ours goes, unless another run made it for another plan.
+            (Some((holder, group)), _) if observed.failure.is_some() => {
+                let ours = as_planned(&group) || group.run.as_deref() == Some(self.run.id);
+                match ours && !joined && !holder.meta.terminating() {
+                    true => Step::Write(Write::delete(&self.group, &holder.meta)),
+                    false => observed.stop(),
+                }
+            }
+            (None, _) if observed.failure.is_some() => observed.stop(),
+            (_, Some(change)) => Step::GiveUp(change),
+            (None, None) => Step::Write(self.create()),
+            (Some((_, group)), None) if !as_planned(&group) => Step::GiveUp(in_the_way(&group)),
+            (Some(_), None) => arm.map_or(observed.imported(), Step::Write),
+        })
+    }
+
+    fn rehearsal(&self, subjects: &[Subject]) -> serde_json::Result<Option<(Write, Write)>> {
+        Ok(subjects.first().and_then(|pod| self.arm(pod)).map(|arm| (arm, self.create())))
+    }
+
+    fn patches(&self, subjects: &[Subject]) -> serde_json::Result<Vec<Write>> {
+        Ok(subjects.iter().filter(|pod| pod.changed.is_none()).filter_map(|pod| self.arm(pod)).collect())
+    }
+
+    fn later_verbs(&self) -> &'static [Verb] {
+        &[Verb::Delete]
+    }
+}
+
+impl Undo {
+    /// The patch that takes the pod out of its PodGroup, and the one that puts the rest back, while each is due.
+    fn leave_and_restore(&self, pod: &Meta) -> Result<[Option<Write>; 2], Problem> {
+        let is_joined = api::group_name(pod) == Some(&self.group.name);
+        let leave = is_joined.then(|| record::annotate(pod, VOLCANO_GROUP, None));
+        // The first release let a pod be imported into Kueue as well, and that part is for Kueue's undo.
+        let restore =
+            trust::read("pod", pod)?.and_then(|record| match record.lists_any(trust::keys_of(Target::Kueue)) {
+                true => record.restore(pod, &[trust::keys_of(Target::Kueue), &[PRIORITY_CLASS]].concat()),
+                false => record.restore(pod, &[]),
+            });
+        Ok([leave, restore].map(|body| Some(Write::new(&self.pod, Verb::Patch, body?))))
+    }
+}
+
+impl Protocol for Undo {
+    fn subjects(&self) -> Locator {
+        Locator::One(self.pod.clone())
+    }
+
+    fn holder(&self) -> &Key {
+        &self.group
+    }
+
+    fn subject(&self, raw: &str) -> serde_json::Result<Option<Subject>> {
+        let Bare { metadata } = from_str(raw)?;
+        Ok((metadata.uid == self.uid).then(|| Subject::new(metadata, raw)))
+    }
+
+    fn next(&self, observed: &Observed, _now: Timestamp) -> serde_json::Result<Step> {
+        let pod = observed.subjects.first().map(|pod| &pod.meta);
+        let [leave, restore] = match pod.map(|pod| self.leave_and_restore(pod)).transpose() {
+            Ok(patches) => patches.unwrap_or_default(),
+            Err(problem) => return Ok(Step::stop(problem)),
+        };
+        let ours =
+            observed.holder.as_ref().filter(|holder| holder.meta.label(RUN).is_some() && !holder.meta.terminating());
+        let delete = ours.map(|holder| Write::delete(&self.group, &holder.meta));
+        Ok(match leave.or(delete).or(restore) {
+            None => Step::done(Outcome::Undone),
+            Some(_) if observed.failure.is_some() => observed.stop(),
+            Some(write) => Step::Write(write),
+        })
+    }
+
+    fn patches(&self, subjects: &[Subject]) -> serde_json::Result<Vec<Write>> {
+        Ok(subjects.iter().flat_map(|pod| self.leave_and_restore(&pod.meta)).flatten().flatten().collect())
+    }
+}

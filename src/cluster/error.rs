@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use serde::Deserialize;
+use kube::core::Status;
 
 use super::connect::Unanswered;
 use crate::text::some_of;
@@ -31,27 +31,6 @@ pub enum Failure {
     },
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    message: String,
-    metadata: super::list::ListMeta,
-    details: Details,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Details {
-    causes: Vec<Cause>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Cause {
-    field: String,
-    message: String,
-}
-
 /// Validation messages quote the value, which may hold env values. The field and the reason are enough.
 fn unquoted(message: &str) -> String {
     let marks = ["Invalid value", "Duplicate value", "Unsupported value", "\n"];
@@ -72,16 +51,16 @@ impl From<Unanswered> for Failure {
 impl Failure {
     pub fn of_reply(head: &http::response::Parts, body: &[u8]) -> Self {
         let status: Status = serde_json::from_slice(body).unwrap_or_default();
-        let causes = status.details.causes.iter().map(|cause| format!("{}: {}", cause.field, unquoted(&cause.message)));
+        let causes = status.details.map(|details| details.causes).unwrap_or_default();
         let message = match status.message.as_str() {
             "" => head.status.to_string(),
-            whole if head.status == 422 && !status.details.causes.is_empty() && !whole.contains("denied") => {
-                some_of(causes, 3)
+            whole if head.status == 422 && !causes.is_empty() && !whole.contains("denied") => {
+                some_of(causes.iter().map(|cause| format!("{}: {}", cause.field, unquoted(&cause.message))), 3)
             }
             whole => unquoted(whole),
         };
         let seconds = head.headers.get(http::header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        let resume = status.metadata.token.filter(|token| !token.is_empty());
+        let resume = status.metadata.and_then(|list| list.continue_).filter(|token| !token.is_empty());
         Self::Status { code: head.status.as_u16(), message, retry_after: seconds.map(Duration::from_secs), resume }
     }
 

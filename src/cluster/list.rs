@@ -4,23 +4,18 @@ use std::collections::HashSet;
 
 use anyhow::{Result, bail, ensure};
 use futures::Stream;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Backoff, Call, Cluster, Failure, collection_path, escape, outline};
+use super::call::Call;
+use super::{Backoff, Cluster, Failure};
 use crate::k8s::object::Bare;
 use crate::k8s::page::Page;
 use crate::k8s::query::{Detail, Query};
 
-const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 /// How often a list may expire without getting any further.
 const MOST_EXPIRIES: u32 = 5;
-
-#[derive(Default, Deserialize)]
-pub struct ListMeta {
-    #[serde(rename = "continue")]
-    pub token: Option<String>,
-}
 
 #[derive(Deserialize)]
 struct List<'a> {
@@ -51,26 +46,7 @@ fn order(raw: &str) -> String {
 
 impl Lister {
     fn call(&self, token: &str) -> Call {
-        let mut path = format!(
-            "{}?limit={}",
-            collection_path(&self.query.resource, &self.namespace),
-            self.cluster.0.limits.chunk_size
-        );
-        for (name, value) in [
-            ("labelSelector", &*self.query.labels.to_string()),
-            ("fieldSelector", &self.query.fields),
-            ("continue", token),
-        ] {
-            if !value.is_empty() {
-                path += &format!("&{name}={}", escape(value));
-            }
-        }
-        let call = Call::get(path);
-        match self.query.detail {
-            Detail::Whole => call,
-            Detail::Metadata => Call { accept: METADATA, ..call },
-            Detail::Outline { .. } => Call { accept: outline::ACCEPT, ..call },
-        }
+        Call::list(&self.query, &self.namespace, self.cluster.0.limits.chunk_size, token)
     }
 
     fn lacks_detail(&self, body: &str) -> bool {
@@ -113,7 +89,7 @@ impl Lister {
         let Ok(list) = serde_json::from_str::<List>(&body) else { return Ok(None) };
         let items = list.items.iter().flatten().map(|item| item.get());
         let items: Vec<&str> = items.skip_while(|raw| self.catching_up && order(raw) <= self.last).collect();
-        self.token = list.metadata.token.filter(|token| !token.is_empty());
+        self.token = list.metadata.continue_.filter(|token| !token.is_empty());
         let repeats = self.token.as_ref().is_some_and(|token| !self.used.insert(token.clone()))
             || items.last().is_some_and(|last| !self.last.is_empty() && order(last) == self.last);
         ensure!(

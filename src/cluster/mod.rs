@@ -1,5 +1,6 @@
 //! The API server. Every request goes through `once`, so each has a deadline and waits its turn.
 
+mod call;
 pub mod connect;
 mod error;
 mod list;
@@ -12,20 +13,18 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use http::{Method, header};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use http::{HeaderMap, HeaderValue, Method, header};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use serde_json::{Value, json};
 
+use self::call::{Call, Expects};
 use self::connect::{Connection, Identity};
+pub use self::error::{Backoff, Failure, answered};
 use self::throttle::Throttle;
-use crate::k8s::object::Bare;
 use crate::k8s::resource::{Key, Resource};
 use crate::k8s::write::{Verb, Write};
 use crate::text::clean;
 
-pub use self::error::{Backoff, Failure, answered};
-
-const JSON: &str = "application/json";
 const USER_AGENT: &str = concat!("pod-importer/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Clone, Copy, Debug)]
@@ -47,102 +46,14 @@ struct Shared {
 #[derive(Clone)]
 pub struct Cluster(Arc<Shared>);
 
-struct Call {
-    method: Method,
-    path: String,
-    accept: &'static str,
-    content_type: &'static str,
-    body: Vec<u8>,
-    expects: Expects,
-}
-
-/// What a reply has to be. Anything else comes from something in between, and says nothing about what the server did.
-enum Expects {
-    Anything,
-    /// The object of this name.
-    Object(String),
-    Json,
-}
-
-impl Expects {
-    fn is_met_by(&self, body: &str) -> bool {
-        match self {
-            Self::Anything => true,
-            Self::Object(name) => serde_json::from_str(body)
-                .is_ok_and(|Bare { metadata }| metadata.name == *name && !metadata.uid.is_empty()),
-            Self::Json => serde_json::from_str::<serde::de::IgnoredAny>(body).is_ok(),
-        }
-    }
-}
-
-/// Text as one segment of a path, or one value of a query.
-fn escape(text: &str) -> String {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    utf8_percent_encode(text, RESERVED).to_string()
-}
-
-fn group_path(api_version: &str) -> String {
-    match api_version.split_once('/') {
-        Some((group, version)) => format!("/apis/{}/{}", escape(group), escape(version)),
-        None => format!("/api/{}", escape(api_version)),
-    }
-}
-
-fn collection_path(resource: &Resource, namespace: &str) -> String {
-    let within = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escape(namespace)) };
-    format!("{}{within}/{}", group_path(&resource.api_version), resource.plural)
-}
-
-fn object_path(key: &Key) -> String {
-    format!("{}/{}", collection_path(&key.resource, &key.namespace), escape(&key.name))
-}
-
-impl Call {
-    fn get(path: String) -> Self {
-        Self {
-            method: Method::GET,
-            path,
-            accept: JSON,
-            content_type: JSON,
-            body: Vec::new(),
-            expects: Expects::Anything,
-        }
-    }
-
-    fn write(write: &Write, dry_run: bool) -> Self {
-        let (key, merge) = (&write.key, "application/merge-patch+json");
-        let (method, content_type, mut path) = match write.verb {
-            Verb::Create => (Method::POST, JSON, collection_path(&key.resource, &key.namespace)),
-            Verb::Patch => (Method::PATCH, merge, object_path(key)),
-            Verb::PatchStatus => (Method::PATCH, merge, object_path(key) + "/status"),
-            Verb::ApplyStatus(manager) => (
-                Method::PATCH,
-                "application/apply-patch+yaml",
-                format!("{}/status?fieldManager={manager}&force=true", object_path(key)),
-            ),
-            Verb::Delete => (Method::DELETE, JSON, object_path(key)),
-        };
-        if dry_run {
-            path += if path.contains('?') { "&dryRun=All" } else { "?dryRun=All" };
-        }
-        // A delete that has a body takes all its options from there, and ignores the query.
-        let body = if dry_run && write.verb == Verb::Delete { &json!({"dryRun": ["All"]}) } else { &write.body };
-        let is_answered = write.verb != Verb::Delete && !key.name.is_empty();
-        let expects = if is_answered { Expects::Object(key.name.clone()) } else { Expects::Json };
-        Self { method, path, accept: JSON, content_type, body: body.to_string().into_bytes(), expects }
-    }
-}
-
 impl Cluster {
     pub async fn connect(identity: &Identity, limits: Limits) -> Result<Self> {
-        let (connection, throttle) = (connect::connect(identity).await?, Throttle::new(limits.qps, limits.burst));
-        Ok(Self(Arc::new(Shared {
-            connection,
-            limits,
-            throttle,
-            served: AtomicU64::new(0),
-            warnings: Mutex::default(),
-        })))
+        Ok(Self::over(connect::connect(identity).await?, limits))
+    }
+
+    pub fn over(connection: Connection, limits: Limits) -> Self {
+        let throttle = Throttle::new(limits.qps, limits.burst);
+        Self(Arc::new(Shared { connection, limits, throttle, served: AtomicU64::new(0), warnings: Mutex::default() }))
     }
 
     pub fn default_namespace(&self) -> &str {
@@ -156,31 +67,31 @@ impl Cluster {
         true
     }
 
-    async fn exchange(&self, call: &Call) -> Result<String, Failure> {
-        let request = http::Request::builder()
-            .method(&call.method)
-            .uri(&call.path)
-            .header(header::USER_AGENT, USER_AGENT)
-            .header(header::ACCEPT, call.accept)
-            .header(header::CONTENT_TYPE, call.content_type)
-            .body(call.body.clone().into())
-            .map_err(|_| Failure::Transport { message: "the request could not be built".into(), lasting: true })?;
-        let unanswered = |error: kube::Error| Failure::from(connect::diagnose(&error));
-        let (head, body) = self.0.connection.client.send(request).await.map_err(unanswered)?.into_parts();
-        let body = body.collect_bytes().await.map_err(unanswered)?;
-        for warning in head.headers.get_all(header::WARNING).iter().filter_map(|value| value.to_str().ok()) {
-            let warning = warning.trim_start_matches("299 - ");
+    /// Passes each of the server's warnings on once.
+    fn warn(&self, headers: &HeaderMap, is_read: bool) {
+        for warning in headers.get_all(header::WARNING).iter().filter_map(|value| value.to_str().ok()) {
+            let mut warning = warning.trim_start_matches("299 - ");
             // A policy's warning about a write may quote the pod, env values and all.
-            let is_safe = call.method == Method::GET || warning.starts_with("\"unknown field");
-            let warning = if is_safe {
-                warning
-            } else {
-                "a webhook or policy warned about a write; `kubectl label --dry-run=server` on one of the pods shows what it says"
-            };
+            if !is_read && !warning.starts_with("\"unknown field") {
+                warning = "a webhook or policy warned about a write; `kubectl label --dry-run=server` on one of the pods shows what it says";
+            }
             if self.0.warnings.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.into()) {
                 tracing::warn!("the API server says: {}", clean(warning));
             }
         }
+    }
+
+    async fn exchange(&self, call: &Call) -> Result<String, Failure> {
+        let Some(mut request) = call.request.clone() else {
+            return Err(Failure::Transport { message: "the request could not be built".into(), lasting: true });
+        };
+        request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+        let is_read = request.method() == Method::GET;
+        let unanswered = |error: kube::Error| Failure::from(connect::diagnose(&error));
+        let reply = self.0.connection.client.send(request.map(Into::into)).await.map_err(unanswered)?;
+        let (head, body) = reply.into_parts();
+        let body = body.collect_bytes().await.map_err(unanswered)?;
+        self.warn(&head.headers, is_read);
         let body = outline::to_json(&body, head.status.is_success()).map_or_else(|| body.into(), String::into_bytes);
         // "Not found" decides that a pod is gone, so it counts only from the API server itself.
         let is_foreign = || !serde_json::from_slice::<Value>(&body).is_ok_and(|status| status["kind"] == "Status");
@@ -200,13 +111,13 @@ impl Cluster {
             Ok(body) => {
                 self.0.served.fetch_add(1, Ordering::Relaxed);
                 self.0.throttle.served();
-                tracing::debug!("{} {}: {} bytes", call.method, call.path, body.len());
+                tracing::debug!("{call}: {} bytes", body.len());
             }
             Err(failure) => {
                 if failure.is(429) {
                     self.0.throttle.busy();
                 }
-                tracing::debug!("{} {}: {}", call.method, call.path, failure.brief());
+                tracing::debug!("{call}: {}", failure.brief());
             }
         }
         result
@@ -256,7 +167,7 @@ impl Cluster {
     }
 
     pub async fn get(&self, key: &Key) -> Result<Option<String>, Failure> {
-        self.find(Call { expects: Expects::Object(key.name.clone()), ..Call::get(object_path(key)) }).await
+        self.find(Call::get(key)).await
     }
 
     /// Deletes an object that only the importer uses, if it is still there.
@@ -269,18 +180,17 @@ impl Cluster {
 
     /// The discovery document of an API version, if it is served.
     pub async fn discover(&self, api_version: &str) -> Result<Option<String>> {
-        self.find(Call::get(group_path(api_version)))
-            .await
-            .map_err(|failure| self.cannot(&format!("read the API {api_version}"), failure))
+        let Some(call) = Call::discover(api_version) else { return Ok(None) };
+        self.find(call).await.map_err(|failure| self.cannot(&format!("read the API {api_version}"), failure))
     }
 
     /// The name by which the server knows us.
     pub async fn user(&self) -> Option<String> {
-        let key = Resource::new("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews").key("", "");
+        let key = Resource::of::<SelfSubjectReview>().key("", "");
         let review =
             Write::new(&key, Verb::Create, json!({"apiVersion": key.resource.api_version, "kind": key.resource.kind}));
-        let reply: Value = serde_json::from_str(&self.rehearse(&review).await.ok()?).ok()?;
-        reply["status"]["userInfo"]["username"].as_str().map(String::from)
+        let reply: SelfSubjectReview = serde_json::from_str(&self.rehearse(&review).await.ok()?).ok()?;
+        reply.status?.user_info?.username
     }
 
     /// An error that says what could not be done and what to do, and that `answered` can still look into.

@@ -3,6 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use base64::prelude::*;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use k8s_openapi::jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
@@ -15,7 +17,9 @@ use crate::scheduler::Scheduler;
 use crate::scheduler::options::Options;
 use crate::survey::Source;
 use crate::verdict::target::Target;
-use crate::volcano::{self, Volcano};
+use crate::volcano::{
+    Volcano, {self},
+};
 
 /// The schedulers whose APIs a source has.
 pub struct Installed {
@@ -28,19 +32,20 @@ impl Installed {
         let [newer, older] = Version::NEWEST_FIRST.map(Version::api_version);
         let (newer, older, volcano) =
             tokio::try_join!(source.discover(&newer), source.discover(&older), source.discover(volcano::API_VERSION))?;
-        let served = || {
-            Version::NEWEST_FIRST
-                .into_iter()
-                .zip([&newer, &older])
-                .filter_map(|(version, kinds)| Some((version, kinds.as_ref()?)))
-        };
+        let mut served = Vec::new();
+        for (version, kinds) in Version::NEWEST_FIRST.into_iter().zip([newer, older]) {
+            served.extend(kinds.map(|kinds| (version, kinds)));
+        }
         // Any version but the stored one goes through Kueue's conversion webhook, which is down when Kueue is.
-        let stored = served().find(|(version, kinds)| {
-            let hash = Sha256::digest(format!("{}/Workload", version.api_version()));
-            kinds.iter().any(|kind| kind.storage_version_hash.as_ref().is_some_and(|stored| stored.0 == hash[..8]))
-        });
-        Ok(Self { kueue: stored.or(served().next()).map(|(version, _)| version), volcano: volcano.is_some() })
+        let stored = served.iter().find(|(version, kinds)| stores_workloads(*version, kinds));
+        Ok(Self { kueue: stored.or(served.first()).map(|(version, _)| *version), volcano: volcano.is_some() })
     }
+}
+
+/// Discovery tells the version in which a kind is stored only as a hash (`StorageVersionHash` in the API server).
+fn stores_workloads(version: Version, kinds: &[APIResource]) -> bool {
+    let hash = BASE64_STANDARD.encode(&Sha256::digest(format!("{}/Workload", version.api_version()))[..8]);
+    kinds.iter().any(|kind| kind.storage_version_hash.as_ref() == Some(&hash))
 }
 
 /// What a command asks of its session.

@@ -9,25 +9,25 @@ mod task;
 
 use std::cell::Cell;
 use std::collections::{BTreeSet, VecDeque};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use futures::stream::FuturesUnordered;
 use futures::{Stream, StreamExt};
 use indicatif::ProgressBar;
+use tokio::time::Instant;
 
+pub use self::lookout::Lookout;
 use self::lookout::Purpose;
 use self::surroundings::Surroundings;
 use self::task::Pause;
+pub use self::task::Task;
 use crate::cluster::Cluster;
 use crate::k8s::webhook::Mutators;
 use crate::scheduler::presence::Presence;
 use crate::scheduler::protocol::{Barrier, Ending};
 use crate::stop::Stop;
 use crate::verdict::problem::{Code, Problem};
-
-pub use self::lookout::Lookout;
-pub use self::task::Task;
 
 /// How many units share a fence.
 const BATCH: usize = 100;

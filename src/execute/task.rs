@@ -1,12 +1,11 @@
 //! Drives one unit's protocol. This is the one place where a write is retried: never as it was,
 //! but by reading again and asking the protocol what is left to do.
 
-use std::time::Instant;
-
 use anyhow::Result;
 use futures::TryStreamExt;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::refusal::problem_of;
 use super::rewrite::{has_rewritten, rewritten, would_rewrite};

@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 
+use k8s_openapi::api::core::v1::{PodSchedulingGate, Toleration};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
@@ -26,7 +27,7 @@ pub struct PodSpec {
     pub node_selector: Labels,
     pub affinity: Affinity,
     pub tolerations: Vec<Toleration>,
-    pub scheduling_gates: Vec<Gate>,
+    pub scheduling_gates: Vec<PodSchedulingGate>,
     pub resource_claims: Vec<IgnoredAny>,
 }
 
@@ -77,20 +78,6 @@ impl Affinity {
     pub fn required_terms(&self) -> &[NodeTerm] {
         &self.node_affinity.required_during_scheduling_ignored_during_execution.node_selector_terms
     }
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Toleration {
-    pub key: String,
-    pub operator: String,
-    pub value: String,
-    pub effect: String,
-}
-
-#[derive(Debug, Deserialize)]
-pub struct Gate {
-    pub name: String,
 }
 
 #[derive(Debug, Default, Deserialize)]

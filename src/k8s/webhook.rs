@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use k8s_openapi::api::admissionregistration::v1::{MatchCondition, RuleWithOperations, WebhookClientConfig};
 use serde::Deserialize;
 
 use super::object::{Labels, Meta};
@@ -24,53 +25,38 @@ pub struct Webhooks {
     pub webhooks: Vec<Webhook>,
 }
 
+/// A webhook of either kind, or the constraints of a policy.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Webhook {
     pub name: String,
     #[serde(alias = "resourceRules")]
-    pub rules: Vec<Rule>,
+    pub rules: Vec<RuleWithOperations>,
     pub namespace_selector: Selector,
-    pub client_config: ClientConfig,
+    pub client_config: WebhookClientConfig,
     pub match_conditions: Vec<MatchCondition>,
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Rule {
-    pub api_groups: Vec<String>,
-    pub resources: Vec<String>,
-    operations: Vec<String>,
+/// Whether a patch of this kind of object falls under the rule, in whatever version.
+fn covers_update(rule: &RuleWithOperations, resource: &Resource) -> bool {
+    let covers = |list, name| lists(list, name) || lists(list, "*");
+    let with_subresources = format!("{}/*", resource.plural);
+    covers(&rule.operations, "UPDATE")
+        && covers(&rule.api_groups, group_of(&resource.api_version))
+        && (covers(&rule.resources, &resource.plural)
+            || lists(&rule.resources, &with_subresources)
+            || lists(&rule.resources, "*/*"))
 }
 
-impl Rule {
-    /// Whether a patch of this kind of object falls under it, in whatever version.
-    pub fn covers_update_of(&self, resource: &Resource) -> bool {
-        let names = |list: &[String], name: &str| list.iter().any(|item| item == name || item == "*");
-        let with_parts =
-            |item: &String| item.strip_suffix("/*").is_some_and(|kind| kind == "*" || kind == resource.plural);
-        names(&self.operations, "UPDATE")
-            && names(&self.api_groups, group_of(&resource.api_version))
-            && (names(&self.resources, &resource.plural) || self.resources.iter().any(with_parts))
+fn lists(list: &Option<Vec<String>>, name: &str) -> bool {
+    list.iter().flatten().any(|item| item == name)
+}
+
+impl Webhook {
+    /// Whether one of its rules names this resource outright.
+    pub fn names(&self, group: &str, plural: &str) -> bool {
+        self.rules.iter().any(|rule| lists(&rule.api_groups, group) && lists(&rule.resources, plural))
     }
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct ClientConfig {
-    pub service: Option<Service>,
-}
-
-#[derive(Debug, Deserialize)]
-pub struct Service {
-    pub namespace: String,
-    pub name: String,
-}
-
-#[derive(Debug, Deserialize)]
-pub struct MatchCondition {
-    pub name: String,
-    pub expression: String,
 }
 
 /// Who may rewrite a patch.
@@ -91,7 +77,7 @@ impl Mutators {
     pub fn may_see(&self, key: &Key) -> bool {
         let labels = self.namespaces.get(&key.namespace);
         let sees = |hook: &Webhook| {
-            hook.rules.iter().any(|rule| rule.covers_update_of(&key.resource))
+            hook.rules.iter().any(|rule| covers_update(rule, &key.resource))
                 && labels.is_none_or(|labels| hook.namespace_selector.matches(labels))
         };
         self.unknown || self.hooks.iter().any(sees)

@@ -1,11 +1,11 @@
 //! The parts of Kueue's objects that are read. One set of types reads both API versions.
 
+use k8s_openapi::api::core::v1::{Taint, Toleration};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::keys::GROUP;
 use crate::k8s::object::{Condition, Labels, Meta, Object};
-use crate::k8s::pod::Toleration;
 use crate::k8s::quantity::Quantity;
 use crate::k8s::resource::Resource;
 use crate::k8s::selector::Selector;
@@ -175,14 +175,6 @@ pub struct FlavorSpec {
     pub node_labels: Labels,
     pub node_taints: Vec<Taint>,
     pub tolerations: Vec<Toleration>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Taint {
-    pub key: String,
-    pub value: String,
-    pub effect: String,
 }
 
 pub type Cohort = Object<CohortSpec>;

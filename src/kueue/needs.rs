@@ -1,11 +1,15 @@
 //! What has to be read about Kueue, in stages: each says where the next has to look.
 
+use k8s_openapi::api::{resource, scheduling};
+
 use super::Kueue;
 use super::install::config::CONFIG_GROUP;
 use super::install::parts::LEASE;
 use crate::k8s::query::Query;
 use crate::k8s::resource::{Key, Resource};
-use crate::k8s::webhook::{self, MUTATING, VALIDATING};
+use crate::k8s::webhook::{
+    MUTATING, VALIDATING, {self},
+};
 use crate::scheduler::need::{Need, Reach, Stage};
 
 impl Kueue {
@@ -40,7 +44,7 @@ impl Kueue {
                 ]);
             }
             Stage::Main => {
-                let priority_classes = Resource::new("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
+                let priority_classes = Resource::of::<scheduling::v1::PriorityClass>();
                 let config = Resource::config_maps().key(home, &self.install.name_of("manager-config"));
                 needs.extend([
                     Reach::Cluster(kind("ClusterQueue")).required(),
@@ -51,8 +55,7 @@ impl Kueue {
                     Reach::Cluster(kind("Cohort")).optional(),
                     Reach::Cluster(Query::all(priority_classes)).optional(),
                     Reach::Cluster(Query::metadata(Resource::nodes())).optional(),
-                    Reach::Cluster(Query::all(Resource::new("resource.k8s.io/v1", "DeviceClass", "deviceclasses")))
-                        .optional(),
+                    Reach::Cluster(Query::all(Resource::of::<resource::v1::DeviceClass>())).optional(),
                     Reach::One(self.manager_key()).optional(),
                 ]);
                 needs.extend((!self.config_known()).then(|| Reach::One(config).optional()));

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use k8s_openapi::api::batch;
+use k8s_openapi::api::{apps, batch, core};
 
 use crate::k8s::object::{Labels, Meta};
 use crate::k8s::owner::{Owner, Owners, is_built_in};
@@ -22,9 +22,9 @@ pub struct Adopters(HashMap<String, Vec<(String, Selector)>>);
 impl Adopters {
     pub fn kinds() -> [Resource; 4] {
         [
-            Resource::new("v1", "ReplicationController", "replicationcontrollers"),
-            Resource::new("apps/v1", "ReplicaSet", "replicasets"),
-            Resource::new("apps/v1", "DaemonSet", "daemonsets"),
+            Resource::of::<core::v1::ReplicationController>(),
+            Resource::of::<apps::v1::ReplicaSet>(),
+            Resource::of::<apps::v1::DaemonSet>(),
             Resource::of::<batch::v1::Job>(),
         ]
     }

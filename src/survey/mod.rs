@@ -8,9 +8,12 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::Result;
-use futures::stream::{self, BoxStream};
+use anyhow::{Result, bail};
+use futures::stream::{
+    BoxStream, {self},
+};
 use futures::{StreamExt, TryStreamExt, future};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResource, APIResourceList};
 
 use crate::cluster::{Cluster, answered};
 use crate::dump::Dump;
@@ -41,6 +44,19 @@ impl Source {
     /// What was in the files, and was passed over.
     pub fn not_checked(&self) -> BTreeSet<String> {
         if let Self::Dump(dump) = self { dump.not_checked() } else { BTreeSet::new() }
+    }
+
+    /// The kinds of an API version. In files, a version is served if any object has it, and has no kinds to tell of.
+    pub async fn discover(&self, api_version: &str) -> Result<Option<Vec<APIResource>>> {
+        let cluster = match self {
+            Self::Dump(dump) => return Ok(dump.has_api(api_version).then(Vec::new)),
+            Self::Cluster(cluster) => cluster,
+        };
+        let Some(text) = cluster.discover(api_version).await? else { return Ok(None) };
+        let Ok(APIResourceList { resources, .. }) = serde_json::from_str(&text) else {
+            bail!("the server's answer is not Kubernetes'; check the kubeconfig's server");
+        };
+        Ok(Some(resources).filter(|kinds| !kinds.is_empty()))
     }
 
     /// In the given namespaces, which are sorted, one after another; or across the cluster.

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
-use serde::Deserialize;
 
 use super::{Sink, Source};
 use crate::cluster::answered;
@@ -14,40 +13,7 @@ use crate::k8s::resource::Resource;
 use crate::scheduler::need::Reach;
 use crate::text::some_of;
 
-#[derive(Deserialize)]
-struct Discovery {
-    #[serde(default)]
-    resources: Vec<Served>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Served {
-    name: String,
-    pub kind: String,
-    namespaced: bool,
-    pub storage_version_hash: Option<k8s_openapi::ByteString>,
-}
-
 impl Source {
-    /// The kinds of an API version. In files, a version is served if any object has it, and has no kinds to tell of.
-    pub async fn discover(&self, api_version: &str) -> Result<Option<Vec<Served>>> {
-        match self {
-            Self::Dump(dump) => Ok(dump.has_api(api_version).then(Vec::new)),
-            Self::Cluster(cluster) => {
-                let document = cluster
-                    .discover(api_version)
-                    .await?
-                    .map(|text| serde_json::from_str::<Discovery>(&text))
-                    .transpose();
-                let document = document.map_err(|_| {
-                    anyhow::anyhow!("the server's answer is not Kubernetes'; check the kubeconfig's server")
-                })?;
-                Ok(document.map(|document| document.resources).filter(|kinds| !kinds.is_empty()))
-            }
-        }
-    }
-
     /// Where a kind of owner is listed, if it can be.
     async fn reach_of(&self, api_version: &str, kind: &str) -> Result<Option<Reach>> {
         let served = match self.discover(api_version).await {

@@ -3,18 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::admissionregistration::v1::ServiceReference;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::from_str;
 
-use super::api::{self, CONFIG_KEY, PodGroup, Queue, SchedulerConfig};
+use super::api::{
+    CONFIG_KEY, PodGroup, Queue, SchedulerConfig, {self},
+};
 use crate::k8s::object::{Condition, ConfigMap, Object};
 use crate::k8s::pod::Pod;
 use crate::k8s::quantity::{Amounts, Quantities, add_to, amounts};
 use crate::k8s::query::{Detail, Query};
 use crate::k8s::resource::Resource;
 use crate::k8s::selector::Selector;
-use crate::k8s::webhook::{self, Service, VALIDATING, Webhooks};
+use crate::k8s::webhook::{
+    VALIDATING, Webhooks, {self},
+};
 use crate::scheduler::need::{Gaps, Need, Reach, Stage};
 use crate::scheduler::options::Options;
 use crate::text::{Spellings, yaml};
@@ -37,7 +42,7 @@ pub struct Volcano {
     pub(super) running: BTreeMap<(String, String), Amounts>,
     pub(super) children: BTreeMap<String, Vec<String>>,
     /// The service behind its webhooks, which tells where it is installed and what its objects are called.
-    service: Option<Service>,
+    service: Option<ServiceReference>,
     pub(super) spellings: Spellings,
 }
 

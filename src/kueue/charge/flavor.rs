@@ -2,10 +2,12 @@
 
 use std::cmp::Reverse;
 
+use k8s_openapi::api::core::v1::{Taint, Toleration};
+
 use crate::k8s::object::Labels;
-use crate::k8s::pod::{NodeTerm, PodSpec, Toleration};
+use crate::k8s::pod::{NodeTerm, PodSpec};
 use crate::k8s::quantity::Quantity;
-use crate::kueue::api::{Flavor, FlavorQuotas, Taint};
+use crate::kueue::api::{Flavor, FlavorQuotas};
 
 pub struct Candidate<'a> {
     pub flavor: &'a Flavor,
@@ -23,10 +25,14 @@ pub fn fits_node(flavor: &Flavor, node: &Labels) -> bool {
     flavor.spec.node_labels.iter().all(|(key, value)| node.get(key) == Some(value))
 }
 
+/// As Kubernetes' `ToleratesTaint`: an empty effect or key matches any.
 fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
-    (toleration.effect.is_empty() || toleration.effect == taint.effect)
-        && (toleration.key.is_empty() || toleration.key == taint.key)
-        && (toleration.operator == "Exists" || toleration.value == taint.value)
+    let [effect, key, operator, value, taint_value] =
+        [&toleration.effect, &toleration.key, &toleration.operator, &toleration.value, &taint.value]
+            .map(|field| field.as_deref().unwrap_or_default());
+    (effect.is_empty() || effect == taint.effect)
+        && (key.is_empty() || key == taint.key)
+        && (operator == "Exists" || value == taint_value)
 }
 
 fn tolerated(flavor: &Flavor, pod: &PodSpec) -> bool {

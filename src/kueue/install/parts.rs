@@ -1,11 +1,13 @@
 //! How Kueue is installed: its webhooks, its Deployment and its leader's Lease, and what they tell of where it runs.
 
+use k8s_openapi::api::admissionregistration::v1::ServiceReference;
+use k8s_openapi::api::coordination::v1::LeaseSpec;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::behaviour::Gates;
 use crate::k8s::object::{Meta, Object, OwnerRef};
-use crate::k8s::webhook::{Service, Webhook, Webhooks};
+use crate::k8s::webhook::{Webhook, Webhooks};
 use crate::kueue::keys::GROUP;
 use crate::scheduler::release::Release;
 
@@ -16,10 +18,10 @@ pub const LEASE: &str = "c1f6bfd2.kueue.x-k8s.io";
 const GATES_FLAG: &str = "--feature-gates";
 
 fn guards_workloads(hook: &Webhook) -> bool {
-    let names = |list: &[String], name: &str| list.iter().any(|item| item == name);
-    hook.rules.iter().any(|rule| names(&rule.api_groups, GROUP) && names(&rule.resources, "workloads"))
+    hook.names(GROUP, "workloads")
 }
 
+/// Only the fields that are read, so that no error can quote an env value.
 pub type Deployment = Object<DeploymentSpec, DeploymentStatus>;
 
 #[derive(Debug, Default, Deserialize)]
@@ -105,21 +107,22 @@ impl Manager {
 
 pub type Lease = Object<LeaseSpec>;
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct LeaseSpec {
-    pub holder_identity: String,
-    pub renew_time: Option<Timestamp>,
-    lease_duration_seconds: i64,
-}
+impl Lease {
+    pub fn holder(&self) -> &str {
+        self.spec.holder_identity.as_deref().unwrap_or_default()
+    }
 
-impl LeaseSpec {
+    pub fn renewed(&self) -> Option<Timestamp> {
+        self.spec.renew_time.as_ref().map(|time| time.0)
+    }
+
     /// `None` in a snapshot, which keeps no times.
     pub fn is_held(&self, now: Timestamp) -> Option<bool> {
-        if self.holder_identity.is_empty() {
+        if self.holder().is_empty() {
             return Some(false);
         }
-        Some(now.duration_since(self.renew_time?) <= SignedDuration::from_secs(self.lease_duration_seconds))
+        let lasts = SignedDuration::from_secs(self.spec.lease_duration_seconds.unwrap_or(0).into());
+        Some(now.duration_since(self.renewed()?) <= lasts)
     }
 }
 
@@ -152,7 +155,7 @@ impl Install {
 
     /// Of several Leases, as after a move to another namespace, the one renewed last counts.
     pub fn add_lease(&mut self, lease: Lease) {
-        if self.lease.as_ref().is_none_or(|known| known.spec.renew_time <= lease.spec.renew_time) {
+        if self.lease.as_ref().is_none_or(|known| known.renewed() <= lease.renewed()) {
             self.lease = Some(lease);
         }
     }
@@ -166,7 +169,7 @@ impl Install {
         self.webhooks().any(|(_, hook)| guards_workloads(hook))
     }
 
-    fn service(&self) -> Option<&Service> {
+    fn service(&self) -> Option<&ServiceReference> {
         let hooks = self.webhooks().filter(|(_, hook)| hook.name.ends_with(".kb.io"));
         hooks.filter_map(|(_, hook)| hook.client_config.service.as_ref()).next()
     }

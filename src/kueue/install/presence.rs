@@ -18,15 +18,14 @@ pub fn was_reconciled(queue: &ClusterQueue) -> bool {
 
 impl Kueue {
     fn has_stopped(&self) -> bool {
-        let has_lapsed =
-            self.install.lease.as_ref().is_some_and(|lease| lease.spec.is_held(self.read_at) == Some(false));
+        let has_lapsed = self.install.lease.as_ref().is_some_and(|lease| lease.is_held(self.read_at) == Some(false));
         has_lapsed || self.install.manager.as_ref().is_some_and(|manager| !manager.has_pods)
     }
 
     /// What could not be read never speaks for absence. The queues can always be read.
     fn signs(&self) -> Vec<Sign> {
         let sign = |presence, words| Some(Sign { presence, words });
-        let lease = match self.install.lease.as_ref().map(|lease| lease.spec.is_held(self.read_at)) {
+        let lease = match self.install.lease.as_ref().map(|lease| lease.is_held(self.read_at)) {
             Some(Some(true)) => sign(Presence::Running, "its leader's Lease is held"),
             Some(Some(false)) => sign(Presence::Absent, "its leader's Lease has lapsed"),
             Some(None) => sign(Presence::Unknown, "its leader's Lease has a holder"),
@@ -71,12 +70,12 @@ impl Kueue {
     }
 
     pub fn outlook(&self) -> Outlook {
-        let lease = self.install.lease.as_ref().map(|lease| &lease.spec);
+        let lease = self.install.lease.as_ref();
         Outlook {
             presence: self.presence(),
             has_stopped: self.has_stopped(),
-            leader: lease.map(|lease| lease.holder_identity.clone()).unwrap_or_default(),
-            renewed: lease.and_then(|lease| lease.renew_time).map(|time| time.to_string()).unwrap_or_default(),
+            leader: lease.map(|lease| lease.holder().into()).unwrap_or_default(),
+            renewed: lease.and_then(|lease| lease.renewed()).map(|time| time.to_string()).unwrap_or_default(),
         }
     }
 

@@ -3,10 +3,14 @@
 use anyhow::{Result, ensure};
 
 use super::installed::Wishes;
-use super::session::{self, Session, unrecorded};
+use super::session::{
+    Session, unrecorded, {self},
+};
 use super::{Exit, ending, probes};
 use crate::cli::flags::Files;
-use crate::cli::{self, CheckArgs, Survey};
+use crate::cli::{
+    CheckArgs, Survey, {self},
+};
 use crate::execute::probe::Depth;
 use crate::files;
 use crate::k8s::query::Query;
@@ -79,7 +83,7 @@ fn wishes(args: &Survey, policy: &Policy, for_kueue: Vec<&'static str>) -> Resul
 
 /// Only an added label can make a pod match a controller that it did not match before.
 async fn adopters(session: &mut Session) -> Result<Adopters> {
-    let (added, mut adopters) = (session.target.options().add_labels.clone(), Adopters::default());
+    let (added, mut adopters) = (session.scheduler.options().add_labels.clone(), Adopters::default());
     let kinds = Adopters::kinds().into_iter().filter(|_| !added.is_empty());
     let needs: Vec<_> = kinds.map(|kind| Reach::Scope(Query::all(kind)).optional()).collect();
     let mut keep = |resource: &Resource, raw: &str| {
@@ -96,8 +100,8 @@ async fn adopters(session: &mut Session) -> Result<Adopters> {
 
 /// Survey and settle: everything that can be decided by reading.
 pub async fn decide(session: &mut Session, policy: &Policy, listing: Listing) -> Result<Settled> {
-    let rows = session.survey(listing, |pod, raw| policy.resolve(&session.target, &pod, raw), |row| row)?;
-    let ganged = Vec::from_iter(session.target.gang_namespaces(&rows, !policy.selector.is_empty()));
+    let rows = session.survey(listing, |pod, raw| policy.resolve(&*session.scheduler, &pod, raw), |row| row)?;
+    let ganged = Vec::from_iter(session.scheduler.gang_namespaces(&rows, !policy.selector.is_empty()));
     let in_gang =
         |seen: &Sighting| seen.row.gang.is_some() || seen.contested || (!seen.selected && seen.row.owner.is_some());
     let others = match ganged.is_empty() {
@@ -109,7 +113,7 @@ pub async fn decide(session: &mut Session, policy: &Policy, listing: Listing) ->
         )?,
     };
     let owners = session.follow(rows.iter(), &mut unrecorded).await?;
-    Ok(policy.settle(&session.target, rows, &others, &owners, &session.namespaces))
+    Ok(policy.settle(&*session.scheduler, rows, &others, &owners, &session.namespaces))
 }
 
 pub async fn examine(
@@ -130,7 +134,7 @@ pub async fn examine(
                 .into(),
         );
     }
-    let query = Query { detail: session.target.detail(), ..Query::unfinished_pods(policy.selector.clone()) };
+    let query = Query { detail: session.scheduler.detail(), ..Query::unfinished_pods(policy.selector.clone()) };
     let listing = session.list_pods(&query).await?;
     policy.adopters = adopters(&mut session).await?;
     let Settled { rows, units, quota, findings } = decide(&mut session, &policy, listing).await?;

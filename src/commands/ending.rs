@@ -11,7 +11,7 @@ use crate::stop::{Interrupted, Stop};
 use crate::terminal;
 
 pub fn report(command: Command, session: &Session, gate: &Gate) -> Report {
-    let (target, options) = (session.target.kind(), session.target.options().clone());
+    let (target, options) = (session.scheduler.target(), session.scheduler.options().clone());
     let (kueue, not_checked) = (session.installation(), session.not_checked());
     Report {
         command,

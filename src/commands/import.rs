@@ -11,15 +11,17 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 use super::check::{Checked, examine, import_command};
 use super::{Exit, ending, new_run_id, probes};
 use crate::cli::flags::{Files, Scope, TargetFlags, duration, spelt, switch};
-use crate::cli::{self, ImportArgs};
+use crate::cli::{
+    ImportArgs, {self},
+};
 use crate::execute::{Executed, Executor, Task};
 use crate::k8s::object::Bare;
 use crate::k8s::query::Query;
 use crate::policy::plan::Plan;
 use crate::report::Command;
-use crate::scheduler::Run;
 use crate::scheduler::options::Options;
 use crate::scheduler::protocol::{Ending, GRACE};
+use crate::scheduler::writer::Run;
 use crate::stop::Stop;
 use crate::text::count;
 use crate::verdict::problem::Problem;
@@ -29,9 +31,9 @@ use crate::{files, terminal};
 /// Lists the pods again rather than keeping their specs, and takes only those that were checked.
 async fn execute(checked: &Checked, chosen: &[usize], id: &str, fence_timeout: Option<Duration>) -> Result<Executed> {
     let Checked { session, policy, units, report, mutators } = checked;
-    let (target, rows) = (&session.target, &report.rows);
-    let recheck = |pod: &_, raw: &_, row: &_| policy.recheck(target, pod, raw, row);
-    let protocol = |unit: usize| target.import(Run { id, recheck: &recheck }, &units[unit], rows);
+    let (scheduler, rows) = (&*session.scheduler, &report.rows);
+    let recheck = |pod: &_, raw: &_, row: &_| policy.recheck(scheduler, pod, raw, row);
+    let protocol = |unit: usize| scheduler.import(Run { id, recheck: &recheck }, &units[unit], rows);
     let pod = |unit: usize| &rows[units[unit].rows[0]];
 
     let (gangs, singles): (Vec<usize>, Vec<usize>) = chosen.iter().partition(|&&unit| units[unit].whole.is_some());
@@ -129,7 +131,7 @@ pub async fn run(args: &ImportArgs, stop: &Stop) -> Result<Exit> {
         + &duration("--fence-timeout", args.fence_timeout)
         + &switch("--keep-going", consent.keep_going);
     let question =
-        format!("{}\nImport {} into {}?", checked.session.target.caution(), count(pods, "pod"), report.target);
+        format!("{}\nImport {} into {}?", checked.session.scheduler.caution(), count(pods, "pod"), report.target);
     if let Err(exit) = ending::consented(&mut checked.report, consent, &survey.gate, stop, &question, &again).await? {
         return Ok(exit);
     }
@@ -140,12 +142,12 @@ pub async fn run(args: &ImportArgs, stop: &Stop) -> Result<Exit> {
     let executed = execute(&checked, &chosen, &id, args.fence_timeout).await?;
     let Checked { session, policy, units, mut report, .. } = checked;
     executed.endings.iter().for_each(|(unit, ending)| conclude(&mut report.rows, &units[*unit].rows, ending));
-    probes::explain_refusals(session.cluster()?, &session.target, &mut report.rows).await;
+    probes::explain_refusals(session.cluster()?, &*session.scheduler, &mut report.rows).await;
 
     let namespaces = if survey.scope.all_namespaces { Vec::new() } else { session.namespaces.clone() };
     let place = Scope { namespaces, selector: None, ..survey.scope.clone() }.spelt();
     // A plan brings flags of its own, and `verify` would call its charges wrong without them.
-    let Options { exclude_resource_prefixes, kueue_version, .. } = session.target.options().clone();
+    let Options { exclude_resource_prefixes, kueue_version, .. } = session.scheduler.options().clone();
     let kind = survey.target.kind.or(policy.plan.and_then(|plan| plan.target));
     let target = TargetFlags { kind, exclude_resource_prefixes, kueue_version, ..survey.target.clone() };
     let flags = place + &target.spelt() + &survey.connection.spelt();
@@ -154,7 +156,7 @@ pub async fn run(args: &ImportArgs, stop: &Stop) -> Result<Exit> {
         format!("Run {id}. To take it back: {program} undo --run {id}{flags}"),
         format!("Next: {program} verify{flags}"),
     ];
-    next.splice(..0, session.target.afterwards().map(String::from));
+    next.splice(..0, session.scheduler.afterwards().map(String::from));
     report.run = executed.wrote.then_some(id);
     ending::written(report, &executed, &survey.gate, stop, if executed.wrote { next } else { Vec::new() })
 }

@@ -12,6 +12,7 @@ use crate::cli::flags::TargetFlags;
 use crate::dump;
 use crate::kueue::install::config::Config;
 use crate::kueue::install::given::Given;
+use crate::kueue::install::settings::Settings;
 use crate::kueue::{Kueue, Version};
 use crate::scheduler::Scheduler;
 use crate::scheduler::options::Options;
@@ -68,7 +69,7 @@ fn read_config(path: &Path) -> Result<Config> {
 }
 
 /// The target with an empty cache, and whether it is installed.
-pub fn choose(installed: &Installed, wishes: &Wishes) -> Result<(Scheduler, bool)> {
+pub fn choose(installed: &Installed, wishes: &Wishes) -> Result<(Box<dyn Scheduler>, bool)> {
     let flags = &wishes.target;
     let mut options = wishes.options.clone();
     options.exclude_resource_prefixes.extend(flags.exclude_resource_prefixes.iter().cloned());
@@ -86,13 +87,9 @@ pub fn choose(installed: &Installed, wishes: &Wishes) -> Result<(Scheduler, bool
         {
             bail!("{flag} is for Kueue, but the target is Volcano; leave the flag out");
         }
-        return Ok((Scheduler::Volcano(Box::new(Volcano::new(options))), installed.volcano));
+        return Ok((Box::new(Volcano::new(options)), installed.volcano));
     }
-    let mut kueue = Kueue::new(
-        installed.kueue.unwrap_or_default(),
-        flags.kueue_config.as_deref().map(read_config).transpose()?,
-        options,
-    );
-    kueue.read_at = Timestamp::now();
-    Ok((Scheduler::Kueue(Box::new(kueue)), installed.kueue.is_some()))
+    let config = flags.kueue_config.as_deref().map(read_config).transpose()?;
+    let settings = Settings::new(installed.kueue.unwrap_or_default(), config, options);
+    Ok((Box::new(Kueue::new(settings, Timestamp::now())), installed.kueue.is_some()))
 }

@@ -13,7 +13,7 @@ use crate::k8s::webhook::Mutators;
 use crate::policy::Policy;
 use crate::report::{Command, Report};
 use crate::scheduler::protocol::Protocol;
-use crate::scheduler::{Run, Scheduler};
+use crate::scheduler::writer::{Run, Writer};
 use crate::terminal;
 use crate::text::some_of;
 use crate::verdict::problem::{Code, Problem};
@@ -42,19 +42,20 @@ async fn try_samples(
     rows: &[Row],
     depth: Depth,
 ) -> Vec<Refused> {
-    let target = &session.target;
+    let scheduler = &*session.scheduler;
     let mut alike = BTreeMap::<&str, BTreeMap<_, Vec<&Unit>>>::new();
     for unit in units.iter().filter(|unit| unit.importable(rows)) {
         alike.entry(&rows[unit.rows[0]].namespace).or_default().entry(kind(unit, rows)).or_default().push(unit);
     }
     // A right, or the target's own webhook, is the same for all. Anything else may lie with the one unit that was tried.
-    let is_general = |problem: &Problem| problem.code == Code::CannotWrite || target.explain(problem, "").is_some();
+    let is_general = |problem: &Problem| problem.code == Code::CannotWrite || scheduler.explain(problem, "").is_some();
     let pods = |units: &[&Unit]| units.iter().flat_map(|unit| unit.rows.clone()).collect::<Vec<_>>();
     let in_namespace = async |kinds: BTreeMap<_, Vec<&'_ Unit>>| {
         let (mut refused, mut depth) = (Vec::new(), depth);
         for units in kinds.values() {
             for (tried, unit) in (1..=MOST_TRIED).zip(units) {
-                let Some(Probed { subject, holder }) = probe(cluster, &*target.import(run, unit, rows).0, depth).await
+                let Some(Probed { subject, holder }) =
+                    probe(cluster, &*scheduler.import(run, unit, rows).0, depth).await
                 else {
                     continue;
                 };
@@ -122,8 +123,8 @@ pub async fn run(
         report.not_checked.insert("rights and webhooks, which only a cluster can be asked about".into());
         return Ok(Mutators::default());
     };
-    let (target, rows) = (&session.target, &report.rows);
-    let recheck = |pod: &_, raw: &_, row: &_| policy.recheck(target, pod, raw, row);
+    let (scheduler, rows) = (&*session.scheduler, &report.rows);
+    let recheck = |pod: &_, raw: &_, row: &_| policy.recheck(scheduler, pod, raw, row);
     let run = Run { id: "dry-run", recheck: &recheck };
     let (mut refused, mutators) =
         tokio::join!(try_samples(session, cluster, run, units, rows, depth), session.mutators());
@@ -131,17 +132,17 @@ pub async fn run(
 
     let settled: BTreeSet<usize> = refused.iter().flat_map(|(_, pods)| pods).copied().collect();
     let open = units.iter().enumerate().filter(|(_, unit)| unit.importable(rows) && !settled.contains(&unit.rows[0]));
-    let protocols = open.filter(|_| !mutators.are_none()).map(|(at, unit)| (at, target.import(run, unit, rows).0));
+    let protocols = open.filter(|_| !mutators.are_none()).map(|(at, unit)| (at, scheduler.import(run, unit, rows).0));
     let exposed = try_exposed(session, &mutators, protocols).await?;
     refused.extend(exposed.into_iter().map(|(unit, problem)| (problem, units[unit].rows.clone())));
 
     lay_on(report, refused);
-    explain_refusals(cluster, target, &mut report.rows).await;
+    explain_refusals(cluster, scheduler, &mut report.rows).await;
     Ok(mutators)
 }
 
 /// Puts refusals by the target's own webhooks in its terms, with remedies that name the user.
-pub async fn explain_refusals(cluster: &Cluster, target: &Scheduler, rows: &mut [Row]) {
+pub async fn explain_refusals(cluster: &Cluster, scheduler: &dyn Writer, rows: &mut [Row]) {
     let unexplained = |problem: &Arc<Problem>| problem.code == Code::WebhookRefuses && problem.remedies.is_empty();
     if !rows.iter().flat_map(|row| &row.problems).any(unexplained) {
         return;
@@ -152,7 +153,7 @@ pub async fn explain_refusals(cluster: &Cluster, target: &Scheduler, rows: &mut 
         for problem in std::mem::take(&mut row.problems) {
             let explain = || {
                 unexplained(&problem)
-                    .then(|| target.explain(&problem, &user))
+                    .then(|| scheduler.explain(&problem, &user))
                     .flatten()
                     .map_or(problem.clone(), Arc::new)
             };

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::installed::Wishes;
-use super::session::{self, Session, unrecorded};
+use super::session::{
+    Session, unrecorded, {self},
+};
 use super::{Exit, describe, new_run_id};
 use crate::cli::QueueArgs;
 use crate::cli::flags::TargetFlags;
@@ -53,7 +55,7 @@ async fn drive(
     loop {
         let raw = cluster.get(key).await.map_err(|failure| cluster.cannot(&format!("read {key}"), failure))?;
         let raw = raw.with_context(|| format!("there is no {key}; `importer status` lists the queues"))?;
-        match session.target.switch(key, &raw, to, &run)? {
+        match session.scheduler.switch(key, &raw, to, &run)? {
             Switch::Reached(state) => return Ok(Ok(state)),
             Switch::Refused(why) => return Ok(Err(why)),
             Switch::Write(write) if sent.request.is_none() && !sent.changed_queue => {
@@ -103,7 +105,7 @@ pub async fn run(args: &QueueArgs, to: Position, stop: &Stop) -> Result<Exit> {
         session.load(Stage::Switch, &mut unrecorded).await.map(|()| session)
     };
     let session = stop.or(opening).await?;
-    let (key, mut sent) = (session.target.queue_resource().key("", &args.name), Sent::default());
+    let (key, mut sent) = (session.scheduler.queue_resource().key("", &args.name), Sent::default());
     let outcome = stop.or(drive(&session, &key, to, args.timeout, &mut sent)).await;
 
     // A request that nobody has taken would fire whenever a controller next starts.

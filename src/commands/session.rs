@@ -24,7 +24,7 @@ use crate::k8s::webhook::Mutators;
 use crate::policy::needs_owners;
 use crate::report::address::Address;
 use crate::scheduler::Scheduler;
-use crate::scheduler::need::{Need, Stage};
+use crate::scheduler::need::{Need, Reach, Stage};
 use crate::scheduler::presence::Installation;
 use crate::stop::Stop;
 use crate::survey::pipeline::Listing;
@@ -56,7 +56,7 @@ pub async fn open(connection: &Connection, files: &[PathBuf]) -> Result<Source> 
 
 pub struct Session {
     pub source: Source,
-    pub target: Scheduler,
+    pub scheduler: Box<dyn Scheduler>,
     /// Sorted.
     pub namespaces: Vec<String>,
     pub workers: usize,
@@ -81,7 +81,7 @@ impl Session {
         stop: &Stop,
         record: &mut Sink<'_>,
     ) -> Result<Self> {
-        let (target, installed) = choose(&Installed::find(&source).await?, wishes)?;
+        let (scheduler, installed) = choose(&Installed::find(&source).await?, wishes)?;
         if !installed && source.cluster().is_some() && !wishes.before_install {
             match wishes.target.kind {
                 Some(kind) => bail!("this cluster does not have {kind}'s CRDs; install them, or check --context"),
@@ -90,7 +90,7 @@ impl Session {
         }
         let (workers, stop) = (connection.concurrent_workers.into(), stop.clone());
         let (address, (namespaces, labels, notes)) = (connection.address(&wishes.target), Default::default());
-        let mut session = Self { source, target, namespaces, workers, stop, address, labels, installed, notes };
+        let mut session = Self { source, scheduler, namespaces, workers, stop, address, labels, installed, notes };
         session.load(Stage::Locate, record).await?;
         Ok(session)
     }
@@ -107,9 +107,9 @@ impl Session {
         let (mut session, all) =
             tokio::try_join!(Self::locate(source, connection, wishes, stop, record), scope::read(&reader, None))?;
         let chosen =
-            scope::choose(&reader, scope, wishes.namespaces.clone(), session.target.own_namespace(), all).await?;
+            scope::choose(&reader, scope, wishes.namespaces.clone(), session.scheduler.own_namespace(), all).await?;
         for raw in chosen.objects.iter().flatten() {
-            session.target.absorb("Namespace", raw)?;
+            session.scheduler.absorb("Namespace", raw)?;
             record(&Resource::namespaces(), raw)?;
             let Bare { metadata } = serde_json::from_str(raw)?;
             session.labels.insert(metadata.name, metadata.labels);
@@ -117,22 +117,21 @@ impl Session {
         let blind = "namespaces could not be read, so a misspelt one would only look empty";
         session.notes.extend(chosen.objects.is_none().then(|| blind.into()));
         session.namespaces = chosen.names;
-        tracing::info!("{} in {}", session.target.kind(), count(session.namespaces.len(), "namespace"));
+        tracing::info!("{} in {}", session.scheduler.target(), count(session.namespaces.len(), "namespace"));
         Ok(session)
     }
 
     async fn meet(&mut self, mut needs: Vec<Need>, record: &mut Sink<'_>) -> Result<()> {
         needs.iter_mut().for_each(|need| need.optional |= !self.installed);
         let mut absorb = |resource: &Resource, raw: &str| {
-            if self.target.absorb(&resource.kind, raw)? { record(resource, raw) } else { Ok(()) }
+            if self.scheduler.absorb(&resource.kind, raw)? { record(resource, raw) } else { Ok(()) }
         };
         let gaps = self.source.load(&needs, &self.namespaces, &mut absorb).await?;
-        self.target.note_gaps(gaps);
-        self.target.index()
+        self.scheduler.index(gaps)
     }
 
     pub async fn load(&mut self, stage: Stage, record: &mut Sink<'_>) -> Result<()> {
-        self.meet(self.target.needs(stage), record).await
+        self.meet(self.scheduler.needs(stage), record).await
     }
 
     pub async fn load_cache(&mut self, record: &mut Sink<'_>) -> Result<()> {
@@ -144,7 +143,7 @@ impl Session {
 
     /// Whether a killed run has left a fence to sweep.
     pub fn has_leftovers(&self) -> bool {
-        self.target.controller("", &self.namespaces).is_some_and(|controller| !controller.leftovers().is_empty())
+        self.scheduler.controller("", &self.namespaces).is_some_and(|controller| !controller.leftovers().is_empty())
     }
 
     /// Starts listing pods, and loads the cache while the first pages arrive.
@@ -176,7 +175,7 @@ impl Session {
     pub fn sight(&self, listing: Listing, selector: &Selector, wanted: fn(&Sighting) -> bool) -> Result<Vec<Sighting>> {
         let sight = |pod: Pod, raw: &str| {
             let selected = selector.matches(&pod.metadata.labels);
-            let mut seen = self.target.sight(pod, raw)?;
+            let mut seen = self.scheduler.sight(pod, raw)?;
             seen.selected = selected;
             Ok(Some(seen).filter(wanted))
         };
@@ -204,8 +203,11 @@ impl Session {
             .await?;
         self.notes.append(&mut owners.not_checked);
         if self.source.cluster().is_some() {
-            let again =
-                self.target.doubted(open, &owners).iter().map(|namespace| self.target.refresh(namespace)).collect();
+            let mut again = Vec::new();
+            for namespace in self.scheduler.doubted(&Vec::from_iter(open), &owners) {
+                let holders = self.scheduler.forget_holders(&namespace);
+                again.push(Reach::Namespace(Query::all(holders), namespace).required());
+            }
             self.meet(again, &mut unrecorded).await?;
         }
         Ok(owners)
@@ -218,13 +220,13 @@ impl Session {
 
     /// Follows the target's controller through the run with this ID.
     pub fn lookout<'a>(&'a self, run: &'a str, timeout: Option<Duration>) -> Option<Lookout<'a>> {
-        let controller = self.target.controller(run, &self.namespaces)?;
+        let controller = self.scheduler.controller(run, &self.namespaces)?;
         Some(Lookout::new(self.source.cluster()?, controller, timeout.unwrap_or(FENCE_TIMEOUT)))
     }
 
     /// Which Kueue was found. Files may well leave out every sign of its controller.
     pub fn installation(&self) -> Option<Installation> {
-        let mut found = self.target.installation()?;
+        let mut found = self.scheduler.installation()?;
         found.evidence.extend(self.source.cluster().is_none().then(|| "as far as the files show".into()));
         Some(found)
     }
@@ -235,7 +237,7 @@ impl Session {
     }
 
     pub fn not_checked(&self) -> BTreeSet<String> {
-        self.target
+        self.scheduler
             .not_checked()
             .into_iter()
             .chain(self.source.not_checked())

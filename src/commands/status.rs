@@ -13,9 +13,9 @@ use crate::verdict::problem::Codes;
 pub async fn run(args: &StatusArgs, stop: &Stop) -> Result<Exit> {
     let Audit { session, pods, rows, .. } =
         audit(&args.scope, &args.target, &args.connection, &args.files, Codes::default(), stop).await?;
-    let overview = session.target.overview(&pods, &session.namespaces);
+    let overview = session.scheduler.overview(&pods, &session.namespaces);
     let status = Status {
-        target: session.target.kind(),
+        target: session.scheduler.target(),
         kueue: session.installation(),
         not_checked: session.not_checked(),
         namespaces: session.namespaces,

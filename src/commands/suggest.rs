@@ -3,13 +3,16 @@
 use anyhow::Result;
 
 use super::installed::Wishes;
-use super::session::{self, Session, unrecorded};
+use super::session::{
+    Session, unrecorded, {self},
+};
 use super::{Exit, check};
 use crate::cli::SuggestArgs;
 use crate::k8s::pod::Pod;
 use crate::k8s::query::Query;
 use crate::mapping::Mapping;
 use crate::policy::Policy;
+use crate::scheduler::need::Gaps;
 use crate::stop::Stop;
 use crate::suggest::{Draft, Sample, print};
 use crate::terminal;
@@ -23,20 +26,20 @@ pub async fn run(args: &SuggestArgs, stop: &Stop) -> Result<Exit> {
     let listing = session.list_pods(&query).await?;
     let sample = |pod: Pod, raw: &str| {
         let labels = Some(pod.metadata.labels.clone()).filter(|labels| !pod.finished() && selector.matches(labels));
-        labels.map(|labels| Ok(Sample { labels, seen: session.target.sight(pod, raw)? })).transpose()
+        labels.map(|labels| Ok(Sample { labels, seen: session.scheduler.sight(pod, raw)? })).transpose()
     };
     let samples = session.survey(listing, sample, |sample| &mut sample.seen.row)?;
-    let mut draft = Draft::of(&session.target, &samples, args.queuelabel.as_deref());
+    let mut draft = Draft::of(&*session.scheduler, &samples, args.queuelabel.as_deref());
 
     let text = if args.owners {
         let owners = session.follow(samples.iter().map(|sample| &sample.seen.row), &mut unrecorded).await?;
-        print::owners(&session.target, &draft, &samples, &owners)?
+        print::owners(&*session.scheduler, &draft, &samples, &owners)?
     } else {
-        let manifests = session.target.manifests(&draft.demands(&session.target, &samples), args.headroom);
+        let manifests = session.scheduler.manifests(&draft.demands(&*session.scheduler, &samples), args.headroom);
         for object in manifests.iter().map(|manifest| &manifest.object) {
-            session.target.absorb(object["kind"].as_str().unwrap_or_default(), &object.to_string())?;
+            session.scheduler.absorb(object["kind"].as_str().unwrap_or_default(), &object.to_string())?;
         }
-        session.target.index()?;
+        session.scheduler.index(Gaps::new())?;
         let policy = Policy {
             mapping: Some(Mapping::parse(&print::mapping(&draft), "the draft", None)?),
             selector,

@@ -5,23 +5,26 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::stream;
-use k8s_openapi::api::batch;
 
 use super::import::conclude;
 use super::installed::Wishes;
-use super::session::{self, Session, unrecorded};
+use super::session::{
+    Session, unrecorded, {self},
+};
 use super::{Exit, ending, new_run_id, probes};
 use crate::cli::flags::{duration, spelt, switch};
-use crate::cli::{self, UndoArgs};
+use crate::cli::{
+    UndoArgs, {self},
+};
 use crate::execute::{Executor, Task};
 use crate::k8s::owner::Owner;
 use crate::k8s::query::Query;
 use crate::k8s::resource::Resource;
 use crate::k8s::webhook::Mutators;
 use crate::report::{Command, Report};
-use crate::scheduler::Imported;
 use crate::scheduler::need::Reach;
 use crate::scheduler::protocol::Protocol;
+use crate::scheduler::writer::Imported;
 use crate::stop::Stop;
 use crate::terminal;
 use crate::text::count;
@@ -47,9 +50,8 @@ struct Found {
 }
 
 async fn marked_jobs(session: &Session) -> Result<(Vec<Owner>, bool)> {
-    let needs = Vec::from_iter(
-        session.target.marks_jobs().then(|| Reach::Scope(Query::all(Resource::of::<batch::v1::Job>())).optional()),
-    );
+    let kinds = session.scheduler.recorded_kinds();
+    let needs: Vec<_> = kinds.into_iter().map(|kind| Reach::Scope(Query::all(kind)).optional()).collect();
     let mut jobs = Vec::new();
     let mut keep = |_: &Resource, raw: &str| {
         let job: Owner = serde_json::from_str(raw)?;
@@ -91,7 +93,7 @@ async fn find(args: &UndoArgs, stop: &Stop) -> Result<Found> {
         selected && args.run.as_ref().is_none_or(|run| imported.runs.contains(run))
     };
     let mut all: Vec<Imported> =
-        session.target.imported(&pods, &jobs, &session.namespaces).into_iter().filter(in_scope).collect();
+        session.scheduler.imported(&pods, &jobs, &session.namespaces).into_iter().filter(in_scope).collect();
     let mutators = session.mutators().await?;
     let open = all.iter().enumerate().filter(|(_, imported)| imported.refusal.is_none());
     for (at, problem) in
@@ -183,7 +185,7 @@ pub async fn run(args: &UndoArgs, stop: &Stop) -> Result<Exit> {
         let problem = ending.problem.clone().filter(|problem| rows.is_empty() && !gate.allowed().has(problem.code));
         report.findings.extend(problem.map(|problem| Finding { problem, object: Some(title.clone()) }));
     }
-    probes::explain_refusals(session.cluster()?, &session.target, &mut report.rows).await;
+    probes::explain_refusals(session.cluster()?, &*session.scheduler, &mut report.rows).await;
     report.run = args.run.clone();
     let place = if args.run.is_some() && scope.namespaces.is_empty() && !scope.all_namespaces { " -A" } else { "" };
     ending::written(report, &executed, gate, stop, vec![format!("Next: {} status{place}{flags}", cli::program())])

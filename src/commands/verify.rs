@@ -3,7 +3,9 @@
 use anyhow::Result;
 
 use super::installed::Wishes;
-use super::session::{self, Session, unrecorded};
+use super::session::{
+    Session, unrecorded, {self},
+};
 use super::{Exit, ending};
 use crate::cli::VerifyArgs;
 use crate::cli::flags::{Connection, Files, Scope, TargetFlags};
@@ -36,7 +38,7 @@ pub async fn audit(
     pods.iter_mut().for_each(|seen| seen.row.allowed = allow);
     let owners =
         session.follow(pods.iter().filter(|seen| seen.counts()).map(|seen| &seen.row), &mut unrecorded).await?;
-    let (mut rows, mut findings) = session.target.verify(&pods, &owners, &session.namespaces);
+    let (mut rows, mut findings) = session.scheduler.verify(&pods, &owners, &session.namespaces);
     rows.iter_mut().for_each(|row| name_top_owner(row, &owners));
     findings.retain(|finding| !allow.has(finding.problem.code));
     Ok(Audit { session, pods, rows, findings })

@@ -10,7 +10,7 @@ pub mod charge;
 pub mod check;
 pub mod install;
 pub mod keys;
-pub mod needs;
+pub mod ledger;
 pub mod owners;
 pub mod protocol;
 pub mod queues;

@@ -12,12 +12,13 @@ use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
 use crate::k8s::selector::Selector;
 use crate::mapping::Mapping;
-use crate::scheduler::Scheduler;
+use crate::scheduler::Judge;
 use crate::scheduler::protocol::changed_since_check;
 use crate::text::some_of;
 use crate::verdict::problem::{Code, Codes, Finding, Problem};
 use crate::verdict::row::{Placement, Pool, Quota, Row, Unit, spread};
 use crate::verdict::sighting::Sighting;
+use crate::verdict::trust;
 
 /// What the user asked for.
 #[derive(Debug, Default)]
@@ -76,7 +77,7 @@ impl Policy {
     }
 
     /// The pod's row; `None` if it is out of scope.
-    pub fn resolve(&self, target: &Scheduler, pod: &Pod, raw: &str) -> serde_json::Result<Option<Row>> {
+    pub fn resolve(&self, scheduler: &dyn Judge, pod: &Pod, raw: &str) -> serde_json::Result<Option<Row>> {
         if pod.finished() || !self.selector.matches(&pod.metadata.labels) {
             return Ok(None);
         }
@@ -90,10 +91,14 @@ impl Policy {
             pod.spec.node_name.is_empty().then(unscheduled),
         ];
         skips.into_iter().flatten().for_each(|problem| row.flag(problem));
-        if let Some(problem) = queue.and_then(|_| self.adopters.refusal(&pod.metadata, &target.options().add_labels)) {
+        if let Some(problem) = queue.and_then(|_| self.adopters.refusal(&pod.metadata, &scheduler.options().add_labels))
+        {
             row.flag(problem);
         }
-        target.judge(pod, raw, queue, &mut row)?;
+        if let Some(problem) = queue.and_then(|_| trust::refusal(&pod.metadata, scheduler.target())) {
+            row.flag(problem);
+        }
+        scheduler.judge(pod, raw, queue, &mut row)?;
         if row.placement.is_none() {
             // So that a pod which is in another queue already is seen to be so.
             row.placement = queue.map(|queue| Placement { queue: queue.into(), ..Placement::default() }.into());
@@ -105,7 +110,7 @@ impl Policy {
     /// Why the pod no longer gets the verdict that `checked` got.
     pub fn recheck(
         &self,
-        target: &Scheduler,
+        scheduler: &dyn Judge,
         pod: &Pod,
         raw: &str,
         checked: &Row,
@@ -113,7 +118,7 @@ impl Policy {
         if pod.finished() || pod.metadata.terminating() {
             return Ok(Some(Problem::pod_gone()));
         }
-        Ok(match self.resolve(target, pod, raw)? {
+        Ok(match self.resolve(scheduler, pod, raw)? {
             Some(now) if now.fingerprint == checked.fingerprint => None,
             now => Some(
                 now.and_then(|now| now.blocker().map(|problem| (**problem).clone()))
@@ -125,7 +130,7 @@ impl Policy {
     /// Adds all that depends on more than one pod. `others` are the gangs' pods, in scope or not.
     pub fn settle(
         &self,
-        target: &Scheduler,
+        scheduler: &dyn Judge,
         mut rows: Vec<Row>,
         others: &[Sighting],
         owners: &Owners,
@@ -133,10 +138,11 @@ impl Policy {
     ) -> Settled {
         rows.sort_unstable_by(|a, b| a.id().cmp(&b.id()));
         let findings = self.findings(&rows, namespaces);
-        let units = target.fold(&mut rows, others, owners);
+        let units = scheduler.fold(&mut rows, others, owners);
         let mut pool = Pool::default();
         for row in &mut rows {
-            if let Some(problem) = disowning(row, owners, &target.options().add_labels).filter(|_| row.importable()) {
+            if let Some(problem) = disowning(row, owners, &scheduler.options().add_labels).filter(|_| row.importable())
+            {
                 row.flag(problem);
             }
             self.plan.iter().for_each(|plan| plan.hold_to(row));
@@ -144,7 +150,7 @@ impl Policy {
             pool.share(row);
         }
         units.iter().for_each(|unit| spread(&unit.rows, &mut rows));
-        let quota = target.weigh(&mut rows, &units);
+        let quota = scheduler.weigh(&mut rows, &units);
         units.iter().for_each(|unit| spread(&unit.rows, &mut rows));
         let gone = self.plan.as_ref().map(|plan| plan.gone(&rows, namespaces));
         rows.extend(gone.into_iter().flatten());

@@ -24,6 +24,19 @@ pub struct Manifest {
     pub object: Value,
 }
 
+pub trait Drafter {
+    fn has_queue(&self, namespace: &str, name: &str) -> bool;
+
+    /// The label by which a pod may already name its queue, which a mapping then has to respect.
+    fn queue_label(&self) -> Option<&'static str>;
+
+    /// The objects that `demands` need. `headroom` is in percent.
+    fn manifests(&self, demands: &[Demand], headroom: u32) -> Vec<Manifest>;
+
+    /// What a pod template has to say for its pods to be queued.
+    fn template_patch(&self, queue: &str) -> Value;
+}
+
 pub fn requests<'a>(pods: impl IntoIterator<Item = &'a Row>) -> Amounts {
     let mut total = Amounts::new();
     let lines = pods.into_iter().flat_map(|row| row.placement.iter().flat_map(|placement| &placement.lines));

@@ -56,6 +56,10 @@ pub enum Gap {
 /// The gaps of a load, by kind.
 pub type Gaps = BTreeMap<String, Gap>;
 
+pub fn is_forbidden(gaps: &Gaps, kind: &str) -> bool {
+    gaps.get(kind) == Some(&Gap::Forbidden)
+}
+
 /// The stages of a load. What a stage needs may depend on what the earlier ones found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {

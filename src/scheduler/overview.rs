@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::k8s::resource::{Key, Resource};
 use crate::k8s::write::Write;
 use crate::verdict::row::Quota;
 
@@ -64,4 +65,12 @@ pub enum Switch {
     /// The change is made, and the controller has yet to confirm it.
     Unconfirmed,
     Write(Write),
+}
+
+/// Opens and closes queues.
+pub trait Switchboard {
+    fn queue_resource(&self) -> Resource;
+
+    /// The next step for the queue at `key`, which was read as `raw`.
+    fn switch(&self, key: &Key, raw: &str, to: Position, run: &str) -> serde_json::Result<Switch>;
 }

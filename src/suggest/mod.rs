@@ -5,7 +5,9 @@ pub mod print;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::k8s::names::{self, slug};
+use crate::k8s::names::{
+    slug, {self},
+};
 use crate::k8s::object::Labels;
 use crate::scheduler::Scheduler;
 use crate::scheduler::draft::Demand;
@@ -61,7 +63,7 @@ pub struct Draft {
 }
 
 /// The label to go by, and whether its values name queues that exist.
-fn choose_label<'a>(target: &Scheduler, pods: &[&'a Sample]) -> Option<(&'a str, bool)> {
+fn choose_label<'a>(scheduler: &dyn Scheduler, pods: &[&'a Sample]) -> Option<(&'a str, bool)> {
     #[derive(Default)]
     struct Tally<'a> {
         carriers: usize,
@@ -74,7 +76,7 @@ fn choose_label<'a>(target: &Scheduler, pods: &[&'a Sample]) -> Option<(&'a str,
         for (key, value) in pod.labels.iter().filter(|(key, _)| !key.contains("x-k8s.io/")) {
             let tally = tallies.entry(key).or_default();
             tally.carriers += 1;
-            tally.naming_queues += usize::from(target.has_queue(&pod.seen.row.namespace, value));
+            tally.naming_queues += usize::from(scheduler.has_queue(&pod.seen.row.namespace, value));
             tally.values.insert(value);
         }
         pod.seen.row.gang.iter().for_each(|gang| gangs.entry((&pod.seen.row.namespace, gang)).or_default().push(pod));
@@ -99,9 +101,9 @@ fn choose_label<'a>(target: &Scheduler, pods: &[&'a Sample]) -> Option<(&'a str,
 }
 
 /// A new queue is never called `default` or `root`: both mean something to a scheduler.
-fn queue_name(target: &Scheduler, namespace: &str, text: &str) -> String {
+fn queue_name(scheduler: &dyn Scheduler, namespace: &str, text: &str) -> String {
     match slug(text) {
-        _ if text != "root" && target.has_queue(namespace, text) => text.into(),
+        _ if text != "root" && scheduler.has_queue(namespace, text) => text.into(),
         name if matches!(name.as_str(), "default" | "root") => format!("{name}-queue"),
         name => names::queue(text).unwrap_or(name),
     }
@@ -119,9 +121,9 @@ fn explained(problem: &Problem) -> String {
 
 impl Draft {
     /// `label`, if given, is the one to go by.
-    pub fn of(target: &Scheduler, samples: &[Sample], label: Option<&str>) -> Self {
+    pub fn of(scheduler: &dyn Scheduler, samples: &[Sample], label: Option<&str>) -> Self {
         let pods: Vec<&Sample> = samples.iter().filter(|sample| sample.is_work()).collect();
-        let chosen = label.map(|key| (key, false)).or_else(|| choose_label(target, &pods));
+        let chosen = label.map(|key| (key, false)).or_else(|| choose_label(scheduler, &pods));
         let basis = match chosen {
             Some((key, true)) => format!("Queues follow the label {key}, whose values name queues that exist."),
             Some((key, false)) if label.is_some() => format!("Queues follow the label {key}, as asked."),
@@ -133,12 +135,12 @@ impl Draft {
         for pod in pods {
             let namespace = &*pod.seen.row.namespace;
             let by = |key: Option<&str>| pod.labels.get_key_value(key?).filter(|(_, value)| !slug(value).is_empty());
-            let rule = match (by(target.queue_label()), by(chosen.map(|(key, _)| key))) {
+            let rule = match (by(scheduler.queue_label()), by(chosen.map(|(key, _)| key))) {
                 (Some(own), _) => {
-                    (0, Some(own), Some(own.1.clone()).filter(|name| *name == queue_name(target, namespace, name)))
+                    (0, Some(own), Some(own.1.clone()).filter(|name| *name == queue_name(scheduler, namespace, name)))
                 }
-                (None, Some(label)) => (1, Some(label), Some(queue_name(target, namespace, label.1))),
-                (None, None) => (2, None, Some(queue_name(target, namespace, namespace))),
+                (None, Some(label)) => (1, Some(label), Some(queue_name(scheduler, namespace, label.1))),
+                (None, None) => (2, None, Some(queue_name(scheduler, namespace, namespace))),
             };
             let (namespaces, pods) = found.entry(rule).or_default();
             namespaces.insert(namespace.into());
@@ -184,10 +186,10 @@ impl Draft {
     }
 
     /// The pods whose queue does not exist yet. Those that are on no node are not imported, so need no quota.
-    pub fn demands<'a>(&self, target: &Scheduler, samples: &'a [Sample]) -> Vec<Demand<'a>> {
+    pub fn demands<'a>(&self, scheduler: &dyn Scheduler, samples: &'a [Sample]) -> Vec<Demand<'a>> {
         let mut by_queue = BTreeMap::<&str, Vec<&Row>>::new();
         for sample in samples.iter().filter(|sample| sample.is_work() && !sample.seen.row.node.is_empty()) {
-            let missing = self.queue_of(sample).filter(|queue| !target.has_queue(&sample.seen.row.namespace, queue));
+            let missing = self.queue_of(sample).filter(|queue| !scheduler.has_queue(&sample.seen.row.namespace, queue));
             missing.into_iter().for_each(|queue| by_queue.entry(queue).or_default().push(&sample.seen.row));
         }
         by_queue.into_iter().map(|(queue, pods)| Demand { queue: queue.into(), pods }).collect()

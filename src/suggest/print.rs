@@ -63,13 +63,13 @@ pub fn queues(draft: &Draft, manifests: &[Manifest]) -> Result<String> {
 }
 
 /// The patch of an owner's spec, and what applying it does. `None` where its pod template cannot be patched.
-fn owner_patch(target: &Scheduler, top: &Link, queue: &str) -> Option<(Value, &'static str)> {
-    let template = target.template_patch(queue);
+fn owner_patch(scheduler: &dyn Scheduler, top: &Link, queue: &str) -> Option<(Value, &'static str)> {
+    let template = scheduler.template_patch(queue);
     let on_delete = top.object.is_some_and(|owner| owner.spec.update_strategy.kind == "OnDelete");
     let is = |kind| top.reference.is("apps", kind);
     if top.reference.is("batch", "CronJob") {
         // Kueue queues each Job whole, by the Job's own label.
-        let job = if target.kind() == Target::Kueue { template } else { json!({"spec": {"template": template}}) };
+        let job = if scheduler.target() == Target::Kueue { template } else { json!({"spec": {"template": template}}) };
         Some((json!({"jobTemplate": job}), "Leaves running pods alone: it applies from the next Job on."))
     } else if is("ReplicaSet") || (is("StatefulSet") && on_delete) {
         Some((json!({"template": template}), "Leaves running pods alone: it applies to pods made from now on."))
@@ -80,7 +80,7 @@ fn owner_patch(target: &Scheduler, top: &Link, queue: &str) -> Option<(Value, &'
     }
 }
 
-pub fn owners(target: &Scheduler, draft: &Draft, samples: &[Sample], owners: &Owners) -> Result<String> {
+pub fn owners(scheduler: &dyn Scheduler, draft: &Draft, samples: &[Sample], owners: &Owners) -> Result<String> {
     let mut found = BTreeMap::<_, (Link, BTreeSet<&str>, usize)>::new();
     // A managed pod without our record came from a template that names its queue already.
     for sample in
@@ -105,8 +105,8 @@ pub fn owners(target: &Scheduler, draft: &Draft, samples: &[Sample], owners: &Ow
             notes += &comment(&format!("Not decided: the pods of {title} go to several queues."));
             continue;
         };
-        match owner_patch(target, &top, queue) {
-            _ if target.queue_label().is_some_and(labelled) => {}
+        match owner_patch(scheduler, &top, queue) {
+            _ if scheduler.queue_label().is_some_and(labelled) => {}
             _ if top.object.is_none() => notes += &comment(&format!("Not decided: {title} could not be read.")),
             None => {
                 notes += &comment(&format!(

@@ -4,6 +4,7 @@ use super::marks::LEAVING;
 use super::problem::Problem;
 use super::record::Record;
 use super::row::Row;
+use super::trust;
 use crate::k8s::pod::{Phase, Pod};
 use crate::k8s::quantity::Amounts;
 
@@ -65,6 +66,7 @@ impl Sighting {
             phase: pod.status.phase,
             terminating: pod.metadata.terminating(),
             changed_keys: record.iter().flat_map(Record::keys).cloned().collect(),
+            damage: trust::read("pod", &pod.metadata).err().map(Box::new),
             sealed: pod.metadata.annotation(LEAVING).is_some(),
             run: record.map(|record| record.run),
             ..Self::default()

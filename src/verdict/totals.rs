@@ -33,12 +33,25 @@ pub fn over_quota(quota: &Quota) -> Option<Problem> {
     ))
 }
 
-/// Flags each danger on the importable units that are charged to its queue and, if it names one, its flavor.
-pub fn flag_pods(rows: &mut [Row], units: &[Unit], dangers: Vec<(String, Option<String>, Problem)>) {
+/// What threatens the pods that are charged to a queue or, if it names one, to one flavor of it.
+pub struct Danger {
+    pub queue: String,
+    pub flavor: Option<String>,
+    pub problem: Problem,
+}
+
+impl Danger {
+    pub fn to_all(queue: &str, problem: Problem) -> Self {
+        Self { queue: queue.into(), flavor: None, problem }
+    }
+}
+
+/// Flags each danger on the importable units that it threatens.
+pub fn flag_pods(rows: &mut [Row], units: &[Unit], dangers: Vec<Danger>) {
     let mut by_queue = BTreeMap::<String, Vec<_>>::new();
-    dangers
-        .into_iter()
-        .for_each(|(queue, flavor, problem)| by_queue.entry(queue).or_default().push((flavor, Arc::new(problem))));
+    for Danger { queue, flavor, problem } in dangers {
+        by_queue.entry(queue).or_default().push((flavor, Arc::new(problem)));
+    }
     for unit in units {
         if by_queue.is_empty() || !unit.importable(rows) {
             continue;

@@ -12,6 +12,7 @@ use super::api::{
     CONFIG_KEY, PodGroup, Queue, SchedulerConfig, {self},
 };
 use crate::k8s::object::{Condition, ConfigMap, Object};
+use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
 use crate::k8s::quantity::{Amounts, Quantities, add_to, amounts};
 use crate::k8s::query::{Detail, Query};
@@ -20,9 +21,12 @@ use crate::k8s::selector::Selector;
 use crate::k8s::webhook::{
     VALIDATING, Webhooks, {self},
 };
+use crate::scheduler::Cache;
 use crate::scheduler::need::{Gaps, Need, Reach, Stage};
 use crate::scheduler::options::Options;
 use crate::text::{Spellings, yaml};
+use crate::verdict::row::Row;
+use crate::verdict::target::Target;
 
 const NAMESPACE: &str = "volcano-system";
 /// How many levels of queues are followed. Volcano itself allows a handful.
@@ -58,7 +62,59 @@ impl Volcano {
         Self { options, ..Self::default() }
     }
 
-    pub fn needs(&self, stage: Stage) -> Vec<Need> {
+    fn count_pod(&mut self, pod: &Pod) {
+        let Some(group) = api::group_name(&pod.metadata).filter(|_| !pod.finished() && !pod.spec.node_name.is_empty())
+        else {
+            return;
+        };
+        let total = self.running.entry((pod.metadata.namespace.clone(), group.into())).or_default();
+        amounts(&pod.spec.requests())
+            .into_iter()
+            .chain([("pods".into(), 1)])
+            .for_each(|(name, amount)| add_to(total, name, amount));
+    }
+
+    pub(super) fn group(&self, namespace: &str, name: &str) -> Option<&PodGroup> {
+        self.groups.get(namespace)?.get(name)
+    }
+
+    pub(super) fn all_groups(&self) -> impl Iterator<Item = &PodGroup> + Clone {
+        self.groups.values().flat_map(BTreeMap::values)
+    }
+
+    /// The PodGroups that imports have made in these namespaces.
+    pub(super) fn our_groups<'a>(&'a self, namespaces: &'a [String]) -> impl Iterator<Item = &'a PodGroup> {
+        let groups = namespaces.iter().filter_map(|namespace| self.groups.get(namespace)).flat_map(BTreeMap::values);
+        groups.filter(|group| group.run.is_some())
+    }
+
+    /// The queue, then each queue above it, as far as they exist.
+    pub(super) fn lineage<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = &'a Queue> {
+        let mut seen = BTreeSet::new();
+        let upwards = std::iter::successors(Some(queue), |child| self.queues.get(&child.spec.parent));
+        upwards.take_while(move |queue| seen.insert(&queue.metadata.name))
+    }
+
+    /// What the group's pods ask for, if they were seen.
+    pub(super) fn pods_of(&self, group: &PodGroup) -> Option<&Amounts> {
+        self.running.get(&(group.namespace.clone(), group.name.clone()))
+    }
+
+    fn is_uncounted(&self, group: &PodGroup) -> bool {
+        group.phase == "Running" && group.run.is_none() && group.reserved.is_empty() && self.pods_of(group).is_none()
+    }
+}
+
+impl Cache for Volcano {
+    fn target(&self) -> Target {
+        Target::Volcano
+    }
+
+    fn options(&self) -> &Options {
+        &self.options
+    }
+
+    fn needs(&self, stage: Stage) -> Vec<Need> {
         let queues = Reach::Cluster(Query::all(api::queues())).required();
         let groups = Reach::Everywhere(Query::all(api::pod_groups())).required();
         let home = self.own_namespace();
@@ -94,7 +150,7 @@ impl Volcano {
         }
     }
 
-    pub fn absorb(&mut self, kind: &str, raw: &str) -> Result<bool> {
+    fn absorb(&mut self, kind: &str, raw: &str) -> Result<bool> {
         match kind {
             "Queue" => {
                 let queue: Queue = from_str(raw)?;
@@ -134,19 +190,8 @@ impl Volcano {
         Ok(true)
     }
 
-    fn count_pod(&mut self, pod: &Pod) {
-        let Some(group) = api::group_name(&pod.metadata).filter(|_| !pod.finished() && !pod.spec.node_name.is_empty())
-        else {
-            return;
-        };
-        let total = self.running.entry((pod.metadata.namespace.clone(), group.into())).or_default();
-        amounts(&pod.spec.requests())
-            .into_iter()
-            .chain([("pods".into(), 1)])
-            .for_each(|(name, amount)| add_to(total, name, amount));
-    }
-
-    pub fn index(&mut self) -> Result<()> {
+    fn index(&mut self, gaps: Gaps) -> Result<()> {
+        self.gaps.extend(gaps);
         let mut children = BTreeMap::<String, Vec<String>>::new();
         for (name, queue) in &self.queues {
             let depth = self.lineage(queue).count();
@@ -160,50 +205,21 @@ impl Volcano {
         Ok(())
     }
 
-    pub fn forget_holders(&mut self, namespace: &str) -> Resource {
+    fn doubted(&self, pods: &[&Row], _: &Owners) -> BTreeSet<String> {
+        let doubtful = pods.iter().filter(|row| row.armed && row.has_record && self.own_group(row).is_none());
+        doubtful.map(|row| row.namespace.to_string()).collect()
+    }
+
+    fn forget_holders(&mut self, namespace: &str) -> Resource {
         self.groups.remove(namespace);
         api::pod_groups()
     }
 
-    pub fn own_namespace(&self) -> &str {
+    fn own_namespace(&self) -> &str {
         self.service.as_ref().map_or(NAMESPACE, |service| &service.namespace)
     }
 
-    pub fn queue_resource(&self) -> Resource {
-        api::queues()
-    }
-
-    pub(super) fn group(&self, namespace: &str, name: &str) -> Option<&PodGroup> {
-        self.groups.get(namespace)?.get(name)
-    }
-
-    pub(super) fn all_groups(&self) -> impl Iterator<Item = &PodGroup> + Clone {
-        self.groups.values().flat_map(BTreeMap::values)
-    }
-
-    /// The PodGroups that imports have made in these namespaces.
-    pub(super) fn our_groups<'a>(&'a self, namespaces: &'a [String]) -> impl Iterator<Item = &'a PodGroup> {
-        let groups = namespaces.iter().filter_map(|namespace| self.groups.get(namespace)).flat_map(BTreeMap::values);
-        groups.filter(|group| group.run.is_some())
-    }
-
-    /// The queue, then each queue above it, as far as they exist.
-    pub(super) fn lineage<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = &'a Queue> {
-        let mut seen = BTreeSet::new();
-        let upwards = std::iter::successors(Some(queue), |child| self.queues.get(&child.spec.parent));
-        upwards.take_while(move |queue| seen.insert(&queue.metadata.name))
-    }
-
-    /// What the group's pods ask for, if they were seen.
-    pub(super) fn pods_of(&self, group: &PodGroup) -> Option<&Amounts> {
-        self.running.get(&(group.namespace.clone(), group.name.clone()))
-    }
-
-    fn is_uncounted(&self, group: &PodGroup) -> bool {
-        group.phase == "Running" && group.run.is_none() && group.reserved.is_empty() && self.pods_of(group).is_none()
-    }
-
-    pub fn not_checked(&self) -> BTreeSet<String> {
+    fn not_checked(&self) -> BTreeSet<String> {
         let notes = [
             (
                 self.config.is_none(),

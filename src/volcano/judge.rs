@@ -1,18 +1,21 @@
 //! The verdict on each pod, and the queues that must never be given one.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Volcano;
-use super::api::{self, PodGroup, Queue, QueueState, ROOT};
+use super::api::{
+    PodGroup, Queue, QueueState, ROOT, {self},
+};
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
 use crate::k8s::quantity::amounts;
+use crate::k8s::query::Detail;
+use crate::scheduler::Judge;
 use crate::text::{shell, some_of};
 use crate::verdict::marks::VOLCANO_GROUP;
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::record::has_record;
-use crate::verdict::row::{Outcome, Placement, Priority, PriorityClass, Row, Unit, flavorless};
+use crate::verdict::row::{Outcome, Placement, Priority, PriorityClass, Quota, Row, Unit, flavorless};
 use crate::verdict::sighting::Sighting;
 use crate::verdict::target::Target;
 use crate::verdict::totals::undo_and_import;
@@ -85,7 +88,17 @@ impl Volcano {
         }
     }
 
-    pub fn judge(&self, pod: &Pod, _raw: &str, queue: Option<&str>, row: &mut Row) -> serde_json::Result<()> {
+    pub(super) fn own_group(&self, row: &Row) -> Option<&PodGroup> {
+        self.group(&row.namespace, &api::our_name(&row.uid))
+    }
+}
+
+impl Judge for Volcano {
+    fn detail(&self) -> Detail {
+        Detail::Outline { unless: &[] }
+    }
+
+    fn judge(&self, pod: &Pod, _raw: &str, queue: Option<&str>, row: &mut Row) -> serde_json::Result<()> {
         let named = api::group_name(&pod.metadata);
         row.armed = named.is_some();
         let foreign = named.filter(|name| *name != api::our_name(&pod.metadata.uid));
@@ -135,29 +148,7 @@ impl Volcano {
         Ok(())
     }
 
-    pub fn sight(&self, pod: Pod, _raw: &str) -> serde_json::Result<Sighting> {
-        let mut seen = Sighting::of(&pod);
-        seen.names = api::group_name(&pod.metadata).map(String::from);
-        seen.row.armed = seen.names.is_some();
-        let queue =
-            seen.names.as_ref().and_then(|name| self.group(&seen.row.namespace, name)).map(|group| group.queue.clone());
-        let lines = flavorless(amounts(&pod.spec.requests()));
-        seen.row.placement =
-            Some(Arc::new(Placement { queue: queue.unwrap_or_default(), lines, ..Placement::default() }));
-        Ok(seen)
-    }
-
-    pub(super) fn own_group(&self, row: &Row) -> Option<&PodGroup> {
-        self.group(&row.namespace, &api::our_name(&row.uid))
-    }
-
-    pub fn doubted<'a>(&self, rows: impl Iterator<Item = &'a Row>) -> BTreeSet<String> {
-        rows.filter(|row| row.armed && row.has_record && self.own_group(row).is_none())
-            .map(|row| row.namespace.to_string())
-            .collect()
-    }
-
-    pub fn fold(&self, rows: &mut [Row], owners: &Owners) -> Vec<Unit> {
+    fn fold(&self, rows: &mut [Row], _: &[Sighting], owners: &Owners) -> Vec<Unit> {
         for row in rows.iter_mut().filter(|row| !row.has(Code::AlreadyManaged)) {
             let queue = row.placement.as_ref().map(|placement| &placement.queue);
             match self.own_group(row) {
@@ -191,5 +182,9 @@ impl Volcano {
             }
         }
         (0..rows.len()).filter(|&row| rows[row].state == Outcome::Importable).map(Unit::single).collect()
+    }
+
+    fn weigh(&self, rows: &mut [Row], units: &[Unit]) -> Vec<Quota> {
+        self.total(rows, units)
     }
 }

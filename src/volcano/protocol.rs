@@ -6,23 +6,28 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{from_str, json};
 
 use super::Volcano;
-use super::api::{self, PodGroup};
+use super::api::{
+    PodGroup, {self},
+};
 use super::judge::{in_the_way, placement_in};
 use crate::k8s::object::{Bare, Meta};
+use crate::k8s::owner::Owner;
 use crate::k8s::pod::Pod;
 use crate::k8s::resource::{Key, Resource};
 use crate::k8s::write::{Verb, Write};
 use crate::scheduler::protocol::{Locator, Observed, Protocol, Step, Subject};
-use crate::scheduler::{Imported, Run};
+use crate::scheduler::writer::{Imported, Run, Writer};
 use crate::verdict::marks::{PRIORITY_CLASS, RUN, VOLCANO_GROUP, VOLCANO_QUEUE};
 use crate::verdict::problem::{Code, Problem};
-use crate::verdict::record::{self, Edit};
+use crate::verdict::record::{
+    Edit, {self},
+};
 use crate::verdict::row::{Outcome, Placement, PriorityClass, Row, Unit, usage};
 use crate::verdict::sighting::Sighting;
 use crate::verdict::target::Target;
 use crate::verdict::trust;
 
-pub struct Import<'a> {
+struct Import<'a> {
     volcano: &'a Volcano,
     run: Run<'a>,
     row: &'a Row,
@@ -37,16 +42,20 @@ struct Undo {
     group: Key,
 }
 
-impl Volcano {
-    pub fn import<'a>(&'a self, run: Run<'a>, unit: &'a Unit, rows: &'a [Row]) -> (Import<'a>, bool) {
+impl Writer for Volcano {
+    fn caution(&self) -> &'static str {
+        "From then on, Volcano deletes any of these pods that it preempts or reclaims."
+    }
+
+    fn import<'a>(&'a self, run: Run<'a>, unit: &'a Unit, rows: &'a [Row]) -> (Box<dyn Protocol + 'a>, bool) {
         let row = &rows[unit.rows[0]];
         let pod = Resource::pods().key(&row.namespace, &row.name);
         let group = api::pod_groups().key(&row.namespace, &api::our_name(&row.uid));
         let placement = row.placement.as_deref().cloned().unwrap_or_default();
-        (Import { volcano: self, run, row, placement, pod, group }, self.own_group(row).is_some())
+        (Box::new(Import { volcano: self, run, row, placement, pod, group }), self.own_group(row).is_some())
     }
 
-    pub fn imported(&self, pods: &[Sighting], namespaces: &[String]) -> Vec<Imported> {
+    fn imported(&self, pods: &[Sighting], _: &[Owner], namespaces: &[String]) -> Vec<Imported> {
         let marked = pods
             .iter()
             .filter(|seen| seen.imported_with(trust::keys_of(Target::Volcano)))

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::Volcano;
 use super::api::{API_VERSION, Queue, QueueState, ROOT};
 use super::quota::Totals;
+use super::{Volcano, api};
 use crate::k8s::quantity::spell_all;
-use crate::k8s::resource::Resource;
+use crate::k8s::resource::{Key, Resource};
 use crate::k8s::write::{Verb, Write};
-use crate::scheduler::draft::{Demand, Manifest, requests, with_headroom};
-use crate::scheduler::overview::{Overview, Position, QueueStatus, Switch, tally};
+use crate::scheduler::draft::{Demand, Drafter, Manifest, requests, with_headroom};
+use crate::scheduler::overview::{Overview, Position, QueueStatus, Switch, Switchboard, tally};
 use crate::text::count;
 use crate::verdict::marks::{RUN, VOLCANO_QUEUE};
 use crate::verdict::sighting::Sighting;
@@ -40,7 +40,7 @@ impl Volcano {
         phases
     }
 
-    pub fn overview(&self, pods: &[Sighting], namespaces: &[String]) -> Overview {
+    pub(super) fn glance(&self, pods: &[Sighting], namespaces: &[String]) -> Overview {
         let (used, phases) = (self.used(|_| true), self.phases());
         let queues = self.queues.iter().map(|(name, queue)| QueueStatus {
             name: name.clone(),
@@ -58,8 +58,14 @@ impl Volcano {
         joined.filter_map(|seen| seen.run.clone()).for_each(|run| *runs.entry(run).or_default() += 1);
         Overview { queues: queues.collect(), flavors: Vec::new(), runs }
     }
+}
 
-    pub fn switch(&self, raw: &str, to: Position, run: &str) -> serde_json::Result<Switch> {
+impl Switchboard for Volcano {
+    fn queue_resource(&self) -> Resource {
+        api::queues()
+    }
+
+    fn switch(&self, _: &Key, raw: &str, to: Position, run: &str) -> serde_json::Result<Switch> {
         let queue: Queue = serde_json::from_str(raw)?;
         let is_closed = |queue: &&Queue| matches!(queue.status.state, Some(QueueState::Closed | QueueState::Closing));
         let remain = count(self.phases().get(&queue.metadata.name).map_or(0, Vec::len), "PodGroup");
@@ -81,16 +87,18 @@ impl Volcano {
             _ => Switch::Write(command(&queue, to, run)),
         })
     }
+}
 
-    pub fn has_queue(&self, _namespace: &str, name: &str) -> bool {
+impl Drafter for Volcano {
+    fn has_queue(&self, _namespace: &str, name: &str) -> bool {
         self.queues.contains_key(name)
     }
 
-    pub fn template_patch(&self, queue: &str) -> Value {
-        json!({"metadata": {"annotations": {VOLCANO_QUEUE: queue}}, "spec": {"schedulerName": "volcano"}})
+    fn queue_label(&self) -> Option<&'static str> {
+        None
     }
 
-    pub fn manifests(&self, demands: &[Demand], headroom: u32) -> Vec<Manifest> {
+    fn manifests(&self, demands: &[Demand], headroom: u32) -> Vec<Manifest> {
         let manifest = |demand: &Demand| {
             let mut capability = requests(demand.pods.iter().copied());
             capability.iter_mut().for_each(|(name, amount)| *amount = with_headroom(name, *amount, headroom));
@@ -104,5 +112,9 @@ impl Volcano {
             }
         };
         demands.iter().map(manifest).collect()
+    }
+
+    fn template_patch(&self, queue: &str) -> Value {
+        json!({"metadata": {"annotations": {VOLCANO_QUEUE: queue}}, "spec": {"schedulerName": "volcano"}})
     }
 }

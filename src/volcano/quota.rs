@@ -8,7 +8,7 @@ use super::share::{PREEMPTING, amount};
 use crate::k8s::quantity::{Amounts, add_to};
 use crate::verdict::problem::Code;
 use crate::verdict::row::{Quota, Row, Unit};
-use crate::verdict::totals::{adding, flag_pods, over_quota};
+use crate::verdict::totals::{Danger, adding, flag_pods, over_quota};
 
 pub type Totals<'a> = BTreeMap<&'a str, Amounts>;
 
@@ -84,7 +84,7 @@ impl Volcano {
         resources.into_iter().map(quota).collect()
     }
 
-    pub fn weigh(&self, rows: &mut [Row], units: &[Unit]) -> Vec<Quota> {
+    pub(super) fn total(&self, rows: &mut [Row], units: &[Unit]) -> Vec<Quota> {
         let mut added = Totals::new();
         adding(rows, units)
             .iter()
@@ -102,18 +102,18 @@ impl Volcano {
         for (name, leaf) in leaves.into_iter().filter_map(|name| self.queues.get_key_value(name)) {
             for queue in self.lineage(leaf).filter(|queue| queue.metadata.name != ROOT) {
                 let quotas = table.entry(&queue.metadata.name).or_insert_with(|| Self::quota_of(queue, &used, &added));
-                dangers.extend(quotas.iter().filter_map(over_quota).map(|problem| (name.clone(), None, problem)));
+                dangers.extend(quotas.iter().filter_map(over_quota).map(|problem| Danger::to_all(name, problem)));
             }
             let quotas = table.get(name).map_or(&[][..], Vec::as_slice);
             let exposure = self.exposure(leaf, quotas, pods.get(name).copied().unwrap_or(0), &claims);
-            dangers.extend(exposure.problems.into_iter().map(|problem| (name.clone(), None, problem)));
+            dangers.extend(exposure.problems.into_iter().map(|problem| Danger::to_all(name, problem)));
             unknown.extend(exposure.unknown.then_some(name));
             if runs(&PREEMPTING) == Some(true) {
                 let problem = Code::PreemptibleByPriority.problem(
                     format!("Volcano's preempt action deletes pods in queue {name} to make room for higher priority"),
                     "shield them with --add-labels volcano.sh/preemptable=false",
                 );
-                dangers.push((name.clone(), None, problem));
+                dangers.push(Danger::to_all(name, problem));
             }
         }
         let in_unknown =

@@ -3,13 +3,18 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::Volcano;
 use super::api::PodGroup;
 use super::judge::{already_managed, placement_in};
+use super::{Volcano, api};
+use crate::k8s::owner::Owners;
+use crate::k8s::pod::Pod;
+use crate::k8s::quantity::amounts;
+use crate::scheduler::Auditor;
 use crate::scheduler::draft::requests;
+use crate::scheduler::overview::Overview;
 use crate::verdict::marks::VOLCANO_GROUP;
 use crate::verdict::problem::{Code, Finding};
-use crate::verdict::row::{Outcome, Row};
+use crate::verdict::row::{Outcome, Placement, Row, flavorless};
 use crate::verdict::sighting::Sighting;
 use crate::verdict::totals::{misstated, undo_and_import, undo_in, unmanaged};
 
@@ -47,8 +52,22 @@ impl Volcano {
         }
         row
     }
+}
 
-    pub fn verify(&self, pods: &[Sighting], namespaces: &[String]) -> (Vec<Row>, Vec<Finding>) {
+impl Auditor for Volcano {
+    fn sight(&self, pod: Pod, _raw: &str) -> serde_json::Result<Sighting> {
+        let mut seen = Sighting::of(&pod);
+        seen.names = api::group_name(&pod.metadata).map(String::from);
+        seen.row.armed = seen.names.is_some();
+        let queue =
+            seen.names.as_ref().and_then(|name| self.group(&seen.row.namespace, name)).map(|group| group.queue.clone());
+        let lines = flavorless(amounts(&pod.spec.requests()));
+        seen.row.placement =
+            Some(Arc::new(Placement { queue: queue.unwrap_or_default(), lines, ..Placement::default() }));
+        Ok(seen)
+    }
+
+    fn verify(&self, pods: &[Sighting], _: &Owners, namespaces: &[String]) -> (Vec<Row>, Vec<Finding>) {
         let joined: HashSet<(&str, &str)> =
             pods.iter().filter_map(|seen| Some((&*seen.row.namespace, seen.names.as_deref()?))).collect();
         let empty = self.our_groups(namespaces).filter(|group| !joined.contains(&(&*group.namespace, &*group.name)));
@@ -60,5 +79,9 @@ impl Volcano {
             object: Some(format!("{}/{}", group.namespace, group.name)),
         };
         (pods.iter().filter(|seen| seen.counts()).map(|seen| self.audit(seen)).collect(), empty.map(finding).collect())
+    }
+
+    fn overview(&self, pods: &[Sighting], namespaces: &[String]) -> Overview {
+        self.glance(pods, namespaces)
     }
 }

@@ -10,7 +10,7 @@ use crate::kueue::owners::job::has_ended;
 use crate::kueue::protocol::undo::{Undo, What, cannot_leave};
 use crate::kueue::protocol::writes;
 use crate::kueue::workload::Workload;
-use crate::scheduler::Imported;
+use crate::scheduler::writer::Imported;
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::record::Record;
 use crate::verdict::row::Gang;
@@ -52,7 +52,7 @@ fn units_of(seen: &Sighting) -> Vec<What> {
 
 impl Kueue {
     /// `jobs` are those that carry our record or mark.
-    pub fn imported(&self, pods: &[Sighting], jobs: &[Owner], namespaces: &[String]) -> Vec<Imported> {
+    pub fn find_imported(&self, pods: &[Sighting], jobs: &[Owner], namespaces: &[String]) -> Vec<Imported> {
         let mut found = BTreeMap::<(&str, What), Found>::new();
         for workload in self.workloads.within(namespaces).filter(|workload| workload.run.is_some()) {
             if let Some(what) = what_for(workload) {
@@ -116,10 +116,10 @@ impl Kueue {
             members.clone().map(|seen| Some(found.workload?.placement(seen.member.as_ref().map(|m| m.role.as_str()))));
         let protocol = Box::new(Undo {
             what,
-            key: self.version.workloads().key(namespace, &name),
+            key: self.settings.version.workloads().key(namespace, &name),
             by_label: members.clone().all(|seen| seen.member.as_ref().is_some_and(|member| member.by_label)),
-            names_by_annotation: self.has(Behaviour::NamesByAnnotation).maybe(),
-            queue_by_annotation: !self.has(Behaviour::QueueIsLabelOnly).surely(),
+            names_by_annotation: self.settings.has(Behaviour::NamesByAnnotation).maybe(),
+            queue_by_annotation: !self.settings.has(Behaviour::QueueIsLabelOnly).surely(),
         });
         Imported { title, runs, refusal, placements: placements.collect(), pods: found.pods, protocol }
     }
@@ -134,14 +134,14 @@ impl Kueue {
         };
         match job {
             _ if job.map_or(!has_pods, has_ended) => None,
-            _ if self.config.manage_jobs_without_queue_name && self.watches(namespace) => {
+            _ if self.settings.config.manage_jobs_without_queue_name && self.settings.watches(namespace) => {
                 at_risk("under manageJobsWithoutQueueName, Kueue would", "turn that setting off, or let the Job finish")
             }
-            _ if self.presence().is_live() && !self.config_known() => at_risk(
+            _ if self.signs().presence().is_live() && !self.settings.config_known() => at_risk(
                 "its configuration is unknown, and with manageJobsWithoutQueueName Kueue would",
                 "pass --kueue-config",
             ),
-            job => cannot_leave(job?, !self.has(Behaviour::QueueIsLabelOnly).surely()),
+            job => cannot_leave(job?, !self.settings.has(Behaviour::QueueIsLabelOnly).surely()),
         }
     }
 }

@@ -7,8 +7,9 @@ use crate::k8s::owner::{Link, Owners};
 use crate::k8s::pod::Phase;
 use crate::k8s::quantity::Amounts;
 use crate::kueue::api::StopPolicy;
+use crate::kueue::charge::covered;
 use crate::kueue::charge::flavor::fits_node;
-use crate::kueue::check::judge::already_managed;
+use crate::kueue::check::refusals::already_managed;
 use crate::kueue::install::behaviour::Behaviour;
 use crate::kueue::owners::group::{is_counted, role_of};
 use crate::kueue::workload::conflict::{is_only_for, removal, rescue};
@@ -46,26 +47,26 @@ enum Standing<'a> {
 
 impl Kueue {
     fn reconciles_pods(&self, seen: &Sighting) -> bool {
-        let implied = self.has(Behaviour::PodsImplied).maybe()
+        let implied = self.settings.has(Behaviour::PodsImplied).maybe()
             && seen.row.owner.is_some()
-            && ["deployment", "statefulset"].iter().any(|name| self.config.runs(name))
+            && ["deployment", "statefulset"].iter().any(|name| self.settings.config.runs(name))
             && !seen.row.has_record;
         let taken = match seen.queue() {
-            "" => self.config.manage_jobs_without_queue_name && self.watches(&seen.row.namespace),
-            _ => self.watches_queued(&seen.row.namespace),
+            "" => self.settings.config.manage_jobs_without_queue_name && self.settings.watches(&seen.row.namespace),
+            _ => self.settings.watches_queued(&seen.row.namespace),
         };
-        !self.config_known() || ((self.config.runs("pod") || implied) && taken)
+        !self.settings.config_known() || ((self.settings.config.runs("pod") || implied) && taken)
     }
 
     /// Why the workload controller would evict a Workload that is sound now.
     fn threat(&self, workload: &Workload, ready: bool) -> Option<String> {
-        let local = self.local_queue(&workload.namespace, &workload.queue).map(|queue| queue.spec.stop_policy);
+        let local = self.queues.local(&workload.namespace, &workload.queue).map(|queue| queue.spec.stop_policy);
         let cluster = workload
             .cluster_queue
             .as_ref()
-            .and_then(|name| self.cluster_queues.get(name))
+            .and_then(|name| self.queues.cluster.get(name))
             .map(|queue| queue.spec.stop_policy);
-        let waits = self.waits_for_pods();
+        let waits = self.settings.waits_for_pods();
         match () {
             () if workload.finished() => None,
             () if [local, cluster].contains(&Some(StopPolicy::HoldAndDrain)) => {
@@ -84,7 +85,7 @@ impl Kueue {
 
     /// Whether a running controller can be taken to add PodsReady, where it wants it.
     fn sets_pods_ready(&self) -> bool {
-        self.is_at_work() && (!self.config_known() || self.config.runs("pod"))
+        self.signs().is_at_work() && (!self.settings.config_known() || self.settings.config.runs("pod"))
     }
 
     fn pod_standing(&self, seen: &Sighting, group: Option<&Group>) -> Result<&Workload, String> {
@@ -93,7 +94,7 @@ impl Kueue {
             None if seen.unmatchable => {
                 return Err("it repeats an env name, so no Workload equals it on some releases".into());
             }
-            None => self.standing(row, seen.names.as_deref())?,
+            None => self.ledger().standing(row, seen.names.as_deref())?,
             Some(group) => {
                 let found = seen.names.as_ref().and_then(|name| self.workloads.named(&row.namespace, name));
                 let workload = found.ok_or("its pod group has no Workload")?;
@@ -123,8 +124,8 @@ impl Kueue {
     }
 
     fn owner_standing(&self, row: &Row, chain: &[Link]) -> Standing<'_> {
-        let queued = self.suspendable(&row.namespace, chain);
-        let (link, why) = match (self.queued_owner(&row.namespace, chain), queued) {
+        let queued = self.ledger().suspendable(&row.namespace, chain);
+        let (link, why) = match (self.ledger().queued_owner(&row.namespace, chain), queued) {
             (None, None) => return Standing::Outside,
             (Some((_, workload)), None) => return Standing::Under(workload),
             (None, Some(link)) => (link, "has no Workload".into()),
@@ -142,8 +143,9 @@ impl Kueue {
                 }
             }
         };
-        let watched = self.watches(&row.namespace) || (self.is_queued(&link) && self.watches_queued(&row.namespace));
-        let armed = !self.config_known() || (self.config.integrates(link.reference) && watched);
+        let watched = self.settings.watches(&row.namespace)
+            || (self.ledger().is_queued(&link) && self.settings.watches_queued(&row.namespace));
+        let armed = !self.settings.config_known() || (self.settings.config.integrates(link.reference) && watched);
         let hint = match link.reference.is("batch", "Job") {
             true => format!("import it with --jobs, or remove its label or annotation {}", keys::QUEUE),
             false => format!(
@@ -158,13 +160,16 @@ impl Kueue {
     /// How the charge for one pod differs from what it should be.
     fn miscounted(&self, seen: &Sighting, workload: &Workload, set: &Set) -> Option<String> {
         let name = workload.cluster_queue.as_ref()?;
-        let Some(queue) = self.cluster_queues.get(name) else {
+        let Some(queue) = self.queues.cluster.get(name) else {
             return Some(format!("is charged to ClusterQueue {name}, which does not exist"));
         };
         let node = self.nodes.get(&*seen.row.node);
         for line in set.lines.iter().filter(|line| line.amount > 0) {
-            let flavor =
-                self.flavors.get(&line.flavor).filter(|_| queue.flavors().any(|quotas| quotas.name == line.flavor));
+            let flavor = self
+                .queues
+                .flavors
+                .get(&line.flavor)
+                .filter(|_| queue.flavors().any(|quotas| quotas.name == line.flavor));
             if !flavor.is_some_and(|flavor| node.is_none_or(|node| fits_node(flavor, node))) {
                 return Some(format!(
                     "is charged to flavor {} of ClusterQueue {name}, which is not that of its node",
@@ -183,7 +188,7 @@ impl Kueue {
             .flat_map(|placement| &placement.lines)
             .map(|line| (line.resource.clone(), line.amount));
         let charged: Amounts = set.lines.iter().map(|line| (line.resource.clone(), line.amount)).collect();
-        let differs = |asked: Amounts| misstated(&self.covered(asked, queue).0, &charged);
+        let differs = |asked: Amounts| misstated(&covered(asked, queue).0, &charged);
         differs(asked.collect()).filter(|_| seen.readings.iter().all(|reading| differs(reading.clone()).is_some()))
     }
 
@@ -236,7 +241,7 @@ impl Kueue {
 
     fn audit_charge(&self, seen: &Sighting, workload: &Workload, chain: &[Link], row: &mut Row) {
         let by_owner = !seen.row.armed && seen.member.is_none();
-        let handed_over = chain.iter().any(|link| link.object.is_none() || self.is_queued(link));
+        let handed_over = chain.iter().any(|link| link.object.is_none() || self.ledger().is_queued(link));
         if by_owner && workload.run.is_some() && !handed_over {
             return row.insist(orphan(workload, &seen.row.name));
         }
@@ -280,7 +285,7 @@ impl Kueue {
     }
 
     /// `pods` are all those of `namespaces`. Gives a row for each that counts.
-    pub fn verify(&self, pods: &[Sighting], owners: &Owners, namespaces: &[String]) -> (Vec<Row>, Vec<Finding>) {
+    pub fn verify_pods(&self, pods: &[Sighting], owners: &Owners, namespaces: &[String]) -> (Vec<Row>, Vec<Finding>) {
         let mut groups = HashMap::<(&str, &Gang), Group>::new();
         for (seen, gang) in pods.iter().filter_map(|seen| Some((seen, seen.row.gang.as_deref()?))) {
             let group = groups.entry((&seen.row.namespace, gang)).or_default();
@@ -313,7 +318,7 @@ impl Kueue {
         let abandoned = |workload: &&Workload| {
             let of_pods = !workload.owners.is_empty() && workload.owners.iter().all(|owner| owner.kind == "Pod");
             // A Job between two pods, or a group between two members, is still Kueue's to look after.
-            let tended = self.is_at_work() && (workload.is_group || !of_pods);
+            let tended = self.signs().is_at_work() && (workload.is_group || !of_pods);
             let lingers = (of_pods || workload.run.is_some()) && workload.holds_quota() && !tended;
             workload.is_fence || (lingers && !workload.owners.iter().any(|owner| alive.contains(owner.uid.as_str())))
         };
@@ -337,7 +342,15 @@ impl Kueue {
             },
             object: Some(format!("{}/{}", workload.namespace, workload.name)),
         };
-        (rows, self.workloads.within(namespaces).filter(abandoned).map(finding).chain(self.exemptions()).collect())
+        (
+            rows,
+            self.workloads
+                .within(namespaces)
+                .filter(abandoned)
+                .map(finding)
+                .chain(self.settings.install.exemptions())
+                .collect(),
+        )
     }
 }
 

@@ -1,6 +1,7 @@
 //! Chooses a flavor from where a pod really runs. Kueue never checks an imported flavor, so this never guesses.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::{Taint, Toleration};
 
@@ -8,6 +9,8 @@ use crate::k8s::object::Labels;
 use crate::k8s::pod::{NodeTerm, PodSpec};
 use crate::k8s::quantity::Quantity;
 use crate::kueue::api::{Flavor, FlavorQuotas};
+use crate::text::some_of;
+use crate::verdict::problem::{Code, Problem};
 
 pub struct Candidate<'a> {
     pub flavor: &'a Flavor,
@@ -15,10 +18,42 @@ pub struct Candidate<'a> {
 }
 
 pub enum NoFlavor<'a> {
-    /// The node carries the labels of none.
-    ForNode,
+    /// The node has these labels, which are those of no flavor.
+    ForNode(&'a Labels),
     /// The node is unknown, and these are not ruled out.
     AmongThese(Vec<&'a str>),
+}
+
+impl NoFlavor<'_> {
+    /// `candidates` are those that ClusterQueue `queue` has for the `requested` resources.
+    pub fn problem<'a>(
+        self,
+        queue: &str,
+        requested: &[&str],
+        candidates: impl Iterator<Item = Candidate<'a>>,
+    ) -> Problem {
+        let message = match self {
+            Self::ForNode(node) => {
+                let keys: BTreeSet<&String> = candidates.flat_map(|c| c.flavor.spec.node_labels.keys()).collect();
+                let label = |key: &String| node.get(key).map_or(format!("no {key}"), |value| format!("{key}={value}"));
+                let (resources, labels) = (requested.join(", "), some_of(keys.into_iter().map(label), 6));
+                return Code::NoMatchingFlavor.problem(
+                    format!("ClusterQueue {queue} has no flavor of {resources} for nodes with {labels}"),
+                    "add a flavor whose nodeLabels those nodes carry; -o wide shows each pod's node",
+                );
+            }
+            Self::AmongThese(left) if left.is_empty() => {
+                format!("the pod's node is unknown, and its selectors rule out every flavor of ClusterQueue {queue}")
+            }
+            Self::AmongThese(left) => {
+                format!(
+                    "the pod's node is unknown, and in ClusterQueue {queue} it could be any of {}",
+                    some_of(left, 6)
+                )
+            }
+        };
+        Code::NoMatchingFlavor.problem(message, "grant the right to list nodes; with -f, add the nodes to the files")
+    }
 }
 
 pub fn fits_node(flavor: &Flavor, node: &Labels) -> bool {
@@ -64,7 +99,7 @@ fn has_quota(quotas: &FlavorQuotas, requested: &[&str], in_cohort: bool) -> bool
 pub fn choose<'a>(
     candidates: impl Iterator<Item = Candidate<'a>>,
     pod: &PodSpec,
-    node: Option<&Labels>,
+    node: Option<&'a Labels>,
     requested: &[&str],
     in_cohort: bool,
 ) -> Result<&'a Flavor, NoFlavor<'a>> {
@@ -80,5 +115,5 @@ pub fn choose<'a>(
         (tolerated(c.flavor, pod), c.flavor.spec.node_labels.len(), has_quota(c.quotas, requested, in_cohort))
     };
     let best = candidates.filter(|c| fits_node(c.flavor, node)).min_by_key(|c| Reverse(merit(c)));
-    best.map(|candidate| candidate.flavor).ok_or(NoFlavor::ForNode)
+    best.map(|candidate| candidate.flavor).ok_or(NoFlavor::ForNode(node))
 }

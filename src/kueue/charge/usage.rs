@@ -6,9 +6,10 @@ use serde::Deserialize;
 
 use crate::k8s::pod::PodSpec;
 use crate::k8s::quantity::{Amounts, Quantities, Quantity, amounts};
-use crate::kueue::Kueue;
 use crate::kueue::install::behaviour::Behaviour;
 use crate::kueue::install::config::{DeviceMapping, Resources, Strategy};
+use crate::kueue::install::settings::Settings;
+use crate::scheduler::need::{Gaps, is_forbidden};
 use crate::verdict::problem::{Code, Problem};
 
 #[derive(Debug, Default, Deserialize)]
@@ -102,13 +103,21 @@ pub struct Charge {
     pub readings: Vec<Amounts>,
 }
 
-impl Kueue {
+/// What Kueue would charge for a pod, whatever its queue.
+#[derive(Clone, Copy)]
+pub struct Tariff<'a> {
+    pub settings: &'a Settings,
+    pub devices: &'a DeviceClasses,
+    pub gaps: &'a Gaps,
+}
+
+impl Tariff<'_> {
     fn arithmetics(&self) -> Vec<Arithmetic> {
         let mut all = Vec::new();
-        for &multiplies_by in self.has(Behaviour::MultipliesBy).possible() {
-            for &exact in self.has(Behaviour::ExactTransforms).possible() {
-                for &retains_plain_input in self.has(Behaviour::RetainsPlainInput).possible() {
-                    for &excluded_multiplier in self.has(Behaviour::ExcludedMultiplier).possible() {
+        for &multiplies_by in self.settings.has(Behaviour::MultipliesBy).possible() {
+            for &exact in self.settings.has(Behaviour::ExactTransforms).possible() {
+                for &retains_plain_input in self.settings.has(Behaviour::RetainsPlainInput).possible() {
+                    for &excluded_multiplier in self.settings.has(Behaviour::ExcludedMultiplier).possible() {
                         // The changes came in this order, so no release has a later one without the earlier.
                         if exact >= retains_plain_input && retains_plain_input >= excluded_multiplier {
                             all.push(Arithmetic { multiplies_by, exact, retains_plain_input, excluded_multiplier });
@@ -121,18 +130,20 @@ impl Kueue {
     }
 
     pub fn maps_devices(&self) -> bool {
-        self.has(Behaviour::ChargesDevices).maybe() && self.has(Behaviour::MapsExtendedResources).maybe()
+        self.settings.has(Behaviour::ChargesDevices).maybe()
+            && self.settings.has(Behaviour::MapsExtendedResources).maybe()
     }
 
     /// Each resource of the pod that a DeviceClass backs, with that class's mapping if it has one.
     fn backed<'a>(&'a self, pod: &PodSpec) -> Vec<(&'a String, Option<&'a DeviceMapping>)> {
         let mut found = Vec::new();
-        for (resource, classes) in &self.device_classes.0 {
+        for (resource, classes) in &self.devices.0 {
             if self.maps_devices() && pod.asks_for(resource) {
-                let eligible = if self.has(Behaviour::NewestDeviceClass).maybe() { &classes[..1] } else { classes };
+                let eligible =
+                    if self.settings.has(Behaviour::NewestDeviceClass).maybe() { &classes[..1] } else { classes };
                 found.push((
                     resource,
-                    eligible.iter().find_map(|class| self.config.device_mapping(&class.metadata.name)),
+                    eligible.iter().find_map(|class| self.settings.config.device_mapping(&class.metadata.name)),
                 ));
             }
         }
@@ -152,10 +163,11 @@ impl Kueue {
     }
 
     pub fn charge(&self, pod: &PodSpec) -> Charge {
-        let resources = &self.config.resources;
-        let excluded = resources.exclude_resource_prefixes.iter().chain(&self.options.exclude_resource_prefixes);
+        let resources = &self.settings.config.resources;
+        let excluded =
+            resources.exclude_resource_prefixes.iter().chain(&self.settings.options.exclude_resource_prefixes);
         let mut kept = pod.requests();
-        let transforms = self.has(Behaviour::Transforms).maybe()
+        let transforms = self.settings.has(Behaviour::Transforms).maybe()
             && resources.transformations.iter().any(|rule| kept.contains_key(&rule.input));
         let asked = transforms.then(|| kept.clone());
         kept.retain(|name, _| !excluded.clone().any(|prefix| name.starts_with(prefix)));
@@ -194,7 +206,7 @@ impl Kueue {
 
     /// Whether the configuration maps DeviceClasses that could not be read, so that any extended resource may be one of them.
     pub fn blind_to_devices(&self) -> bool {
-        self.forbidden("DeviceClass") && !self.config.resources.device_class_mappings.is_empty()
+        is_forbidden(self.gaps, "DeviceClass") && !self.settings.config.resources.device_class_mappings.is_empty()
     }
 }
 
@@ -203,16 +215,19 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::kueue::Version;
     use crate::kueue::install::config::Config;
+    use crate::kueue::{Kueue, Version};
     use crate::scheduler::options::Options;
 
     fn charged(release: &str, resources: &str, requests: Value) -> Value {
         let text = format!("apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\nresources: {resources}");
         let options = Options { kueue_version: release.parse().ok(), ..Options::default() };
-        let kueue = Kueue::new(Version::V1beta2, Some(Config::parse(&text).unwrap()), options);
+        let kueue = Kueue::new(
+            Settings::new(Version::V1beta2, Some(Config::parse(&text).unwrap()), options),
+            Default::default(),
+        );
         let pod = json!({"containers": [{"resources": {"requests": requests}}]});
-        json!(kueue.charge(&serde_json::from_str(&pod.to_string()).unwrap()).amounts)
+        json!(kueue.tariff().charge(&serde_json::from_str(&pod.to_string()).unwrap()).amounts)
     }
 
     #[test]

@@ -3,12 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::judge::already_managed;
-use crate::k8s::object::OwnerRef;
+use super::refusals::already_managed;
 use crate::k8s::owner::{Link, Owners, is_built_in};
 use crate::kueue::install::behaviour::Behaviour;
-use crate::kueue::install::config::is_known_job;
-use crate::kueue::protocol::order::Finish;
 use crate::kueue::protocol::writes::{MAIN, workload_name};
 use crate::kueue::workload::Workload;
 use crate::kueue::workload::conflict::{doomed, in_the_way, is_only_for};
@@ -41,96 +38,19 @@ pub fn adoptable<'a>(chain: &[Link<'a>]) -> Option<Link<'a>> {
 }
 
 impl Kueue {
-    /// Whether the owner names a queue.
-    pub fn is_queued(&self, link: &Link) -> bool {
-        link.object.is_some_and(|owner| self.queue_of(&owner.metadata).is_some())
-    }
-
-    /// The nearest owner that has a Workload of its own.
-    pub fn queued_owner<'a>(&self, namespace: &str, chain: &[Link<'a>]) -> Option<(Link<'a>, &Workload)> {
-        // A pod's Workload counts that pod alone, and not the pods that it owns.
-        chain.iter().filter(|link| !link.reference.is("", "Pod")).find_map(|link| {
-            let OwnerRef { kind, name, uid, .. } = link.reference;
-            // Kueue makes a Workload for a StatefulSet that it finds running, but only pods made later belong to it.
-            // Until that is admitted it counts nothing, and it never stops the others.
-            let counts = |w: &Workload| w.holds_quota() || !link.reference.is("apps", "StatefulSet");
-            let named = self.workloads.naming(namespace, kind, name).into_iter();
-            let live = named.filter(|w| w.owned_by(uid) && !w.finished() && counts(w));
-            Some((*link, live.max_by_key(|workload| workload.sound())?))
-        })
-    }
-
-    /// The topmost owner that Kueue suspends for want of a Workload, once its integration is on.
-    pub fn suspendable<'a>(&self, namespace: &str, chain: &[Link<'a>]) -> Option<Link<'a>> {
-        let is_job = |link: &Link| is_known_job(link.reference) || self.config.integrates(link.reference);
-        let takes_all = self.config.manage_jobs_without_queue_name && self.watches(namespace);
-        let labelled =
-            |link: &Link| self.is_queued(link) && (is_job(link) || !is_built_in(&link.reference.api_version));
-        let is_over = |link: &Link| {
-            let OwnerRef { kind, name, uid, .. } = link.reference;
-            self.workloads.naming(namespace, kind, name).iter().any(|w| w.owned_by(uid) && w.finish == Finish::ByKueue)
-        };
-        chain
-            .iter()
-            .rev()
-            .find(|link| labelled(link) || (takes_all && is_job(link)))
-            .filter(|link| !is_over(link))
-            .copied()
-    }
-
-    /// The Workload that a managed single pod runs under, or why Kueue would delete the pod.
-    pub fn standing(&self, row: &Row, prebuilt: Option<&str>) -> Result<&Workload, String> {
-        let candidates = match prebuilt {
-            Some(name) => Vec::from_iter(self.workloads.named(&row.namespace, name)),
-            None => self.workloads.naming(&row.namespace, "Pod", &row.name),
-        };
-        let own = |workload: &&Workload| {
-            prebuilt.is_some() || workload.owners.iter().any(|o| o.controller && o.uid == *row.uid)
-        };
-        let own: Vec<&Workload> = candidates.into_iter().filter(own).collect();
-        // Of several that are equivalent Kueue keeps any one, so the worst of them decides.
-        match own.iter().filter(|workload| workload.describes(row.template, 1)).min_by_key(|workload| workload.sound())
-        {
-            None if own.is_empty() => Err("it has no Workload".into()),
-            None => Err("its containers differ from its Workload's".into()),
-            Some(workload) => workload.doom().map_or(Ok(workload), |why| Err(format!("its Workload {why}"))),
-        }
-    }
-
-    /// The namespaces whose Workloads are worth a second read: work there is handed to Kueue with no sound
-    /// Workload, which may only mean that it was admitted after the Workloads were listed.
-    pub fn doubted<'a>(&self, rows: impl Iterator<Item = &'a Row>, owners: &Owners) -> BTreeSet<String> {
-        let doubtful = |row: &&Row| match (row.armed, row.gang.as_deref()) {
-            (true, Some(Gang::Group(name))) => !self.workloads.named(&row.namespace, name).is_some_and(Workload::sound),
-            (true, _) => self.standing(row, None).is_err(),
-            (false, _) => row.owner.as_ref().is_some_and(|owner| {
-                let chain = owners.chain(&row.namespace, owner);
-                chain.iter().any(|link| self.is_queued(link))
-                    && !self.queued_owner(&row.namespace, &chain).is_some_and(|(_, w)| w.sound())
-            }),
-        };
-        rows.filter(|row| !row.node.is_empty()).filter(doubtful).map(|row| row.namespace.to_string()).collect()
-    }
-
-    /// Whether the pod is not managed, and someone else's Workload names it.
-    pub fn is_contested(&self, row: &Row) -> bool {
-        !row.armed
-            && self.workloads.naming(&row.namespace, "Pod", &row.name).iter().any(|workload| workload.run.is_none())
-    }
-
     /// The namespaces whose pods are listed once more, in scope or not: to know that a gang is whole, and that
     /// a Workload which names a pod is not that of its successor.
-    pub fn gang_namespaces(&self, rows: &[Row], filtered: bool) -> BTreeSet<String> {
+    pub fn namespaces_of_gangs(&self, rows: &[Row], filtered: bool) -> BTreeSet<String> {
         let in_job = |row: &Row| {
-            filtered && self.options.jobs && row.owner.as_ref().is_some_and(|owner| owner.is("batch", "Job"))
+            filtered && self.settings.options.jobs && row.owner.as_ref().is_some_and(|owner| owner.is("batch", "Job"))
         };
-        let wanted = |row: &Row| row.gang.is_some() || in_job(row) || self.is_contested(row);
+        let wanted = |row: &Row| row.gang.is_some() || in_job(row) || self.ledger().is_contested(row);
         let ganged = rows.iter().filter(|row| !row.has(Code::AlreadyManaged) && wanted(row));
         ganged.map(|row| row.namespace.to_string()).collect()
     }
 
     /// `others` holds every group member, Job pod and contested pod of the `gang_namespaces`.
-    pub fn fold(&self, rows: &mut [Row], others: &[Sighting], owners: &Owners) -> Vec<Unit> {
+    pub fn fold_pods(&self, rows: &mut [Row], others: &[Sighting], owners: &Owners) -> Vec<Unit> {
         let mut by_owner = BTreeMap::<_, Vec<usize>>::new();
         let mut groups = BTreeMap::<_, Vec<usize>>::new();
         for (index, row) in rows.iter_mut().enumerate() {
@@ -160,7 +80,9 @@ impl Kueue {
             if self.settle_queued(namespace, &chain, pods, rows) {
                 continue;
             }
-            match adoptable(&chain).filter(|_| self.options.jobs && pods.iter().all(|&pod| rows[pod].gang.is_none())) {
+            match adoptable(&chain)
+                .filter(|_| self.settings.options.jobs && pods.iter().all(|&pod| rows[pod].gang.is_none()))
+            {
                 Some(job) => {
                     units.extend(self.fold_job(job, pods, owned.get(&owner.uid).map_or(&[], Vec::as_slice), rows))
                 }
@@ -203,7 +125,7 @@ impl Kueue {
     }
 
     fn settle_managed(&self, row: &mut Row) {
-        match self.standing(row, None) {
+        match self.ledger().standing(row, None) {
             Ok(workload) if workload.finished() => {
                 row.insist(doomed("the pod", &row.namespace, "its Workload is finished", row.has_record))
             }
@@ -231,12 +153,12 @@ impl Kueue {
 
     /// Settles the pods of an owner that has a Workload, so that nothing is counted twice. Says whether it did.
     fn settle_queued(&self, namespace: &str, chain: &[Link], pods: &[usize], rows: &mut [Row]) -> bool {
-        let Some((link, workload)) = self.queued_owner(namespace, chain) else { return false };
+        let Some((link, workload)) = self.ledger().queued_owner(namespace, chain) else { return false };
         let title = format!("{} {namespace}/{}", link.reference.kind, link.reference.name);
         let imported = link.object.filter(|_| workload.run.is_some());
-        let problem = match imported.map(|job| self.is_queued(&link) && has_record(&job.metadata)) {
+        let problem = match imported.map(|job| self.ledger().is_queued(&link) && has_record(&job.metadata)) {
             None => Code::AlreadyManaged.problem(format!("Kueue already has a Workload for {title}"), "nothing to do"),
-            Some(false) if self.options.jobs => return false,
+            Some(false) if self.settings.options.jobs => return false,
             Some(false) => Code::WorkloadConflict.problem(
                 format!("an import of {title} was interrupted, and left its Workload"),
                 format!("finish it by passing --jobs, or run {}", undo_in(namespace)),
@@ -260,8 +182,8 @@ impl Kueue {
     fn warn_of_owner(&self, namespace: &str, chain: &[Link], pods: &[usize], rows: &mut [Row]) {
         let Some(top) = chain.last() else { return };
         let title = |link: &Link| format!("{} {namespace}/{}", link.reference.kind, link.reference.name);
-        if let Some(link) = self.suspendable(namespace, chain) {
-            let hint = match (adoptable(chain), self.is_queued(&link)) {
+        if let Some(link) = self.ledger().suspendable(namespace, chain) {
+            let hint = match (adoptable(chain), self.ledger().is_queued(&link)) {
                 (Some(_), _) => "pass --jobs to adopt it whole".into(),
                 (None, true) => {
                     format!(
@@ -275,7 +197,7 @@ impl Kueue {
                 format!("{} has no Workload, so Kueue would suspend it, which deletes its pods", title(&link));
             return flag_all(pods, rows, Code::OwnerQueued.problem(message, hint));
         }
-        if top.reference.is("apps", "StatefulSet") && self.is_queued(top) {
+        if top.reference.is("apps", "StatefulSet") && self.ledger().is_queued(top) {
             let message =
                 format!("{} names a queue, so Kueue would make a Workload for it and count its pods twice", title(top));
             return flag_all(
@@ -290,11 +212,12 @@ impl Kueue {
                 ),
             );
         }
-        let has_default =
-            self.local_queue(namespace, "default").is_some() && self.has(Behaviour::DefaultLocalQueue).maybe();
+        let has_default = self.queues.local(namespace, "default").is_some()
+            && self.settings.has(Behaviour::DefaultLocalQueue).maybe();
         let template_has_queue =
             |link: &Link| link.object.is_some_and(|owner| keys::queue(&owner.spec.template.metadata).is_some());
-        if !has_default && !self.config.manage_jobs_without_queue_name && !chain.iter().any(template_has_queue) {
+        if !has_default && !self.settings.config.manage_jobs_without_queue_name && !chain.iter().any(template_has_queue)
+        {
             let hint = match adoptable(chain) {
                 Some(_) => "pass --jobs, which keeps its later pods under the same quota".into(),
                 None => format!(
@@ -309,7 +232,7 @@ impl Kueue {
             );
         }
         if has_default
-            && !self.is_queued(top)
+            && !self.ledger().is_queued(top)
             && (top.reference.is("apps", "Deployment") || top.reference.is("apps", "StatefulSet"))
         {
             let problem = Code::DefaultQueueBlocksEdits.problem(

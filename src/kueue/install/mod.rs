@@ -3,6 +3,8 @@
 pub mod behaviour;
 pub mod config;
 pub mod given;
+mod needs;
 pub mod parts;
 pub mod presence;
 pub mod remedies;
+pub mod settings;

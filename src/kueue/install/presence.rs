@@ -1,8 +1,13 @@
 //! Weighs every sign of Kueue's controller that can be read. The last sign, its answer to a write, is the fence's.
 
+use k8s_openapi::jiff::Timestamp;
+
+use super::parts::Install;
+use super::settings::Settings;
 use crate::k8s::webhook::VALIDATING;
-use crate::kueue::Kueue;
 use crate::kueue::api::ClusterQueue;
+use crate::kueue::queues::Queues;
+use crate::scheduler::need::{Gaps, is_forbidden};
 use crate::scheduler::presence::{Installation, Outlook, Presence};
 
 /// What one thing that was read says of the controller.
@@ -16,16 +21,23 @@ pub fn was_reconciled(queue: &ClusterQueue) -> bool {
     !queue.status.conditions.is_empty()
 }
 
-impl Kueue {
+pub struct Signs<'a> {
+    pub install: &'a Install,
+    pub queues: &'a Queues,
+    pub gaps: &'a Gaps,
+    pub now: Timestamp,
+}
+
+impl Signs<'_> {
     fn has_stopped(&self) -> bool {
-        let has_lapsed = self.install.lease.as_ref().is_some_and(|lease| lease.is_held(self.read_at) == Some(false));
+        let has_lapsed = self.install.lease.as_ref().is_some_and(|lease| lease.is_held(self.now) == Some(false));
         has_lapsed || self.install.manager.as_ref().is_some_and(|manager| !manager.has_pods)
     }
 
     /// What could not be read never speaks for absence. The queues can always be read.
-    fn signs(&self) -> Vec<Sign> {
+    fn all(&self) -> Vec<Sign> {
         let sign = |presence, words| Some(Sign { presence, words });
-        let lease = match self.install.lease.as_ref().map(|lease| lease.is_held(self.read_at)) {
+        let lease = match self.install.lease.as_ref().map(|lease| lease.is_held(self.now)) {
             Some(Some(true)) => sign(Presence::Running, "its leader's Lease is held"),
             Some(Some(false)) => sign(Presence::Absent, "its leader's Lease has lapsed"),
             Some(None) => sign(Presence::Unknown, "its leader's Lease has a holder"),
@@ -37,18 +49,18 @@ impl Kueue {
             Some(_) => sign(Presence::Absent, "its Deployment is scaled to 0"),
             None => None,
         };
-        let has_run = self.cluster_queues.values().any(was_reconciled);
+        let has_run = self.queues.cluster.values().any(was_reconciled);
         let webhooks = match self.install.registered() {
             true => sign(Presence::Presumed, "its webhooks are registered"),
-            false if self.forbidden(VALIDATING) && has_run && !self.has_stopped() => {
+            false if is_forbidden(self.gaps, VALIDATING) && has_run && !self.has_stopped() => {
                 sign(Presence::Presumed, "its webhooks could not be read")
             }
-            false if self.forbidden(VALIDATING) => None,
+            false if is_forbidden(self.gaps, VALIDATING) => None,
             false => sign(Presence::Absent, "no webhook of it was found"),
         };
         let queues = match has_run {
             true => sign(Presence::Unknown, "it has written to a ClusterQueue"),
-            false if self.cluster_queues.is_empty() => sign(Presence::Unknown, "there is no ClusterQueue to tell by"),
+            false if self.queues.cluster.is_empty() => sign(Presence::Unknown, "there is no ClusterQueue to tell by"),
             false => sign(Presence::Absent, "it has never written to a ClusterQueue"),
         };
         [lease, deployment, webhooks, queues].into_iter().flatten().collect()
@@ -56,7 +68,7 @@ impl Kueue {
 
     /// The strongest sign decides, so the controller is absent only if every sign says so.
     pub fn presence(&self) -> Presence {
-        self.signs().iter().map(|sign| sign.presence).max().unwrap_or_default()
+        self.all().iter().map(|sign| sign.presence).max().unwrap_or_default()
     }
 
     /// Whether a controller can be relied on to do its own work, which takes more than that it may be running.
@@ -79,9 +91,9 @@ impl Kueue {
         }
     }
 
-    pub fn installation(&self) -> Installation {
+    pub fn installation(&self, settings: &Settings) -> Installation {
         let seen = self.install.manager.as_ref().and_then(|manager| Some((manager.release?, &manager.meta)));
-        let version_from = match (self.options.kueue_version, seen) {
+        let version_from = match (settings.options.kueue_version, seen) {
             (Some(given), Some((seen, _))) if given != seen => {
                 Some(format!("--kueue-version, though its image is {seen}"))
             }
@@ -90,11 +102,11 @@ impl Kueue {
             (None, None) => None,
         };
         Installation {
-            version: self.release().map(|release| release.to_string()),
+            version: settings.release().map(|release| release.to_string()),
             version_from,
-            api_version: self.version.api_version(),
+            api_version: settings.version.api_version(),
             controller: self.presence(),
-            evidence: self.signs().iter().map(|sign| sign.words.into()).collect(),
+            evidence: self.all().iter().map(|sign| sign.words.into()).collect(),
         }
     }
 }

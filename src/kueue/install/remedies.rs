@@ -2,10 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::parts::GUARDS;
+use super::parts::{GUARDS, Install};
 use crate::k8s::object::OwnerRef;
 use crate::k8s::resource::group_of;
-use crate::kueue::Kueue;
 use crate::text::shell;
 use crate::verdict::problem::{Code, Finding, Problem};
 
@@ -59,11 +58,11 @@ fn through_operator(operator: &OwnerRef, message: String) -> Problem {
         .with_remedies([comment.into(), format!("kubectl edit {}", shell(&object))])
 }
 
-impl Kueue {
+impl Install {
     /// Exemptions that an import needed, and that nothing needs afterwards.
     pub fn exemptions(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
-        for (configuration, hook) in self.install.webhooks().filter(|(_, hook)| GUARDS.contains(&hook.name.as_str())) {
+        for (configuration, hook) in self.webhooks().filter(|(_, hook)| GUARDS.contains(&hook.name.as_str())) {
             for condition in &hook.match_conditions {
                 if condition.name != EXEMPTION && !condition.expression.contains("importer") {
                     continue;
@@ -84,16 +83,16 @@ impl Kueue {
 
     /// The configuration of the validating (`v`) or mutating (`m`) webhooks, if it is registered.
     fn configuration(&self, initial: char) -> Option<&str> {
-        let mut hooks = self.install.webhooks();
+        let mut hooks = self.webhooks();
         hooks.find(|(_, hook)| hook.name.starts_with(initial) && hook.name.ends_with(".kb.io")).map(|(name, _)| name)
     }
 
     /// `kubectl VERB` for one of the install's objects, such as `deployment` and `controller-manager`.
     fn kubectl(&self, verb: &str, kind: &str, part: &str) -> String {
-        format!("kubectl -n {} {verb} {kind} {}", shell(self.install.namespace()), shell(&self.install.name_of(part)))
+        format!("kubectl -n {} {verb} {kind} {}", shell(self.namespace()), shell(&self.name_of(part)))
     }
 
-    fn explain_outage(&self, outage: Outage) -> Problem {
+    fn explain_outage(&self, outage: Outage, is_scaled_to_zero: bool) -> Problem {
         let manager = |verb| self.kubectl(verb, "deployment", "controller-manager");
         match outage {
             Outage::Certificate => Code::WebhookRefuses
@@ -102,7 +101,7 @@ impl Kueue {
                     "restore the webhooks' caBundle: Kueue writes it when it starts, unless cert-manager does that for it",
                 )
                 .with_remedies([format!("importer verify -A && {}", manager("rollout restart"))]),
-            _ if self.is_scaled_to_zero() && self.install.operator().is_none() => {
+            _ if is_scaled_to_zero && self.operator().is_none() => {
                 let problem = Code::WebhookRefuses.problem(
                     "Kueue's controller is scaled to 0 but its webhooks are registered, so the API server refuses every write",
                     "start the controller, or remove its webhooks until the import is done",
@@ -130,23 +129,23 @@ impl Kueue {
     }
 
     /// Puts a refusal by one of Kueue's webhooks in its own terms.
-    pub fn explain(&self, refusal: &Problem, user: &str) -> Option<Problem> {
+    pub fn explain(&self, refusal: &Problem, user: &str, is_scaled_to_zero: bool) -> Option<Problem> {
         if let Some(outage) = outage(&refusal.message) {
-            return Some(self.explain_outage(outage));
+            return Some(self.explain_outage(outage, is_scaled_to_zero));
         }
         let refusing = GUARDS.iter().find(|guard| refusal.message.contains(**guard))?;
         let message = format!(
             "Kueue's webhook {refusing} does not let a running pod or Job change its queue: {}",
             refusal.message
         );
-        if let Some(operator) = self.install.operator() {
+        if let Some(operator) = self.operator() {
             return Some(through_operator(operator, message));
         }
-        let present = |guard: &&str| guard == refusing || self.install.webhooks().any(|(_, hook)| hook.name == *guard);
+        let present = |guard: &&str| guard == refusing || self.webhooks().any(|(_, hook)| hook.name == *guard);
         let guards: Vec<&str> = GUARDS.into_iter().filter(present).collect();
         let condition =
             json!({"name": EXEMPTION, "expression": format!("request.userInfo.username != {}", json!(user))});
-        let usual = self.install.name_of("validating-webhook-configuration");
+        let usual = self.name_of("validating-webhook-configuration");
         let hint = "have an administrator exempt your user from that webhook, or turn its integration off, until the import is done";
         Some(Code::WebhookRefuses.problem(message, hint).with_remedies([
             "# Either exempt your user; `importer verify` prints the command that removes this again:".into(),

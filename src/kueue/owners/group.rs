@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use crate::k8s::names;
 use crate::k8s::pod::Phase;
-use crate::kueue::check::judge::already_managed;
+use crate::kueue::charge::place;
+use crate::kueue::check::refusals::already_managed;
 use crate::kueue::check::settle::flag_all;
 use crate::kueue::install::behaviour::{Answer, Behaviour};
 use crate::kueue::workload::Workload;
@@ -168,7 +169,7 @@ impl Kueue {
             }
         });
         let sets = planned.map_err(|problem| flag_all(pods, rows, problem)).ok()?;
-        if members.iter().any(|member| member.phase == Phase::Succeeded) && self.waits_for_pods() {
+        if members.iter().any(|member| member.phase == Phase::Succeeded) && self.settings.waits_for_pods() {
             flag_all(pods, rows, self.finished_members(&group.title));
         }
         // The API server holds a Workload to its limit, so trying costs nothing.
@@ -183,7 +184,7 @@ impl Kueue {
     /// How many roles a Workload holds: `surely`, or `maybe`.
     fn most_pod_sets(&self, holds: fn(Answer) -> bool) -> usize {
         let limits = [(Behaviour::EighteenPodSets, 18), (Behaviour::TenPodSets, 10)];
-        limits.into_iter().find(|&(limit, _)| holds(self.has(limit))).map_or(8, |(_, most)| most)
+        limits.into_iter().find(|&(limit, _)| holds(self.settings.has(limit))).map_or(8, |(_, most)| most)
     }
 
     /// Kueue takes a group to be ready only while every member is Ready, which one that has succeeded never is again.
@@ -191,7 +192,7 @@ impl Kueue {
         let message = format!(
             "a member of {title} has succeeded, so waitForPodsReady would evict the rest after its recoveryTimeout"
         );
-        match self.config_known() {
+        match self.settings.config_known() {
             true => Code::NotReady.waivable(message, "turn waitForPodsReady off, let the group finish"),
             false => Code::FinishedMembers.problem(
                 message,
@@ -289,11 +290,12 @@ impl Kueue {
                 None => common(title, &running)?,
                 Some(succeeded) => {
                     let mut row = Row { allowed: first.allowed, ..Row::of(succeeded) };
-                    let placement = self.place(succeeded, queue, &mut row);
+                    let placement = place(self, succeeded, queue, &mut row);
                     row.blocker().map_or(Ok(placement), |blocker| Err((**blocker).clone()))?
                 }
             };
-            let frees = self.has(Behaviour::ReclaimsPods).surely() && !detail.is_some_and(|detail| detail.serving);
+            let frees =
+                self.settings.has(Behaviour::ReclaimsPods).surely() && !detail.is_some_and(|detail| detail.serving);
             let keeps_quota = |member: &&&Sighting| !member.finished() || !frees;
             let charged = members.iter().filter(keeps_quota).count() as u32;
             sets.push((role, members.len() as u32, charged, placement));

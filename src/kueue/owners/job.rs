@@ -6,7 +6,7 @@ use super::group::{common, left_out, partly_out};
 use crate::k8s::object::{OwnerRef, holding};
 use crate::k8s::owner::{Link, Owner};
 use crate::k8s::pod::PodSpec;
-use crate::kueue::check::judge::{not_ready, time_limit};
+use crate::kueue::check::refusals::{not_ready, refusals, time_limit, unmatchable};
 use crate::kueue::check::settle::flag_all;
 use crate::kueue::install::behaviour::Behaviour;
 use crate::kueue::protocol::writes::{MAIN, workload_name};
@@ -54,13 +54,13 @@ impl Kueue {
             .annotation(keys::MIN_PARALLELISM)?
             .parse()
             .ok()
-            .filter(|_| self.has(Behaviour::PartialAdmission).maybe())
+            .filter(|_| self.settings.has(Behaviour::PartialAdmission).maybe())
     }
 
     /// Kueue's `EquivalentToWorkload`. When this fails for a queued Job, the Job is suspended.
     pub fn job_matches(&self, job: &Owner, workload: &Workload) -> bool {
         workload.describes(template::<Containers>(job).running_digest(), pod_count(job))
-            && self.unmatchable(&template(job)).is_none()
+            && unmatchable(&self.settings, &template(job)).is_none()
             && workload.sets[0].min_count == self.min_count(job)
             && workload.max_seconds == keys::max_seconds(&job.metadata)
     }
@@ -135,13 +135,13 @@ impl Kueue {
         let ready = pods.iter().filter(|&&pod| rows[pod].ready).count() as u32;
         let first = &mut rows[pods[0]];
         let queue = first.placement.as_ref().map(|placement| placement.queue.clone());
-        let priority = self.priority(&job.metadata, &spec, first);
-        let unmatchable = self.unmatchable(&spec);
+        let priority = self.priorities.of(&job.metadata, &spec, &self.settings, &self.gaps, first);
+        let unmatchable = unmatchable(&self.settings, &spec);
         let unready =
-            (self.waits_for_pods() && ready + job.status.succeeded < pod_count(job)).then(|| not_ready(title));
+            (self.settings.waits_for_pods() && ready + job.status.succeeded < pod_count(job)).then(|| not_ready(title));
         let refused = queue
             .iter()
-            .flat_map(|queue| self.refusals(&job.metadata, queue))
+            .flat_map(|queue| refusals(&self.settings, &job.metadata, queue))
             .map(|p| p.code.problem(format!("{title}: {}", p.message), p.hint));
         let damage = trust::read("job", &job.metadata).err();
         refused.chain(damage).chain(unmatchable).chain(unready).for_each(|problem| first.flag(problem));
@@ -159,7 +159,7 @@ impl Kueue {
         // The pods say what the template cannot: the defaults that they were given, and where they run.
         let placements: Vec<&Placement> = pods.iter().filter_map(|&pod| rows[pod].placement.as_deref()).collect();
         let placement = Arc::new(Placement { priority, ..common(title, &placements)? });
-        let charged = if self.has(Behaviour::ReclaimsPods).surely() { charged(job) } else { pod_count(job) };
+        let charged = if self.settings.has(Behaviour::ReclaimsPods).surely() { charged(job) } else { pod_count(job) };
         let set = PodSet { name: MAIN.into(), count: pod_count(job), charged, placement };
         let name = workload_name("Job", "batch", &job.metadata.name, &job.metadata.uid);
         let resumable = |w: &&Workload| {

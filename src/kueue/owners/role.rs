@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::k8s::object::Meta;
-use crate::kueue::Kueue;
 use crate::kueue::install::behaviour::Behaviour;
+use crate::kueue::install::settings::Settings;
 use crate::kueue::keys::ROLE_HASH;
 
 /// Go writes a struct's fields in the order of their declaration. This one order fits every struct in the shape.
@@ -85,13 +85,11 @@ fn hash(spec: &Value, with_pod_resources: bool) -> String {
     Sha256::digest(go_json(&json!({"spec": shape}), false))[..4].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-impl Kueue {
-    /// The role that the pod has been given, or else the one that Kueue's webhook would give it.
-    pub fn role_of(&self, meta: &Meta, raw: &str) -> serde_json::Result<String> {
-        let with_pod_resources = self.has(Behaviour::HashesPodResources).maybe();
-        match meta.annotation(ROLE_HASH) {
-            Some(role) => Ok(role.into()),
-            None => Ok(hash(&serde_json::from_str::<Value>(raw)?["spec"], with_pod_resources)),
-        }
+/// The role that the pod has been given, or else the one that Kueue's webhook would give it.
+pub fn role_hash(settings: &Settings, meta: &Meta, raw: &str) -> serde_json::Result<String> {
+    let with_pod_resources = settings.has(Behaviour::HashesPodResources).maybe();
+    match meta.annotation(ROLE_HASH) {
+        Some(role) => Ok(role.into()),
+        None => Ok(hash(&serde_json::from_str::<Value>(raw)?["spec"], with_pod_resources)),
     }
 }

@@ -6,8 +6,12 @@ use k8s_openapi::api::batch;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, from_str, json};
 
-use super::order::{self, Action, Facts, Member, State, Why};
-use super::writes::{self, APPLY, workload_name};
+use super::order::{
+    Action, Facts, Member, State, Why, {self},
+};
+use super::writes::{
+    APPLY, workload_name, {self},
+};
 use crate::k8s::object::{Labels, Meta};
 use crate::k8s::owner::Owner;
 use crate::k8s::pod::{Phase, Pod};
@@ -15,14 +19,16 @@ use crate::k8s::query::Query;
 use crate::k8s::resource::{Key, Resource};
 use crate::k8s::selector::{Operator, Selector};
 use crate::k8s::write::{Verb, Write};
+use crate::kueue::check::refusals::refusals;
 use crate::kueue::check::settle::single_set;
 use crate::kueue::install::behaviour::Behaviour;
 use crate::kueue::owners::job;
+use crate::kueue::owners::role::role_hash;
 use crate::kueue::workload::conflict::in_the_way;
 use crate::kueue::workload::{Workload, seal, template};
 use crate::kueue::{Kueue, keys};
-use crate::scheduler::Run;
 use crate::scheduler::protocol::{Locator, Observed, Protocol, Step, Subject, changed_since_check};
+use crate::scheduler::writer::Run;
 use crate::verdict::marks::RUN;
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::record::{Edit, has_record};
@@ -65,13 +71,13 @@ impl Kueue {
         self.workloads.named(&rows[unit.rows[0]].namespace, &name_for(unit, rows))
     }
 
-    pub fn import<'a>(&'a self, run: Run<'a>, unit: &'a Unit, rows: &'a [Row]) -> (Import<'a>, bool) {
+    pub fn protocol_of<'a>(&'a self, run: Run<'a>, unit: &'a Unit, rows: &'a [Row]) -> (Import<'a>, bool) {
         let first = &rows[unit.rows[0]];
         let (sets, uids) = match &unit.whole {
             None => (single_set(first), [&*first.uid].into()),
             Some(whole) => (whole.sets.clone(), whole.uids.iter().map(String::as_str).collect()),
         };
-        let key = self.version.workloads().key(&first.namespace, &name_for(unit, rows));
+        let key = self.settings.version.workloads().key(&first.namespace, &name_for(unit, rows));
         let begun = self.workloads.named(&key.namespace, &key.name).is_some();
         (Import { kueue: self, run, unit, rows, key, sets, uids }, begun)
     }
@@ -94,7 +100,7 @@ impl Import<'_> {
 
     /// Everything but the label that arms a pod.
     fn edit(&self) -> Edit {
-        let mut labels = self.kueue.options.add_labels.clone();
+        let mut labels = self.kueue.settings.options.add_labels.clone();
         labels.insert(keys::QUEUE.into(), self.queue().into());
         // A Workload with a class that its pod does not name would fail Kueue's every reconcile.
         if let Some(PriorityClass::Workload(class)) =
@@ -138,10 +144,10 @@ impl Import<'_> {
     fn member(&self, group: &str, raw: &str) -> serde_json::Result<Option<Subject>> {
         let pod: Pod = from_str(raw)?;
         let meta = &pod.metadata;
-        if self.kueue.name_in(meta, keys::GROUP_NAME) != Some(group) {
+        if self.kueue.settings.name_in(meta, keys::GROUP_NAME) != Some(group) {
             return Ok(None);
         }
-        let role = self.kueue.role_of(meta, raw)?;
+        let role = role_hash(&self.kueue.settings, meta, raw)?;
         let counted = pod.status.phase != Phase::Failed && !meta.terminating();
         let row = self
             .unit
@@ -187,7 +193,7 @@ impl Import<'_> {
             return Ok(None);
         }
         let same = self.sets.iter().all(|set| set.count == job::pod_count(&job))
-            && self.kueue.refusals(&job.metadata, self.queue()).is_empty();
+            && refusals(&self.kueue.settings, &job.metadata, self.queue()).is_empty();
         let changed = if job::is_running(&job) { (!same).then(changed_since_check) } else { Some(Problem::pod_gone()) };
         let arm = self.edit().patch(&job.metadata, self.run.id);
         Ok(Some(Subject { changed, arm, ..Subject::new(job.metadata, raw) }))
@@ -195,7 +201,8 @@ impl Import<'_> {
 
     /// `sound` is whether our Workload is.
     fn is_armed(&self, meta: &Meta, sound: bool) -> bool {
-        let claimed = self.kueue.queue_of(meta).is_some() || self.kueue.config.manage_jobs_without_queue_name;
+        let claimed =
+            self.kueue.settings.queue_of(meta).is_some() || self.kueue.settings.config.manage_jobs_without_queue_name;
         match self.gang() {
             // A Job that Kueue claims without our doing has nothing to lose until its Workload is sound.
             Some(Gang::Job(_)) => (claimed && sound) || (keys::queue(meta).is_some() && has_record(meta)),
@@ -251,13 +258,13 @@ impl Import<'_> {
         let copied = |keep: &dyn Fn(&str) -> bool, from: &Labels| -> Labels {
             from.iter().filter(|(key, _)| keep(key)).map(|(k, v)| (k.clone(), v.clone())).collect()
         };
-        let named = self.kueue.config.copied(self.kueue.has(Behaviour::CopiesMetricLabels).maybe());
+        let named = self.kueue.settings.config.copied(self.kueue.settings.has(Behaviour::CopiesMetricLabels).maybe());
         let mut labels = copied(&|key| named.labels.contains(&key), &first.labels);
         let mut annotations = copied(
             &|key| key.starts_with("provreq.kueue.x-k8s.io/") || named.annotations.contains(&key),
             &first.annotations,
         );
-        labels.extend(self.kueue.options.add_labels.clone());
+        labels.extend(self.kueue.settings.options.add_labels.clone());
         labels.insert(RUN.into(), self.run.id.into());
         match is_group {
             true => annotations.insert(keys::IS_GROUP.into(), "true".into()),
@@ -275,7 +282,7 @@ impl Import<'_> {
         let pod_sets = self.sets.iter().map(|set| self.pod_set(set, subjects)).collect::<Result<Vec<_>, _>>()?;
         let mut spec = json!({"queueName": self.queue(), "active": active, "podSets": pod_sets});
         if let Some(priority) = self.sets.first().and_then(|set| set.placement.priority.as_ref()) {
-            writes::set_priority(&mut spec, priority, self.kueue.version);
+            writes::set_priority(&mut spec, priority, self.kueue.settings.version);
         }
         if let Some(seconds) = keys::max_seconds(first) {
             spec["maximumExecutionTimeSeconds"] = seconds.into();
@@ -391,7 +398,7 @@ impl Protocol for Import<'_> {
             return Ok(None);
         };
         let arm = Write::new(&self.subject_key(subject), Verb::Patch, subject.arm.clone().unwrap_or_default());
-        Ok(Some((arm, self.create(subjects, !self.kueue.presence().is_live())?)))
+        Ok(Some((arm, self.create(subjects, !self.kueue.signs().presence().is_live())?)))
     }
 
     fn patches(&self, subjects: &[Subject]) -> serde_json::Result<Vec<Write>> {
@@ -404,6 +411,10 @@ impl Protocol for Import<'_> {
     }
 
     fn later_verbs(&self) -> &'static [Verb] {
-        if self.kueue.presence().is_live() { &[APPLY, Verb::Patch, Verb::Delete] } else { &[APPLY, Verb::Delete] }
+        if self.kueue.signs().presence().is_live() {
+            &[APPLY, Verb::Patch, Verb::Delete]
+        } else {
+            &[APPLY, Verb::Delete]
+        }
     }
 }

@@ -7,3 +7,48 @@ pub mod order;
 mod simulation;
 pub mod undo;
 pub mod writes;
+
+use k8s_openapi::api::batch;
+
+use self::controller::KueueController;
+use super::Kueue;
+use crate::k8s::owner::Owner;
+use crate::k8s::resource::Resource;
+use crate::scheduler::protocol::{Controller, Protocol};
+use crate::scheduler::writer::{Imported, Run, Writer};
+use crate::verdict::problem::Problem;
+use crate::verdict::row::{Row, Unit};
+use crate::verdict::sighting::Sighting;
+
+impl Writer for Kueue {
+    fn import<'a>(&'a self, run: Run<'a>, unit: &'a Unit, rows: &'a [Row]) -> (Box<dyn Protocol + 'a>, bool) {
+        let (protocol, begun) = self.protocol_of(run, unit, rows);
+        (Box::new(protocol), begun)
+    }
+
+    fn recorded_kinds(&self) -> Vec<Resource> {
+        vec![Resource::of::<batch::v1::Job>()]
+    }
+
+    fn imported(&self, pods: &[Sighting], jobs: &[Owner], namespaces: &[String]) -> Vec<Imported> {
+        self.find_imported(pods, jobs, namespaces)
+    }
+
+    fn controller<'a>(&'a self, run: &'a str, namespaces: &'a [String]) -> Option<Box<dyn Controller + 'a>> {
+        Some(Box::new(KueueController { kueue: self, run, namespaces }))
+    }
+
+    fn explain(&self, refusal: &Problem, user: &str) -> Option<Problem> {
+        self.settings.install.explain(refusal, user, self.signs().is_scaled_to_zero())
+    }
+
+    fn caution(&self) -> &'static str {
+        "From then on, Kueue deletes any of these pods that is preempted, resized or given another image."
+    }
+
+    fn afterwards(&self) -> Option<&'static str> {
+        self.settings.ignores_pods().then_some(
+            "Kueue's pod integration is off. Until it is on, a finished pod keeps its quota, and a deleted group member lingers.",
+        )
+    }
+}

@@ -1,20 +1,15 @@
-//! Kueue's queues and flavors at a glance, and opening or closing a queue.
+//! Kueue's queues and flavors at a glance.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use serde_json::json;
-
+use super::Queues;
+use super::quota::{quota_of, used};
 use crate::k8s::object::OwnerRef;
-use crate::k8s::resource::{Key, Resource};
-use crate::k8s::webhook::VALIDATING;
-use crate::k8s::write::{Verb, Write};
 use crate::kueue::Kueue;
 use crate::kueue::api::{ClusterQueue, StopPolicy};
-use crate::kueue::install::presence::was_reconciled;
 use crate::kueue::keys::IN_USE;
-use crate::kueue::workload::Workload;
-use crate::scheduler::overview::{FlavorState, FlavorStatus, Overview, Position, QueueStatus, Switch, tally};
-use crate::scheduler::presence::Presence;
+use crate::kueue::workload::{Workload, Workloads};
+use crate::scheduler::overview::{FlavorState, FlavorStatus, Overview, QueueStatus, tally};
 use crate::verdict::sighting::Sighting;
 
 const PHASES: [&str; 6] = ["Pending", "QuotaReserved", "Admitted", "Evicted", "Inactive", "Finished"];
@@ -30,7 +25,7 @@ fn phase(workload: &Workload) -> &'static str {
     }
 }
 
-impl Kueue {
+impl Queues {
     fn state(&self, queue: &ClusterQueue) -> String {
         match (queue.spec.stop_policy, queue.inactive()) {
             _ if queue.metadata.terminating() => "Terminating".into(),
@@ -60,85 +55,56 @@ impl Kueue {
         };
         FlavorStatus { name: name.into(), state, cluster_queues, held_by }
     }
+}
 
-    pub fn overview(&self, pods: &[Sighting], namespaces: &[String]) -> Overview {
-        let mut phases = HashMap::<&str, Vec<&str>>::new();
-        for workload in self.workloads.iter() {
-            let asked =
-                || self.local_queue(&workload.namespace, &workload.queue).map(|queue| &queue.spec.cluster_queue);
-            workload
-                .cluster_queue
-                .as_ref()
-                .or_else(asked)
-                .into_iter()
-                .for_each(|queue| phases.entry(queue).or_default().push(phase(workload)));
-        }
-        let used = self.used();
-        let queues = self.cluster_queues.iter().map(|(name, queue)| QueueStatus {
-            name: name.clone(),
-            state: self.state(queue),
-            parent: Some(queue.spec.cohort_name.clone()).filter(|cohort| !cohort.is_empty()),
-            counts: tally(&PHASES, phases.get(name.as_str()).into_iter().flatten().copied()),
-            quota: Self::quota_of(queue, &used, &BTreeMap::new()),
-        });
-        let mut flavors: BTreeMap<&String, BTreeSet<&String>> =
-            self.flavors.keys().map(|name| (name, BTreeSet::new())).collect();
-        for (name, queue) in &self.cluster_queues {
-            for quotas in queue.flavors() {
-                flavors.entry(&quotas.name).or_default().insert(name);
-            }
-        }
-
-        let imported = self.workloads.within(namespaces).filter(|workload| !workload.is_fence);
-        let mut runs: BTreeMap<String, usize> =
-            imported.filter_map(|workload| Some((workload.run.clone()?, 0))).collect();
-        for seen in pods.iter().filter(|seen| seen.counts() && !seen.terminating) {
-            let (namespace, owner) = (&seen.row.namespace, seen.row.owner.as_ref());
-            let of_group = || self.workloads.named(namespace, seen.names.as_ref()?)?.run.clone();
-            let of_job = || {
-                let OwnerRef { kind, name, uid, .. } = &**owner?;
-                self.workloads.naming(namespace, kind, name).into_iter().find(|w| w.owned_by(uid))?.run.clone()
-            };
-            let run = if seen.row.armed { seen.run.clone().or_else(of_group) } else { of_job() };
-            run.into_iter().for_each(|run| *runs.entry(run).or_default() += 1);
-        }
-        Overview {
-            queues: queues.collect(),
-            flavors: flavors.into_iter().map(|(name, users)| self.flavor_status(name, users)).collect(),
-            runs,
+fn queues(kueue: &Kueue) -> Vec<QueueStatus> {
+    let mut phases = HashMap::<&str, Vec<&str>>::new();
+    for workload in kueue.workloads.iter() {
+        let asked = || Some(&kueue.queues.local(&workload.namespace, &workload.queue)?.spec.cluster_queue);
+        if let Some(queue) = workload.cluster_queue.as_ref().or_else(asked) {
+            phases.entry(queue).or_default().push(phase(workload));
         }
     }
+    let used = used(kueue);
+    let status = |(name, queue): (&String, &ClusterQueue)| QueueStatus {
+        name: name.clone(),
+        state: kueue.queues.state(queue),
+        parent: Some(queue.spec.cohort_name.clone()).filter(|cohort| !cohort.is_empty()),
+        counts: tally(&PHASES, phases.get(name.as_str()).into_iter().flatten().copied()),
+        quota: quota_of(queue, &used, &BTreeMap::new()),
+    };
+    kueue.queues.cluster.iter().map(status).collect()
+}
 
-    pub fn queue_resource(&self) -> Resource {
-        self.version.resource("ClusterQueue")
+/// Every flavor that exists, or that a queue names.
+fn flavors(queues: &Queues) -> Vec<FlavorStatus> {
+    let mut users: BTreeMap<&String, BTreeSet<&String>> =
+        queues.flavors.keys().map(|name| (name, BTreeSet::new())).collect();
+    for (name, queue) in &queues.cluster {
+        for quotas in queue.flavors() {
+            users.entry(&quotas.name).or_default().insert(name);
+        }
     }
+    users.into_iter().map(|(name, users)| queues.flavor_status(name, users)).collect()
+}
 
-    pub fn switch(&self, key: &Key, raw: &str, to: Position) -> serde_json::Result<Switch> {
-        let queue: ClusterQueue = serde_json::from_str(raw)?;
-        let set = |policy: &str| {
-            let patch = json!({"metadata": queue.metadata.preconditions(), "spec": {"stopPolicy": policy}});
-            Switch::Write(Write::new(key, Verb::Patch, patch))
-        };
-        let stopped = queue.inactive() == Some("Stopped");
-        let reflected = if to == Position::Open { !stopped } else { queue.inactive().is_some() };
-        let confirms = self.presence() >= Presence::Presumed || (self.forbidden(VALIDATING) && was_reconciled(&queue));
-        let unconfirmed = confirms && (queue.active().is_none() || !reflected);
-        Ok(match (to, queue.spec.stop_policy) {
-            (Position::Open, StopPolicy::Hold | StopPolicy::HoldAndDrain) => set("None"),
-            (Position::Closed, StopPolicy::None) => set("Hold"),
-            _ if unconfirmed => Switch::Unconfirmed,
-            (Position::Closed, StopPolicy::Hold) => {
-                Switch::Reached("closed: it admits nothing new, and what runs is left alone".into())
-            }
-            (Position::Closed, StopPolicy::HoldAndDrain) => {
-                Switch::Reached("closed, and stays on HoldAndDrain, which evicts what runs".into())
-            }
-            (Position::Open, StopPolicy::None) => match queue.inactive().filter(|_| !stopped) {
-                Some(reason) => Switch::Refused(format!(
-                    "is not stopped, but is inactive for another reason: {reason}; `kubectl describe` says more"
-                )),
-                None => Switch::Reached("open".into()),
-            },
-        })
+/// The run that imported a pod, or its group, or its owner.
+fn run_of(seen: &Sighting, workloads: &Workloads) -> Option<String> {
+    let namespace = &seen.row.namespace;
+    if seen.row.armed {
+        return seen.run.clone().or_else(|| workloads.named(namespace, seen.names.as_ref()?)?.run.clone());
     }
+    let OwnerRef { kind, name, uid, .. } = seen.row.owner.as_deref()?;
+    workloads.naming(namespace, kind, name).into_iter().find(|workload| workload.owned_by(uid))?.run.clone()
+}
+
+pub fn overview(kueue: &Kueue, pods: &[Sighting], namespaces: &[String]) -> Overview {
+    let imported = kueue.workloads.within(namespaces).filter(|workload| !workload.is_fence);
+    let mut runs: BTreeMap<String, usize> = imported.filter_map(|workload| Some((workload.run.clone()?, 0))).collect();
+    for seen in pods.iter().filter(|seen| seen.counts() && !seen.terminating) {
+        if let Some(run) = run_of(seen, &kueue.workloads) {
+            *runs.entry(run).or_default() += 1;
+        }
+    }
+    Overview { queues: queues(kueue), flavors: flavors(&kueue.queues), runs }
 }

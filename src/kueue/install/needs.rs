@@ -2,29 +2,17 @@
 
 use k8s_openapi::api::{resource, scheduling};
 
-use super::Kueue;
-use super::install::config::CONFIG_GROUP;
-use super::install::parts::LEASE;
+use super::config::CONFIG_GROUP;
+use super::parts::LEASE;
+use super::settings::Settings;
 use crate::k8s::query::Query;
-use crate::k8s::resource::{Key, Resource};
+use crate::k8s::resource::Resource;
 use crate::k8s::webhook::{
     MUTATING, VALIDATING, {self},
 };
 use crate::scheduler::need::{Need, Reach, Stage};
 
-impl Kueue {
-    pub fn lease_key(&self) -> Key {
-        let election = &self.config.leader_election;
-        let [namespace, name] =
-            [(&election.resource_namespace, self.install.namespace()), (&election.resource_name, LEASE)]
-                .map(|(given, usual)| if given.is_empty() { usual } else { given });
-        Resource::leases().key(namespace, name)
-    }
-
-    pub fn manager_key(&self) -> Key {
-        Resource::deployments().key(self.install.namespace(), &self.install.name_of("controller-manager"))
-    }
-
+impl Settings {
     pub fn needs(&self, stage: Stage) -> Vec<Need> {
         let kind = |kind| Query::all(self.version.resource(kind));
         let webhooks = |kind| Reach::Cluster(Query::all(webhook::configurations(kind))).optional();

@@ -1,50 +1,35 @@
 //! The fields that a snapshot keeps: those that a verdict reads, and nothing else. Any other may hold a secret.
 
-use Keep::{Part, Whole};
 use serde_json::{Map, Value, json};
 
+use crate::k8s::fields::Keep::{Part, Whole};
+use crate::k8s::fields::{CONDITIONS, Fields, Keep, POD_SPEC, POD_TEMPLATE, pick};
 use crate::k8s::owner::is_built_in;
 use crate::k8s::resource::Resource;
 use crate::kueue::install::config;
 use crate::kueue::install::parts::gates_flag;
 use crate::kueue::keys;
+use crate::kueue::owners::kinds;
 use crate::mapping::veil::veiled;
 use crate::text::yaml;
 use crate::verdict::marks::{JOINED, LEAVING, PREVIOUS, VOLCANO_GROUP, VOLCANO_QUEUE};
 use crate::volcano;
 
-/// Which fields to keep of an object, or of each object in a list.
-type Fields = &'static [(&'static str, Keep)];
-
-enum Keep {
-    /// These fields, whole. The names are separated by spaces.
-    Whole,
-    Part(Fields),
-}
-
 const METADATA: Fields = &[
     ("name namespace uid generation deletionTimestamp labels annotations finalizers", Whole),
     ("ownerReferences", Part(&[("apiVersion kind name uid controller", Whole)])),
 ];
-const CONDITIONS: Keep = Part(&[("type status", Whole)]);
-const CONTAINERS: Keep =
-    Part(&[("name image resources ports restartPolicy", Whole), ("env", Part(&[("name", Whole)]))]);
-const POD_SPEC: Keep = Part(&[
-    ("containers initContainers", CONTAINERS),
-    ("nodeName schedulerName priorityClassName priority resources overhead runtimeClassName schedulingGates", Whole),
-    ("nodeSelector affinity tolerations topologySpreadConstraints resourceClaims", Whole),
-]);
 const POD: Fields = &[("spec", POD_SPEC), ("status", Part(&[("phase", Whole), ("conditions", CONDITIONS)]))];
 const OWNER: Fields = &[
     (
         "spec",
         Part(&[
-            ("selector parallelism completions suspend managedBy replicas", Whole),
+            ("selector suspend replicas", Whole),
             ("updateStrategy", Part(&[("type", Whole)])),
-            ("template", Part(&[("metadata", Part(&[("labels", Whole)])), ("spec", POD_SPEC)])),
+            ("template", POD_TEMPLATE),
         ]),
     ),
-    ("status", Part(&[("succeeded replicas readyReplicas terminatingReplicas", Whole), ("conditions", CONDITIONS)])),
+    ("status", Part(&[("replicas readyReplicas terminatingReplicas", Whole), ("conditions", CONDITIONS)])),
 ];
 const WORKLOAD: Fields = &[
     (
@@ -100,6 +85,9 @@ const ANNOTATIONS: &[&str] = &[
 ];
 
 fn fields_of(resource: &Resource) -> Fields {
+    if let Some(kind) = kinds::ALL.iter().find(|kind| kind.resource().is_kind_of(resource)) {
+        return kind.fields();
+    }
     let is_schedulers =
         ["kueue.x-k8s.io/", "scheduling.volcano.sh/"].iter().any(|group| resource.api_version.starts_with(group));
     match resource.kind.as_str() {
@@ -128,20 +116,6 @@ fn fields_of(resource: &Resource) -> Fields {
         "PodGroup" => &[("spec", Part(&[("queue minResources", Whole)])), ("status", Part(&[("phase", Whole)]))],
         _ => &[],
     }
-}
-
-fn pick(value: &Value, fields: Fields) -> Value {
-    if let Value::Array(items) = value {
-        return items.iter().map(|item| pick(item, fields)).collect();
-    }
-    let mut kept = Map::new();
-    for (names, keep) in fields {
-        for name in names.split(' ').filter(|name| !value[name].is_null()) {
-            let field = &value[name];
-            kept.insert(name.into(), if let Part(inner) = keep { pick(field, inner) } else { field.clone() });
-        }
-    }
-    kept.into()
 }
 
 /// A mapping can match on any annotation of a pod, so those that no rule of ours reads stay as digests.

@@ -26,8 +26,10 @@ use crate::scheduler::need::Reach;
 use crate::scheduler::options::Options;
 use crate::stop::Stop;
 use crate::survey::pipeline::Listing;
-use crate::verdict::row::Unit;
+use crate::verdict::judged::Judged;
+use crate::verdict::listed::Listed;
 use crate::verdict::sighting::Sighting;
+use crate::verdict::unit::Unit;
 
 pub struct Checked {
     pub session: Session,
@@ -100,20 +102,21 @@ async fn adopters(session: &mut Session) -> Result<Adopters> {
 
 /// Survey and settle: everything that can be decided by reading.
 pub async fn decide(session: &mut Session, policy: &Policy, listing: Listing) -> Result<Settled> {
-    let rows = session.survey(listing, |pod, raw| policy.resolve(&*session.scheduler, &pod, raw), |row| row)?;
-    let ganged = Vec::from_iter(session.scheduler.gang_namespaces(&rows, !policy.selector.is_empty()));
-    let in_gang =
-        |seen: &Sighting| seen.row.gang.is_some() || seen.contested || (!seen.selected && seen.row.owner.is_some());
-    let others = match ganged.is_empty() {
-        true => Vec::new(),
-        false => session.sight(
-            session.source.start(&Query::all(Resource::pods()), &ganged, &session.stop),
-            &policy.selector,
-            in_gang,
-        )?,
-    };
-    let owners = session.follow(rows.iter(), &mut unrecorded).await?;
-    Ok(policy.settle(&*session.scheduler, rows, &others, &owners, &session.namespaces))
+    let pods = session.survey(listing, |pod, raw| policy.resolve(&*session.scheduler, &pod, raw), Judged::share)?;
+    let others = gang_members(session, policy, &pods)?;
+    let open: Vec<&Listed> = pods.iter().filter(|judged| judged.needs_owners()).map(|judged| &judged.pod).collect();
+    let owners = session.follow(&open, &mut unrecorded).await?;
+    Ok(policy.settle(&*session.scheduler, pods, &others, &owners, &session.namespaces))
+}
+
+/// Lists the namespaces that have gangs once more, for the members that are finished or out of scope.
+fn gang_members(session: &Session, policy: &Policy, pods: &[Judged]) -> Result<Vec<Sighting>> {
+    let namespaces = Vec::from_iter(session.scheduler.gang_namespaces(pods, !policy.selector.is_empty()));
+    if namespaces.is_empty() {
+        return Ok(Vec::new());
+    }
+    let listing = session.source.start(&Query::all(Resource::pods()), &namespaces, &session.stop);
+    session.sight(listing, &policy.selector, Sighting::bears_on_gangs)
 }
 
 pub async fn examine(

@@ -1,5 +1,7 @@
 //! How a command with a report ends: asking for consent, printing, and choosing the exit code.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use super::session::Session;
@@ -7,8 +9,10 @@ use super::{Exit, describe};
 use crate::cli::flags::{Consent, Gate};
 use crate::execute::Executed;
 use crate::report::{Command, Format, Report};
+use crate::scheduler::protocol::Ending;
 use crate::stop::{Interrupted, Stop};
 use crate::terminal;
+use crate::verdict::row::{Outcome, Row};
 
 pub fn report(command: Command, session: &Session, gate: &Gate) -> Report {
     let (target, options) = (session.scheduler.target(), session.scheduler.options().clone());
@@ -135,5 +139,18 @@ pub fn written(mut report: Report, executed: &Executed, gate: &Gate, stop: &Stop
             Ok(Exit::Partial)
         }
         printed => printed.map(|()| exit),
+    }
+}
+
+/// Lays a unit's ending on the rows of its pods.
+pub fn conclude(rows: &mut [Row], pods: &[usize], Ending { outcome, problem }: &Ending) {
+    let problem = problem.clone().map(Arc::new);
+    for &pod in pods {
+        match problem.clone() {
+            Some(problem) if *outcome == Outcome::Failed => rows[pod].verdict.insist(problem),
+            Some(problem) => rows[pod].verdict.flag(problem),
+            None => {}
+        }
+        rows[pod].progress = *outcome;
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::io::BufReader;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -12,29 +13,29 @@ use super::check::{Checked, examine, import_command};
 use super::{Exit, ending, new_run_id, probes};
 use crate::cli::flags::{Files, Scope, TargetFlags, duration, spelt, switch};
 use crate::cli::{
-    ImportArgs, {self},
+    ImportArgs, Survey, {self},
 };
 use crate::execute::{Executed, Executor, Task};
 use crate::k8s::object::Bare;
 use crate::k8s::query::Query;
 use crate::policy::plan::Plan;
-use crate::report::Command;
+use crate::report::{Command, Report};
 use crate::scheduler::options::Options;
-use crate::scheduler::protocol::{Ending, GRACE};
+use crate::scheduler::protocol::GRACE;
 use crate::scheduler::writer::Run;
 use crate::stop::Stop;
 use crate::text::count;
-use crate::verdict::problem::Problem;
-use crate::verdict::row::{Outcome, Row};
+use crate::verdict::row::Row;
+use crate::verdict::unit::Unit;
 use crate::{files, terminal};
 
 /// Lists the pods again rather than keeping their specs, and takes only those that were checked.
 async fn execute(checked: &Checked, chosen: &[usize], id: &str, fence_timeout: Option<Duration>) -> Result<Executed> {
     let Checked { session, policy, units, report, mutators } = checked;
     let (scheduler, rows) = (&*session.scheduler, &report.rows);
-    let recheck = |pod: &_, raw: &_, row: &_| policy.recheck(scheduler, pod, raw, row);
+    let recheck = |pod: &_, raw: &_, fingerprint| policy.recheck(scheduler, pod, raw, fingerprint);
     let protocol = |unit: usize| scheduler.import(Run { id, recheck: &recheck }, &units[unit], rows);
-    let pod = |unit: usize| &rows[units[unit].rows[0]];
+    let pod = |unit: usize| &rows[units[unit].first_row()].pod;
 
     let (gangs, singles): (Vec<usize>, Vec<usize>) = chosen.iter().partition(|&&unit| units[unit].whole.is_some());
     let namespaces =
@@ -58,7 +59,7 @@ async fn execute(checked: &Checked, chosen: &[usize], id: &str, fence_timeout: O
         .flatten()
         .map(|unit| Ok(Task::new(unit, protocol(unit).0)));
 
-    let pods_of = |unit: usize| units[unit].rows.len();
+    let pods_of = |unit: usize| units[unit].parts.len();
     let bar = terminal::progress("Importing", Some(chosen.iter().copied().map(pods_of).sum()));
     let executor = Executor {
         cluster: session.cluster()?,
@@ -75,63 +76,65 @@ async fn execute(checked: &Checked, chosen: &[usize], id: &str, fence_timeout: O
     Ok(executor.run(gangs.chain(listed).chain(missed), pods_of).await)
 }
 
-/// Lays a unit's ending on its pods.
-pub fn conclude(rows: &mut [Row], pods: &[usize], Ending { outcome, problem }: &Ending) {
-    let problem = problem.clone().map(std::sync::Arc::<Problem>::new);
-    for &pod in pods {
-        problem.iter().for_each(|problem| {
-            if *outcome == Outcome::Failed {
-                rows[pod].insist(problem.clone())
-            } else {
-                rows[pod].flag(problem.clone())
-            }
-        });
-        rows[pod].state = *outcome;
-    }
+fn read_plan(path: &Path) -> Result<Plan> {
+    Plan::read(BufReader::new(files::open(path)?))
+        .with_context(|| format!("{} is not a whole plan from `check -o json`", path.display()))
+}
+
+/// The units that the dry runs and `--strict` have left standing.
+fn choose(units: &[Unit], report: &Report) -> Vec<usize> {
+    let passes = |row: &Row| row.importable() && !report.row_fails(row);
+    (0..units.len()).filter(|&unit| units[unit].parts.iter().all(|part| passes(&report.rows[part.row]))).collect()
+}
+
+/// How to take the run back, and how to check it.
+fn next_steps(survey: &Survey, Checked { session, policy, .. }: &Checked, id: &str) -> Vec<String> {
+    let namespaces = if survey.scope.all_namespaces { Vec::new() } else { session.namespaces.clone() };
+    let place = Scope { namespaces, selector: None, ..survey.scope.clone() }.spelt();
+    // A plan brings flags of its own, and `verify` would call its charges wrong without them.
+    let Options { exclude_resource_prefixes, kueue_version, .. } = session.scheduler.options().clone();
+    let kind = survey.target.kind.or(policy.plan.as_ref().and_then(|plan| plan.target));
+    let target = TargetFlags { kind, exclude_resource_prefixes, kueue_version, ..survey.target.clone() };
+    let (program, flags) = (cli::program(), place + &target.spelt() + &survey.connection.spelt());
+    let mut lines = Vec::from_iter(session.scheduler.afterwards().map(String::from));
+    lines.push(format!("Run {id}. To take it back: {program} undo --run {id}{flags}"));
+    lines.push(format!("Next: {program} verify{flags}"));
+    lines
+}
+
+fn end_with_nothing(mut report: Report, args: &ImportArgs) -> Result<Exit> {
+    let line = if report.fails() {
+        "Nothing was written. Mend the problems above, and run again with --yes."
+    } else {
+        "Nothing was written, with or without --yes: there is nothing to import."
+    };
+    report.closing = vec![line.into()];
+    report.executed = args.consent.given() && !report.fails();
+    ending::unwritten(&report, &args.survey.gate)
 }
 
 pub async fn run(args: &ImportArgs, stop: &Stop) -> Result<Exit> {
     let ImportArgs { survey, consent, .. } = args;
-    let read_plan = |path: &std::path::PathBuf| {
-        Plan::read(BufReader::new(files::open(path)?))
-            .with_context(|| format!("{} is not a whole plan from `check -o json`", path.display()))
-    };
-    let (plan, files) = (args.plan.as_ref().map(read_plan).transpose()?, Files::default());
-    let examining = examine(
-        Command::Import,
-        survey,
-        &files,
-        plan,
-        Vec::from_iter(args.fence_timeout.map(|_| "--fence-timeout")),
-        stop,
-    );
+    let (plan, files) = (args.plan.as_deref().map(read_plan).transpose()?, Files::default());
+    let for_kueue = Vec::from_iter(args.fence_timeout.map(|_| "--fence-timeout"));
+    let examining = examine(Command::Import, survey, &files, plan, for_kueue, stop);
     let mut checked = ending::reading(Command::Import, &survey.gate, stop, examining).await?;
 
-    let report = &checked.report;
-    let passes = |&unit: &usize| {
-        checked.units[unit]
-            .rows
-            .iter()
-            .all(|&row| report.rows[row].importable() && !report.row_fails(&report.rows[row]))
-    };
-    let chosen: Vec<usize> = (0..checked.units.len()).filter(passes).collect();
-    let pods: usize = chosen.iter().map(|&unit| checked.units[unit].rows.len()).sum();
+    let chosen = choose(&checked.units, &checked.report);
+    let pods: usize = chosen.iter().map(|&unit| checked.units[unit].parts.len()).sum();
     if pods == 0 && !checked.session.has_leftovers() {
-        let line = if report.fails() {
-            "Nothing was written. Mend the problems above, and run again with --yes."
-        } else {
-            "Nothing was written, with or without --yes: there is nothing to import."
-        };
-        checked.report.closing = vec![line.into()];
-        checked.report.executed = consent.given() && !checked.report.fails();
-        return ending::unwritten(&checked.report, &survey.gate);
+        return end_with_nothing(checked.report, args);
     }
     let again = import_command(survey)
         + &spelt("--plan", args.plan.iter().map(|plan| plan.display()))
         + &duration("--fence-timeout", args.fence_timeout)
         + &switch("--keep-going", consent.keep_going);
-    let question =
-        format!("{}\nImport {} into {}?", checked.session.scheduler.caution(), count(pods, "pod"), report.target);
+    let question = format!(
+        "{}\nImport {} into {}?",
+        checked.session.scheduler.caution(),
+        count(pods, "pod"),
+        checked.report.target
+    );
     if let Err(exit) = ending::consented(&mut checked.report, consent, &survey.gate, stop, &question, &again).await? {
         return Ok(exit);
     }
@@ -140,23 +143,12 @@ pub async fn run(args: &ImportArgs, stop: &Stop) -> Result<Exit> {
     // Said before the first write, so that a run which is killed can still be undone by its ID.
     terminal::say(&format!("Run {id}"));
     let executed = execute(&checked, &chosen, &id, args.fence_timeout).await?;
-    let Checked { session, policy, units, mut report, .. } = checked;
-    executed.endings.iter().for_each(|(unit, ending)| conclude(&mut report.rows, &units[*unit].rows, ending));
+    let next = if executed.wrote { next_steps(survey, &checked, &id) } else { Vec::new() };
+    let Checked { session, units, mut report, .. } = checked;
+    for (unit, ending) in &executed.endings {
+        ending::conclude(&mut report.rows, &units[*unit].rows(), ending);
+    }
     probes::explain_refusals(session.cluster()?, &*session.scheduler, &mut report.rows).await;
-
-    let namespaces = if survey.scope.all_namespaces { Vec::new() } else { session.namespaces.clone() };
-    let place = Scope { namespaces, selector: None, ..survey.scope.clone() }.spelt();
-    // A plan brings flags of its own, and `verify` would call its charges wrong without them.
-    let Options { exclude_resource_prefixes, kueue_version, .. } = session.scheduler.options().clone();
-    let kind = survey.target.kind.or(policy.plan.and_then(|plan| plan.target));
-    let target = TargetFlags { kind, exclude_resource_prefixes, kueue_version, ..survey.target.clone() };
-    let flags = place + &target.spelt() + &survey.connection.spelt();
-    let program = cli::program();
-    let mut next = vec![
-        format!("Run {id}. To take it back: {program} undo --run {id}{flags}"),
-        format!("Next: {program} verify{flags}"),
-    ];
-    next.splice(..0, session.scheduler.afterwards().map(String::from));
     report.run = executed.wrote.then_some(id);
-    ending::written(report, &executed, &survey.gate, stop, if executed.wrote { next } else { Vec::new() })
+    ending::written(report, &executed, &survey.gate, stop, next)
 }

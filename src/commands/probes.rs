@@ -17,7 +17,8 @@ use crate::scheduler::writer::{Run, Writer};
 use crate::terminal;
 use crate::text::some_of;
 use crate::verdict::problem::{Code, Problem};
-use crate::verdict::row::{Gang, Row, Unit};
+use crate::verdict::row::Row;
+use crate::verdict::unit::Unit;
 
 /// A problem that a dry run met, and the rows that it holds for.
 type Refused = (Problem, Vec<usize>);
@@ -25,12 +26,10 @@ type Refused = (Problem, Vec<usize>);
 /// A refusal that this many units in a row meet is taken to hold for all their like.
 const MOST_TRIED: usize = 3;
 
-/// A webhook may refuse a Job and not a pod, or a new queue label and no other.
-fn kind(unit: &Unit, rows: &[Row]) -> (bool, bool) {
-    (
-        unit.whole.as_ref().is_some_and(|whole| matches!(*whole.gang, Gang::Job(_))),
-        unit.rows.iter().any(|&row| rows[row].needs_queue_label),
-    )
+/// What a webhook may tell units apart by: it may refuse an owner and not a pod, or a new queue label and no other.
+fn likeness(unit: &Unit) -> (Option<&str>, bool) {
+    let owner = unit.whole.as_ref().filter(|whole| whole.arms_owner);
+    (owner.map(|whole| whole.gang.kind.as_str()), unit.adds_queue_label)
 }
 
 /// Tries one unit of each kind in each namespace, and lays what is refused on all its like.
@@ -44,12 +43,12 @@ async fn try_samples(
 ) -> Vec<Refused> {
     let scheduler = &*session.scheduler;
     let mut alike = BTreeMap::<&str, BTreeMap<_, Vec<&Unit>>>::new();
-    for unit in units.iter().filter(|unit| unit.importable(rows)) {
-        alike.entry(&rows[unit.rows[0]].namespace).or_default().entry(kind(unit, rows)).or_default().push(unit);
+    for unit in units {
+        alike.entry(&rows[unit.first_row()].pod.namespace).or_default().entry(likeness(unit)).or_default().push(unit);
     }
-    // A right, or the target's own webhook, is the same for all. Anything else may lie with the one unit that was tried.
+    // A right, or the scheduler's own webhook, is the same for all. Anything else may lie with the one unit that was tried.
     let is_general = |problem: &Problem| problem.code == Code::CannotWrite || scheduler.explain(problem, "").is_some();
-    let pods = |units: &[&Unit]| units.iter().flat_map(|unit| unit.rows.clone()).collect::<Vec<_>>();
+    let pods = |units: &[&Unit]| units.iter().flat_map(|unit| unit.rows()).collect::<Vec<_>>();
     let in_namespace = async |kinds: BTreeMap<_, Vec<&'_ Unit>>| {
         let (mut refused, mut depth) = (Vec::new(), depth);
         for units in kinds.values() {
@@ -60,7 +59,7 @@ async fn try_samples(
                     continue;
                 };
                 if tried < MOST_TRIED && subject.iter().chain(&holder).any(|problem| !is_general(problem)) {
-                    refused.extend(subject.into_iter().chain(holder).map(|problem| (problem, unit.rows.clone())));
+                    refused.extend(subject.into_iter().chain(holder).map(|problem| (problem, unit.rows())));
                     continue;
                 }
                 refused.extend(subject.map(|problem| (problem, pods(units))));
@@ -96,11 +95,13 @@ fn lay_on(report: &mut Report, refused: Vec<Refused>) {
     for (problem, pods) in refused {
         if report.command == Command::Check && matches!(problem.code, Code::CannotWrite | Code::WriteFailed) {
             let (_, namespaces) = untested.entry(problem.code).or_insert((problem.message, BTreeSet::new()));
-            namespaces.insert(report.rows[pods[0]].namespace.clone());
+            namespaces.insert(report.rows[pods[0]].pod.namespace.clone());
             continue;
         }
         let problem = Arc::new(problem);
-        pods.into_iter().for_each(|pod| report.rows[pod].insist(problem.clone()));
+        for pod in pods {
+            report.rows[pod].verdict.insist(problem.clone());
+        }
     }
     for (code, (message, namespaces)) in untested {
         let why = if code == Code::CannotWrite { "this user may not write there" } else { "their dry runs failed" };
@@ -124,40 +125,40 @@ pub async fn run(
         return Ok(Mutators::default());
     };
     let (scheduler, rows) = (&*session.scheduler, &report.rows);
-    let recheck = |pod: &_, raw: &_, row: &_| policy.recheck(scheduler, pod, raw, row);
+    let recheck = |pod: &_, raw: &_, fingerprint| policy.recheck(scheduler, pod, raw, fingerprint);
     let run = Run { id: "dry-run", recheck: &recheck };
     let (mut refused, mutators) =
         tokio::join!(try_samples(session, cluster, run, units, rows, depth), session.mutators());
     let mutators = mutators?;
 
     let settled: BTreeSet<usize> = refused.iter().flat_map(|(_, pods)| pods).copied().collect();
-    let open = units.iter().enumerate().filter(|(_, unit)| unit.importable(rows) && !settled.contains(&unit.rows[0]));
+    let open = units.iter().enumerate().filter(|(_, unit)| !settled.contains(&unit.first_row()));
     let protocols = open.filter(|_| !mutators.are_none()).map(|(at, unit)| (at, scheduler.import(run, unit, rows).0));
     let exposed = try_exposed(session, &mutators, protocols).await?;
-    refused.extend(exposed.into_iter().map(|(unit, problem)| (problem, units[unit].rows.clone())));
+    refused.extend(exposed.into_iter().map(|(unit, problem)| (problem, units[unit].rows())));
 
     lay_on(report, refused);
     explain_refusals(cluster, scheduler, &mut report.rows).await;
     Ok(mutators)
 }
 
-/// Puts refusals by the target's own webhooks in its terms, with remedies that name the user.
+/// Puts refusals by the scheduler's own webhooks in its terms, with remedies that name the user.
 pub async fn explain_refusals(cluster: &Cluster, scheduler: &dyn Writer, rows: &mut [Row]) {
     let unexplained = |problem: &Arc<Problem>| problem.code == Code::WebhookRefuses && problem.remedies.is_empty();
-    if !rows.iter().flat_map(|row| &row.problems).any(unexplained) {
+    if !rows.iter().flat_map(|row| &row.verdict.problems).any(unexplained) {
         return;
     }
     let user = cluster.user().await.unwrap_or("YOUR-USER-NAME".into());
     let mut explained = HashMap::new();
     for row in rows {
-        for problem in std::mem::take(&mut row.problems) {
+        for problem in std::mem::take(&mut row.verdict.problems) {
             let explain = || {
                 unexplained(&problem)
                     .then(|| scheduler.explain(&problem, &user))
                     .flatten()
                     .map_or(problem.clone(), Arc::new)
             };
-            row.insist(explained.entry(problem.clone()).or_insert_with(explain).clone());
+            row.verdict.insist(explained.entry(problem.clone()).or_insert_with(explain).clone());
         }
     }
 }

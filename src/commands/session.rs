@@ -21,7 +21,6 @@ use crate::k8s::query::Query;
 use crate::k8s::resource::Resource;
 use crate::k8s::selector::Selector;
 use crate::k8s::webhook::Mutators;
-use crate::policy::needs_owners;
 use crate::report::address::Address;
 use crate::scheduler::Scheduler;
 use crate::scheduler::need::{Need, Reach, Stage};
@@ -31,7 +30,8 @@ use crate::survey::pipeline::Listing;
 use crate::survey::{Sink, Source};
 use crate::terminal;
 use crate::text::count;
-use crate::verdict::row::{Pool, Row};
+use crate::verdict::listed::Listed;
+use crate::verdict::pool::Pool;
 use crate::verdict::sighting::Sighting;
 
 const FENCE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -122,7 +122,9 @@ impl Session {
     }
 
     async fn meet(&mut self, mut needs: Vec<Need>, record: &mut Sink<'_>) -> Result<()> {
-        needs.iter_mut().for_each(|need| need.optional |= !self.installed);
+        for need in &mut needs {
+            need.optional |= !self.installed;
+        }
         let mut absorb = |resource: &Resource, raw: &str| {
             if self.scheduler.absorb(&resource.kind, raw)? { record(resource, raw) } else { Ok(()) }
         };
@@ -157,11 +159,11 @@ impl Session {
         &self,
         listing: Listing,
         judge: impl Fn(Pod, &str) -> serde_json::Result<Option<T>> + Sync,
-        row: fn(&mut T) -> &mut Row,
+        share: fn(&mut T, &mut Pool),
     ) -> Result<Vec<T>> {
         let (bar, mut pool, mut kept) = (terminal::progress("Reading", None), Pool::default(), Vec::new());
         let collect = |mut made| {
-            pool.share(row(&mut made));
+            share(&mut made, &mut pool);
             kept.push(made);
             bar.inc(1);
             Ok(())
@@ -179,8 +181,8 @@ impl Session {
             seen.selected = selected;
             Ok(Some(seen).filter(wanted))
         };
-        let mut pods = self.survey(listing, sight, |seen| &mut seen.row)?;
-        pods.sort_unstable_by(|a, b| a.row.id().cmp(&b.row.id()));
+        let mut pods = self.survey(listing, sight, Sighting::share)?;
+        pods.sort_unstable_by(|a, b| a.pod.id().cmp(&b.pod.id()));
         Ok(pods)
     }
 
@@ -191,20 +193,12 @@ impl Session {
     }
 
     /// Reads the pods' owners, and then once more the holders that seem to be missing.
-    pub async fn follow<'a>(
-        &mut self,
-        rows: impl Iterator<Item = &'a Row> + Clone,
-        record: &mut Sink<'_>,
-    ) -> Result<Owners> {
-        let open = rows.filter(|row| needs_owners(row));
-        let mut owners = self
-            .source
-            .owners(open.clone().filter_map(|row| Some((&*row.namespace, row.owner.as_deref()?))), record)
-            .await?;
+    pub async fn follow(&mut self, pods: &[&Listed], record: &mut Sink<'_>) -> Result<Owners> {
+        let mut owners = self.source.owners(pods, &self.scheduler.readers(), record).await?;
         self.notes.append(&mut owners.not_checked);
         if self.source.cluster().is_some() {
             let mut again = Vec::new();
-            for namespace in self.scheduler.doubted(&Vec::from_iter(open), &owners) {
+            for namespace in self.scheduler.doubted(pods, &owners) {
                 let holders = self.scheduler.forget_holders(&namespace);
                 again.push(Reach::Namespace(Query::all(holders), namespace).required());
             }

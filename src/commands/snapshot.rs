@@ -1,13 +1,17 @@
 //! `snapshot`: reads just as a check does, and prints what it reads.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufWriter, Write};
+use std::io::{
+    BufWriter, Write, {self},
+};
 
 use anyhow::Result;
 
 use super::Exit;
 use super::installed::{Installed, Wishes};
-use super::session::{self, Session};
+use super::session::{
+    Session, {self},
+};
 use crate::cli::SnapshotArgs;
 use crate::cli::flags::TargetFlags;
 use crate::k8s::object::Bare;
@@ -17,7 +21,7 @@ use crate::k8s::resource::Resource;
 use crate::snapshot::kept;
 use crate::stop::Stop;
 use crate::text::json_line;
-use crate::verdict::row::Row;
+use crate::verdict::listed::Listed;
 use crate::verdict::target::Target;
 
 /// Pods are written as they come, one namespace after another, and the rest is sorted, so that an unchanged
@@ -49,7 +53,7 @@ pub async fn run(args: &SnapshotArgs, stop: &Stop) -> Result<Exit> {
     }
     let mut session = load(args.target).await?;
 
-    let (mut out, mut separator, mut rows) = (BufWriter::new(io::stdout().lock()), "", Vec::new());
+    let (mut out, mut separator, mut pods) = (BufWriter::new(io::stdout().lock()), "", Vec::new());
     write!(out, r#"{{"apiVersion":"v1","kind":"List","items":["#)?;
     let mut write = |object: &str| write!(out, "{}\n{object}", std::mem::replace(&mut separator, ","));
     let query = Query { labels: args.scope.selector.clone().unwrap_or_default(), ..Query::all(Resource::pods()) };
@@ -57,15 +61,17 @@ pub async fn run(args: &SnapshotArgs, stop: &Stop) -> Result<Exit> {
         let mut listing = source.start(&query, namespace, stop);
         while let Some(page) = listing.next().await.transpose()? {
             for raw in page.items() {
-                rows.push(Row::of(&serde_json::from_str::<Pod>(raw)?));
+                pods.push(Listed::of(&serde_json::from_str::<Pod>(raw)?));
                 write(&json_line(&kept(&query.resource, raw)?))?;
             }
         }
     }
-    session.follow(rows.iter(), record).await?;
+    session.follow(&Vec::from_iter(&pods), record).await?;
     others.values().try_for_each(|object| write(object))?;
     writeln!(out, "\n]}}")?;
     out.flush()?;
-    session.not_checked().iter().for_each(|note| tracing::warn!("the snapshot is incomplete: {note}"));
+    for note in session.not_checked() {
+        tracing::warn!("the snapshot is incomplete: {note}");
+    }
     Ok(Exit::Clean)
 }

@@ -16,6 +16,7 @@ use crate::scheduler::need::Gaps;
 use crate::stop::Stop;
 use crate::suggest::{Draft, Sample, print};
 use crate::terminal;
+use crate::verdict::listed::Listed;
 
 pub async fn run(args: &SuggestArgs, stop: &Stop) -> Result<Exit> {
     let wishes = Wishes { target: args.target.clone(), before_install: true, ..Wishes::default() };
@@ -28,11 +29,13 @@ pub async fn run(args: &SuggestArgs, stop: &Stop) -> Result<Exit> {
         let labels = Some(pod.metadata.labels.clone()).filter(|labels| !pod.finished() && selector.matches(labels));
         labels.map(|labels| Ok(Sample { labels, seen: session.scheduler.sight(pod, raw)? })).transpose()
     };
-    let samples = session.survey(listing, sample, |sample| &mut sample.seen.row)?;
+    let samples = session.survey(listing, sample, |sample, pool| sample.seen.share(pool))?;
     let mut draft = Draft::of(&*session.scheduler, &samples, args.queuelabel.as_deref());
 
     let text = if args.owners {
-        let owners = session.follow(samples.iter().map(|sample| &sample.seen.row), &mut unrecorded).await?;
+        let open: Vec<&Listed> =
+            samples.iter().filter(|sample| sample.seen.skip().is_none()).map(|sample| &sample.seen.pod).collect();
+        let owners = session.follow(&open, &mut unrecorded).await?;
         print::owners(&*session.scheduler, &draft, &samples, &owners)?
     } else {
         let manifests = session.scheduler.manifests(&draft.demands(&*session.scheduler, &samples), args.headroom);

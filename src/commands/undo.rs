@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::stream;
 
-use super::import::conclude;
 use super::installed::Wishes;
 use super::session::{
     Session, unrecorded, {self},
@@ -17,7 +16,8 @@ use crate::cli::{
     UndoArgs, {self},
 };
 use crate::execute::{Executor, Task};
-use crate::k8s::owner::Owner;
+use crate::k8s::object::Bare;
+use crate::k8s::owner::{Owner, Owners};
 use crate::k8s::query::Query;
 use crate::k8s::resource::Resource;
 use crate::k8s::webhook::Mutators;
@@ -29,43 +29,84 @@ use crate::stop::Stop;
 use crate::terminal;
 use crate::text::count;
 use crate::verdict::marks::LEAVING;
-use crate::verdict::problem::{Code, Finding};
+use crate::verdict::problem::{Code, Codes, Finding};
 use crate::verdict::record::has_record;
 use crate::verdict::row::{Outcome, Row};
+use crate::verdict::sighting::Sighting;
 
 const WAIT: Duration = Duration::from_secs(10);
 
 /// One thing to take out, and the rows of its running pods. What has none is reported by its title.
-struct Unit {
+struct Removal {
     title: String,
     rows: Vec<usize>,
 }
 
-struct Found {
+struct Surveyed {
     session: Session,
     report: Report,
-    units: Vec<Unit>,
+    removals: Vec<Removal>,
     protocols: Vec<Box<dyn Protocol>>,
     mutators: Mutators,
 }
 
-async fn marked_jobs(session: &Session) -> Result<(Vec<Owner>, bool)> {
-    let kinds = session.scheduler.recorded_kinds();
-    let needs: Vec<_> = kinds.into_iter().map(|kind| Reach::Scope(Query::all(kind)).optional()).collect();
-    let mut jobs = Vec::new();
-    let mut keep = |_: &Resource, raw: &str| {
-        let job: Owner = serde_json::from_str(raw)?;
-        let is_ours = has_record(&job.metadata) || job.metadata.annotation(LEAVING).is_some();
-        if is_ours && session.namespaces.contains(&job.metadata.namespace) {
-            jobs.push(job);
+/// The owners that carry a record or a mark of ours. One that has lost its Workload can be found in no other way.
+async fn marked_owners(session: &mut Session) -> Result<Vec<(Resource, Owner)>> {
+    let mut marked = Vec::new();
+    for reader in session.scheduler.readers() {
+        let mut keep = |resource: &Resource, raw: &str| {
+            let Bare { metadata } = serde_json::from_str(raw)?;
+            let is_ours = has_record(&metadata) || metadata.annotation(LEAVING).is_some();
+            if is_ours && session.namespaces.contains(&metadata.namespace) {
+                marked.push((resource.clone(), Owner::parse(&resource.api_version, raw, Some(reader))?));
+            }
+            Ok(())
+        };
+        let need = Reach::Scope(Query::all(reader.resource())).optional();
+        for kind in session.source.load(&[need], &session.namespaces, &mut keep).await?.keys() {
+            session.note(format!("{kind}s could not be listed, so one that has lost its Workload would be missed"));
         }
-        Ok(())
-    };
-    let all_read = session.source.load(&needs, &session.namespaces, &mut keep).await?.is_empty();
-    Ok((jobs, all_read))
+    }
+    Ok(marked)
 }
 
-async fn find(args: &UndoArgs, stop: &Stop) -> Result<Found> {
+/// Refuses each undo whose patch a webhook would rewrite. A mere refusal is met later, and may only leave a label behind.
+async fn rehearse(session: &Session, mutators: &Mutators, all: &mut [Imported]) -> Result<()> {
+    let open = all.iter().enumerate().filter_map(|(at, imported)| Some((at, imported.protocol.as_ref().ok()?)));
+    for (at, problem) in probes::try_exposed(session, mutators, open).await? {
+        if problem.code == Code::WebhookRewrites {
+            all[at].protocol = Err(problem);
+        }
+    }
+    Ok(())
+}
+
+impl Surveyed {
+    /// Gives each running pod a row, and keeps the way out if there is one.
+    fn add(&mut self, imported: Imported, pods: &[Sighting], allowed: Codes) {
+        let Imported { title, protocol, .. } = imported;
+        let first = self.report.rows.len();
+        for (seen, placement) in imported.pods.iter().map(|&pod| &pods[pod]).zip(imported.placements) {
+            if seen.finished() {
+                continue;
+            }
+            let mut row = Row::of_sighting(seen, &Owners::default(), allowed);
+            row.verdict.problems = Vec::from_iter(protocol.as_ref().err().cloned().map(Arc::new));
+            self.report.rows.push(Row { progress: Outcome::Undoable, placement: placement.map(Arc::new), ..row });
+        }
+        let rows: Vec<usize> = (first..self.report.rows.len()).collect();
+        match protocol {
+            Ok(protocol) => {
+                self.removals.push(Removal { title, rows });
+                self.protocols.push(protocol);
+            }
+            Err(problem) if rows.is_empty() => self.report.findings.push(Finding { problem, object: Some(title) }),
+            Err(_) => {}
+        }
+    }
+}
+
+async fn find(args: &UndoArgs, stop: &Stop) -> Result<Surveyed> {
     let mut scope = args.scope.clone();
     // A run's ID is scope enough: whoever has it need not remember its namespaces.
     scope.all_namespaces |= args.run.is_some() && scope.namespaces.is_empty();
@@ -82,61 +123,31 @@ async fn find(args: &UndoArgs, stop: &Stop) -> Result<Found> {
     let source = session::open(&args.connection, &[]).await?;
     let mut session = Session::start(source, &args.connection, &scope, &wishes, stop, &mut unrecorded).await?;
     let pods = session.census(&scope).await?;
-    let (jobs, all_read) = marked_jobs(&session).await?;
-    let mut report = ending::report(Command::Undo, &session, &args.gate);
-    report.not_checked.extend(
-        (!all_read).then(|| "Jobs could not be listed, so one that has lost its Workload would be missed".into()),
-    );
+    let owners = marked_owners(&mut session).await?;
 
     let in_scope = |imported: &Imported| {
         let selected = scope.selector.is_none() || imported.pods.iter().any(|&pod| pods[pod].selected);
         selected && args.run.as_ref().is_none_or(|run| imported.runs.contains(run))
     };
     let mut all: Vec<Imported> =
-        session.scheduler.imported(&pods, &jobs, &session.namespaces).into_iter().filter(in_scope).collect();
+        session.scheduler.imported(&pods, &owners, &session.namespaces).into_iter().filter(in_scope).collect();
     let mutators = session.mutators().await?;
-    let open = all.iter().enumerate().filter(|(_, imported)| imported.refusal.is_none());
-    for (at, problem) in
-        probes::try_exposed(&session, &mutators, open.map(|(at, imported)| (at, &imported.protocol))).await?
-    {
-        // A refusal is met when the write is made, and may only leave a label behind.
-        all[at].refusal = Some(problem).filter(|problem| problem.code == Code::WebhookRewrites);
-    }
-    let (mut units, mut protocols) = (Vec::new(), Vec::new());
+    rehearse(&session, &mutators, &mut all).await?;
+
+    let report = ending::report(Command::Undo, &session, &args.gate);
+    let mut surveyed = Surveyed { session, report, removals: Vec::new(), protocols: Vec::new(), mutators };
     for imported in all {
-        let first = report.rows.len();
-        for (seen, placement) in
-            imported.pods.iter().map(|&pod| &pods[pod]).zip(imported.placements).filter(|(seen, _)| !seen.finished())
-        {
-            let (problems, allowed) = (Vec::from_iter(imported.refusal.clone().map(Arc::new)), args.gate.allowed());
-            report.rows.push(Row {
-                state: Outcome::Undoable,
-                placement: placement.map(Arc::new),
-                problems,
-                allowed,
-                ..seen.row.clone()
-            });
-        }
-        let rows: Vec<usize> = (first..report.rows.len()).collect();
-        match imported.refusal {
-            Some(problem) => {
-                report.findings.extend(rows.is_empty().then_some(Finding { problem, object: Some(imported.title) }))
-            }
-            None => {
-                units.push(Unit { title: imported.title, rows });
-                protocols.push(imported.protocol);
-            }
-        }
+        surveyed.add(imported, &pods, args.gate.allowed());
     }
-    Ok(Found { session, report, units, protocols, mutators })
+    Ok(surveyed)
 }
 
 pub async fn run(args: &UndoArgs, stop: &Stop) -> Result<Exit> {
     let UndoArgs { scope, consent, gate, connection, .. } = args;
-    let Found { session, mut report, units, protocols, mutators } =
+    let Surveyed { session, mut report, removals, protocols, mutators } =
         ending::reading(Command::Undo, gate, stop, find(args, stop)).await?;
     let flags = scope.spelt() + &args.target.spelt() + &connection.spelt();
-    if units.is_empty() && !session.has_leftovers() {
+    if removals.is_empty() && !session.has_leftovers() {
         let which = args.run.as_ref().map_or("an import".into(), |run| format!("run {run}"));
         let why =
             if report.fails() { "mend the problems above".into() } else { format!("nothing in scope is from {which}") };
@@ -144,7 +155,7 @@ pub async fn run(args: &UndoArgs, stop: &Stop) -> Result<Exit> {
         report.executed = consent.given() && !report.fails();
         return ending::unwritten(&report, gate);
     }
-    let leftovers = units.iter().filter(|unit| unit.rows.is_empty()).count();
+    let leftovers = removals.iter().filter(|unit| unit.rows.is_empty()).count();
     let also = if leftovers > 0 {
         format!(", and remove {} of pods that have ended", count(leftovers, "leftover"))
     } else {
@@ -178,10 +189,10 @@ pub async fn run(args: &UndoArgs, stop: &Stop) -> Result<Exit> {
         executor.settle_doubt(&protocol.holder().namespace).await;
     }
     let tasks = protocols.into_iter().enumerate().map(|(unit, protocol)| Ok(Task::new(unit, protocol)));
-    let executed = executor.run(stream::iter(tasks), |unit| units[unit].rows.len()).await;
+    let executed = executor.run(stream::iter(tasks), |unit| removals[unit].rows.len()).await;
     bar.finish_and_clear();
-    for (Unit { title, rows }, ending) in executed.endings.iter().map(|(unit, ending)| (&units[*unit], ending)) {
-        conclude(&mut report.rows, rows, ending);
+    for (Removal { title, rows }, ending) in executed.endings.iter().map(|(unit, ending)| (&removals[*unit], ending)) {
+        ending::conclude(&mut report.rows, rows, ending);
         let problem = ending.problem.clone().filter(|problem| rows.is_empty() && !gate.allowed().has(problem.code));
         report.findings.extend(problem.map(|problem| Finding { problem, object: Some(title.clone()) }));
     }

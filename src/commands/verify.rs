@@ -9,9 +9,9 @@ use super::session::{
 use super::{Exit, ending};
 use crate::cli::VerifyArgs;
 use crate::cli::flags::{Connection, Files, Scope, TargetFlags};
-use crate::policy::name_top_owner;
 use crate::report::{Command, Report};
 use crate::stop::Stop;
+use crate::verdict::listed::Listed;
 use crate::verdict::problem::{Code, Codes, Finding};
 use crate::verdict::row::Row;
 use crate::verdict::sighting::Sighting;
@@ -34,12 +34,11 @@ pub async fn audit(
     let wishes = Wishes { target: target.clone(), ..Wishes::default() };
     let source = session::open(connection, &files.paths).await?;
     let mut session = Session::start(source, connection, scope, &wishes, stop, &mut unrecorded).await?;
-    let mut pods = session.census(scope).await?;
-    pods.iter_mut().for_each(|seen| seen.row.allowed = allow);
-    let owners =
-        session.follow(pods.iter().filter(|seen| seen.counts()).map(|seen| &seen.row), &mut unrecorded).await?;
-    let (mut rows, mut findings) = session.scheduler.verify(&pods, &owners, &session.namespaces);
-    rows.iter_mut().for_each(|row| name_top_owner(row, &owners));
+    let pods = session.census(scope).await?;
+    let open: Vec<&Listed> =
+        pods.iter().filter(|seen| seen.counts() && seen.skip().is_none()).map(|seen| &seen.pod).collect();
+    let owners = session.follow(&open, &mut unrecorded).await?;
+    let (rows, mut findings) = session.scheduler.verify(&pods, &owners, &session.namespaces, allow);
     findings.retain(|finding| !allow.has(finding.problem.code));
     Ok(Audit { session, pods, rows, findings })
 }
@@ -48,7 +47,7 @@ pub async fn run(VerifyArgs { scope, target, gate, connection, files }: &VerifyA
     let auditing = audit(scope, target, connection, files, gate.allowed(), stop);
     let Audit { session, rows, findings, .. } = ending::reading(Command::Verify, gate, stop, auditing).await?;
     let mut report = Report { rows, findings, ..ending::report(Command::Verify, &session, gate) };
-    let line = match (report.rows.iter().any(|row| row.has(Code::WouldBeDeleted)), report.fails()) {
+    let line = match (report.rows.iter().any(|row| row.verdict.has(Code::WouldBeDeleted)), report.fails()) {
         (true, _) => {
             "Do not start the controller, or apply this configuration, until the pods that it would delete are seen to."
         }

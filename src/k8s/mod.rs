@@ -1,5 +1,7 @@
 //! What Kubernetes means by an object, a quantity, a selector or a name. No I/O, and no knowledge of a scheduler.
 
+pub mod blueprint;
+pub mod fields;
 pub mod names;
 pub mod object;
 pub mod owner;

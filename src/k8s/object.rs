@@ -6,7 +6,7 @@ use std::fmt;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 
-use super::resource::group_of;
+use super::resource::{Resource, group_of};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -100,6 +100,16 @@ pub struct OwnerRef {
 impl OwnerRef {
     pub fn is(&self, group: &str, kind: &str) -> bool {
         self.kind == kind && group_of(&self.api_version) == group
+    }
+
+    /// Whether it is of that kind, in whatever version.
+    pub fn is_a(&self, resource: &Resource) -> bool {
+        self.is(group_of(&resource.api_version), &resource.kind)
+    }
+
+    /// As a message names it: "Deployment team-a/web".
+    pub fn title(&self, namespace: &str) -> String {
+        format!("{} {namespace}/{}", self.kind, self.name)
     }
 }
 

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
 
-use super::object::{Bare, Condition, Labels, Meta, Object, OwnerRef};
+use super::blueprint::{Blueprint, Reader};
+use super::object::{Bare, Labels, Meta, OwnerRef, nullable};
 use super::resource::group_of;
 use super::selector::{Operator, Selector};
 
@@ -34,10 +34,6 @@ pub struct OwnerSpec {
     #[serde(deserialize_with = "flat_or_structured")]
     pub selector: Selector,
     pub template: Template,
-    pub parallelism: Option<u32>,
-    pub completions: Option<u32>,
-    pub suspend: bool,
-    pub managed_by: Option<String>,
     pub update_strategy: UpdateStrategy,
 }
 
@@ -45,7 +41,6 @@ pub struct OwnerSpec {
 #[serde(default)]
 pub struct Template {
     pub metadata: Meta,
-    pub spec: Option<Box<RawValue>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -55,14 +50,16 @@ pub struct UpdateStrategy {
     pub kind: String,
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct OwnerStatus {
-    pub succeeded: u32,
-    pub conditions: Vec<Condition>,
+/// What is read of any owner. Of a custom resource that is only its metadata, since its spec may hold anything.
+#[derive(Debug, Deserialize)]
+pub struct Owner {
+    pub metadata: Meta,
+    #[serde(default, deserialize_with = "nullable")]
+    pub spec: OwnerSpec,
+    /// Present for a kind that can be imported whole.
+    #[serde(skip)]
+    pub blueprint: Option<Box<Blueprint>>,
 }
-
-pub type Owner = Object<OwnerSpec, OwnerStatus>;
 
 /// Whether the kind is one of Kubernetes' own, whose spec has a known shape.
 pub fn is_built_in(api_version: &str) -> bool {
@@ -70,16 +67,14 @@ pub fn is_built_in(api_version: &str) -> bool {
 }
 
 impl Owner {
-    pub fn parse(reference: &OwnerRef, raw: &str) -> serde_json::Result<Self> {
-        let mut owner: Self = if is_built_in(&reference.api_version) {
+    pub fn parse(api_version: &str, raw: &str, reader: Option<&dyn Reader>) -> serde_json::Result<Self> {
+        let mut owner: Self = if is_built_in(api_version) {
             serde_json::from_str(raw)?
         } else {
             let Bare { metadata } = serde_json::from_str(raw)?;
-            Self { metadata, spec: OwnerSpec::default(), status: OwnerStatus::default() }
+            Self { metadata, spec: OwnerSpec::default(), blueprint: None }
         };
-        if !reference.is("batch", "Job") {
-            owner.spec.template.spec = None;
-        }
+        owner.blueprint = reader.map(|reader| reader.read(raw)).transpose()?.map(Box::new);
         owner.metadata.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         Ok(owner)
     }

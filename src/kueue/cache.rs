@@ -11,8 +11,10 @@ use super::charge::usage::{DeviceClasses, Tariff};
 use super::install::presence::Signs;
 use super::install::settings::Settings;
 use super::ledger::Ledger;
+use super::owners::kinds;
 use super::queues::Queues;
 use super::workload::{Workload, Workloads};
+use crate::k8s::blueprint::Reader;
 use crate::k8s::object::{Bare, Labels};
 use crate::k8s::owner::Owners;
 use crate::k8s::resource::Resource;
@@ -21,7 +23,7 @@ use crate::scheduler::Cache;
 use crate::scheduler::need::{Gaps, Need, Stage, is_forbidden};
 use crate::scheduler::options::Options;
 use crate::scheduler::presence::Installation;
-use crate::verdict::row::Row;
+use crate::verdict::listed::Listed;
 use crate::verdict::target::Target;
 
 /// What a report has to admit for each kind that may not be read.
@@ -109,7 +111,11 @@ impl Cache for Kueue {
         self.queues.check_limits()
     }
 
-    fn doubted(&self, pods: &[&Row], owners: &Owners) -> BTreeSet<String> {
+    fn readers(&self) -> Vec<&'static dyn Reader> {
+        kinds::ALL.iter().map(|&kind| kind as &dyn Reader).collect()
+    }
+
+    fn doubted(&self, pods: &[&Listed], owners: &Owners) -> BTreeSet<String> {
         let doubtful = pods.iter().filter(|pod| self.ledger().is_doubtful(pod, owners));
         doubtful.map(|pod| pod.namespace.to_string()).collect()
     }

@@ -2,11 +2,12 @@
 
 use super::install::config::is_known_job;
 use super::install::settings::Settings;
+use super::owners::kinds;
 use super::protocol::order::Finish;
 use super::workload::{Workload, Workloads};
 use crate::k8s::object::OwnerRef;
 use crate::k8s::owner::{Link, Owners, is_built_in};
-use crate::verdict::row::{Gang, Row};
+use crate::verdict::listed::Listed;
 
 #[derive(Clone, Copy)]
 pub struct Ledger<'k> {
@@ -36,7 +37,11 @@ impl<'k> Ledger<'k> {
 
     /// The topmost owner that Kueue suspends for want of a Workload, once its integration is on.
     pub fn suspendable<'a>(&self, namespace: &str, chain: &[Link<'a>]) -> Option<Link<'a>> {
-        let is_job = |link: &Link| is_known_job(link.reference) || self.settings.config.integrates(link.reference);
+        let is_job = |link: &Link| {
+            kinds::of(link.reference).is_some()
+                || is_known_job(link.reference)
+                || self.settings.config.integrates(link.reference)
+        };
         let takes_all = self.settings.config.manage_jobs_without_queue_name && self.settings.watches(namespace);
         let labelled =
             |link: &Link| self.is_queued(link) && (is_job(link) || !is_built_in(&link.reference.api_version));
@@ -53,17 +58,20 @@ impl<'k> Ledger<'k> {
     }
 
     /// The Workload that a managed single pod runs under, or why Kueue would delete the pod.
-    pub fn standing(&self, row: &Row, prebuilt: Option<&str>) -> Result<&'k Workload, String> {
+    pub fn standing(&self, pod: &Listed, prebuilt: Option<&str>) -> Result<&'k Workload, String> {
         let candidates = match prebuilt {
-            Some(name) => Vec::from_iter(self.workloads.named(&row.namespace, name)),
-            None => self.workloads.naming(&row.namespace, "Pod", &row.name),
+            Some(name) => Vec::from_iter(self.workloads.named(&pod.namespace, name)),
+            None => self.workloads.naming(&pod.namespace, "Pod", &pod.name),
         };
         let own = |workload: &&Workload| {
-            prebuilt.is_some() || workload.owners.iter().any(|o| o.controller && o.uid == *row.uid)
+            prebuilt.is_some() || workload.owners.iter().any(|o| o.controller && o.uid == *pod.uid)
         };
         let own: Vec<&Workload> = candidates.into_iter().filter(own).collect();
         // Of several that are equivalent Kueue keeps any one, so the worst of them decides.
-        match own.iter().filter(|workload| workload.describes(row.template, 1)).min_by_key(|workload| workload.sound())
+        match own
+            .iter()
+            .filter(|workload| workload.describes(pod.containers, 1))
+            .min_by_key(|workload| workload.sound())
         {
             None if own.is_empty() => Err("it has no Workload".into()),
             None => Err("its containers differ from its Workload's".into()),
@@ -72,27 +80,22 @@ impl<'k> Ledger<'k> {
     }
 
     /// Whether the pod is not managed, and someone else's Workload names it.
-    pub fn is_contested(&self, row: &Row) -> bool {
-        !row.armed
-            && self.workloads.naming(&row.namespace, "Pod", &row.name).iter().any(|workload| workload.run.is_none())
+    pub fn is_contested(&self, pod: &Listed) -> bool {
+        !pod.armed
+            && self.workloads.naming(&pod.namespace, "Pod", &pod.name).iter().any(|workload| workload.run.is_none())
     }
 
     /// Whether the pod is handed to Kueue with no sound Workload. That may only mean that it was admitted after the
     /// Workloads were listed, so they are worth a second read.
-    pub fn is_doubtful(&self, row: &Row, owners: &Owners) -> bool {
-        if row.node.is_empty() {
-            return false;
-        }
-        match (row.armed, row.gang.as_deref(), &row.owner) {
-            (true, Some(Gang::Group(name)), _) => {
-                !self.workloads.named(&row.namespace, name).is_some_and(Workload::sound)
-            }
-            (true, ..) => self.standing(row, None).is_err(),
-            (false, _, None) => false,
-            (false, _, Some(owner)) => {
-                let chain = owners.chain(&row.namespace, owner);
-                let is_sound = self.queued_owner(&row.namespace, &chain).is_some_and(|(_, workload)| workload.sound());
-                !is_sound && chain.iter().any(|link| self.is_queued(link))
+    pub fn is_doubtful(&self, pod: &Listed, owners: &Owners) -> bool {
+        match &pod.group {
+            _ if pod.node.is_empty() => false,
+            Some(group) if pod.armed => !self.workloads.named(&pod.namespace, &group.name).is_some_and(Workload::sound),
+            None if pod.armed => self.standing(pod, None).is_err(),
+            _ => {
+                let chain = pod.chain(owners);
+                chain.iter().any(|link| self.is_queued(link))
+                    && !self.queued_owner(&pod.namespace, &chain).is_some_and(|(_, workload)| workload.sound())
             }
         }
     }

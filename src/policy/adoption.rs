@@ -8,8 +8,8 @@ use crate::k8s::object::{Labels, Meta};
 use crate::k8s::owner::{Owner, Owners, is_built_in};
 use crate::k8s::resource::Resource;
 use crate::k8s::selector::Selector;
+use crate::verdict::listed::Listed;
 use crate::verdict::problem::{Code, Problem};
-use crate::verdict::row::Row;
 
 fn another_key(message: String) -> Problem {
     Code::Unsupported.problem(message, "add a label with another key")
@@ -60,9 +60,9 @@ impl Adopters {
 }
 
 /// An added label that takes a pod out of its owner's selector would have the owner disown and replace it.
-pub fn disowning(row: &Row, owners: &Owners, added: &Labels) -> Option<Problem> {
-    let reference = row.owner.as_ref().filter(|_| !added.is_empty())?;
-    let selector = &owners.chain(&row.namespace, reference)[0].object?.spec.selector;
+pub fn disowning(pod: &Listed, owners: &Owners, added: &Labels) -> Option<Problem> {
+    let reference = pod.controller.as_ref().filter(|_| !added.is_empty())?;
+    let selector = &owners.chain(&pod.namespace, reference)[0].object?.spec.selector;
     let broken =
         selector.0.iter().find(|requirement| added.contains_key(&requirement.key) && !requirement.matches(added))?;
     Some(another_key(format!("--add-labels would change {}, by which {} selects its pods", broken.key, reference.name)))

@@ -1,4 +1,4 @@
-//! The one decision that `check` and `import` share: from a pod to its row, and from all rows to units and totals.
+//! The one decision that `check` and `import` share: from a pod to its verdict, and from all verdicts to units and totals.
 
 pub mod adoption;
 pub mod plan;
@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use self::adoption::{Adopters, disowning};
 use self::plan::Plan;
 use crate::k8s::names;
+use crate::k8s::object::Meta;
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
 use crate::k8s::selector::Selector;
@@ -15,10 +16,15 @@ use crate::mapping::Mapping;
 use crate::scheduler::Judge;
 use crate::scheduler::protocol::changed_since_check;
 use crate::text::some_of;
+use crate::verdict::judged::{Judged, spread};
+use crate::verdict::placement::Placement;
+use crate::verdict::pool::Pool;
 use crate::verdict::problem::{Code, Codes, Finding, Problem};
-use crate::verdict::row::{Placement, Pool, Quota, Row, Unit, spread};
+use crate::verdict::row::Row;
 use crate::verdict::sighting::Sighting;
-use crate::verdict::trust;
+use crate::verdict::totals::Quota;
+use crate::verdict::unit::Unit;
+use crate::verdict::{Verdict, trust};
 
 /// What the user asked for.
 #[derive(Debug, Default)]
@@ -34,18 +40,20 @@ pub struct Policy {
 
 pub struct Settled {
     pub rows: Vec<Row>,
+    /// Those that can be imported.
     pub units: Vec<Unit>,
     pub quota: Vec<Quota>,
     pub findings: Vec<Finding>,
 }
 
 impl Policy {
-    /// The queue that the pod should go to, with the reason on `row` if there is none.
-    fn queue<'a>(&'a self, pod: &'a Pod, row: &mut Row) -> Option<&'a str> {
-        let planned = self.plan.as_ref().map(|plan| plan.entry(row));
+    /// The queue that the pod should go to, with the reason on its verdict if there is none.
+    fn queue<'a>(&'a self, pod: &'a Pod, judged: &mut Judged) -> Option<&'a str> {
+        let verdict = &mut judged.verdict;
+        let planned = self.plan.as_ref().map(|plan| plan.entry(&judged.pod));
         match planned {
-            Some(Some(entry)) => row.allowed = row.allowed.union(entry.allowed()),
-            Some(None) => row.flag(
+            Some(Some(entry)) => verdict.allowed = verdict.allowed.union(entry.allowed()),
+            Some(None) => verdict.flag(
                 Code::NotInPlan
                     .problem("the plan does not have the pod as importable", "make a new plan to take it in"),
             ),
@@ -53,77 +61,61 @@ impl Policy {
         }
         let Some(mapping) = &self.mapping else { return planned??.queue() };
         let Some(matched) = mapping.first_match(pod) else {
-            let message = match mapping.label.as_ref().and_then(|key| pod.metadata.labels.get_key_value(key)) {
-                Some((key, value)) => format!("no queue is mapped for {key}={value}"),
-                None => format!("no rule matches these pods of namespace {}", row.namespace),
-            };
-            row.flag(
-                Code::NoMapping.problem(message, "map them to a queue, or end a mapping file with \"- skip: true\""),
-            );
+            verdict.flag(unmapped(mapping, &pod.metadata));
             return None;
         };
-        row.rule = Some(matched.rule);
-        row.allowed = row.allowed.union(matched.allow);
-        match matched.queue.map(|queue| names::queue(queue).map(|_| queue)) {
-            Some(Ok(queue)) => return Some(queue),
-            Some(Err(cause)) => row
-                .flag(Code::NoMapping.problem(cause, "map that label value to a queue with a rule or --queuemapping")),
-            None => row.flag(Code::SkippedByRule.problem(
-                format!("rule {} ({}) skips the pod", matched.rule, mapping.origin(matched.rule)),
-                "nothing to do, if that is meant",
-            )),
+        judged.rule = Some(matched.rule);
+        verdict.allowed = verdict.allowed.union(matched.allow);
+        let Some(queue) = matched.queue else {
+            let message = format!("rule {} ({}) skips the pod", matched.rule, mapping.origin(matched.rule));
+            verdict.flag(Code::SkippedByRule.problem(message, "nothing to do, if that is meant"));
+            return None;
+        };
+        if let Err(cause) = names::queue(queue) {
+            verdict
+                .flag(Code::NoMapping.problem(cause, "map that label value to a queue with a rule or --queuemapping"));
+            return None;
         }
-        None
+        Some(queue)
     }
 
-    /// The pod's row; `None` if it is out of scope.
-    pub fn resolve(&self, scheduler: &dyn Judge, pod: &Pod, raw: &str) -> serde_json::Result<Option<Row>> {
+    /// The verdict on one pod alone; `None` if it is out of scope.
+    pub fn resolve(&self, scheduler: &dyn Judge, pod: &Pod, raw: &str) -> serde_json::Result<Option<Judged>> {
         if pod.finished() || !self.selector.matches(&pod.metadata.labels) {
             return Ok(None);
         }
-        let mut row = Row { allowed: self.allow, ..Row::of(pod) };
-        let queue = self.queue(pod, &mut row);
-        let unscheduled = || Code::NotScheduled.waivable("the pod is not on a node yet", "import it once it runs");
-        let skips = [
-            pod.metadata.terminating().then(Problem::terminating),
-            pod.is_mirror().then(Problem::mirror_pod),
-            pod.is_daemon().then(Problem::daemon_set_pod),
-            pod.spec.node_name.is_empty().then(unscheduled),
-        ];
-        skips.into_iter().flatten().for_each(|problem| row.flag(problem));
-        if let Some(problem) = queue.and_then(|_| self.adopters.refusal(&pod.metadata, &scheduler.options().add_labels))
-        {
-            row.flag(problem);
+        let mut judged =
+            Judged { pod: scheduler.list(pod, raw)?, verdict: Verdict::allowing(self.allow), ..Judged::default() };
+        let queue = self.queue(pod, &mut judged);
+        judged.verdict.flag_each(skips(pod));
+        if queue.is_some() {
+            judged.verdict.flag_each(self.adopters.refusal(&pod.metadata, &scheduler.options().add_labels));
+            judged.verdict.flag_each(trust::refusal(&pod.metadata, scheduler.target()));
         }
-        if let Some(problem) = queue.and_then(|_| trust::refusal(&pod.metadata, scheduler.target())) {
-            row.flag(problem);
-        }
-        scheduler.judge(pod, raw, queue, &mut row)?;
-        if row.placement.is_none() {
+        scheduler.judge(pod, queue, &mut judged);
+        if judged.placement.is_none() {
             // So that a pod which is in another queue already is seen to be so.
-            row.placement = queue.map(|queue| Placement { queue: queue.into(), ..Placement::default() }.into());
+            judged.placement = queue.map(|queue| Placement { queue: queue.into(), ..Placement::default() }.into());
         }
-        row.seal();
-        Ok(Some(row))
+        judged.take_fingerprint();
+        Ok(Some(judged))
     }
 
-    /// Why the pod no longer gets the verdict that `checked` got.
+    /// Why the pod no longer gets the verdict that has this fingerprint.
     pub fn recheck(
         &self,
         scheduler: &dyn Judge,
         pod: &Pod,
         raw: &str,
-        checked: &Row,
+        fingerprint: u64,
     ) -> serde_json::Result<Option<Problem>> {
         if pod.finished() || pod.metadata.terminating() {
             return Ok(Some(Problem::pod_gone()));
         }
         Ok(match self.resolve(scheduler, pod, raw)? {
-            Some(now) if now.fingerprint == checked.fingerprint => None,
-            now => Some(
-                now.and_then(|now| now.blocker().map(|problem| (**problem).clone()))
-                    .unwrap_or_else(changed_since_check),
-            ),
+            Some(now) if now.fingerprint == fingerprint => None,
+            Some(now) => Some(now.verdict.pass().err().unwrap_or_else(changed_since_check)),
+            None => Some(changed_since_check()),
         })
     }
 
@@ -131,35 +123,43 @@ impl Policy {
     pub fn settle(
         &self,
         scheduler: &dyn Judge,
-        mut rows: Vec<Row>,
+        mut pods: Vec<Judged>,
         others: &[Sighting],
         owners: &Owners,
         namespaces: &[String],
     ) -> Settled {
-        rows.sort_unstable_by(|a, b| a.id().cmp(&b.id()));
-        let findings = self.findings(&rows, namespaces);
-        let units = scheduler.fold(&mut rows, others, owners);
+        pods.sort_unstable_by(|a, b| a.pod.id().cmp(&b.pod.id()));
+        let findings = self.findings(&pods, namespaces);
+        let mut units = scheduler.fold(&mut pods, others, owners);
         let mut pool = Pool::default();
-        for row in &mut rows {
-            if let Some(problem) = disowning(row, owners, &scheduler.options().add_labels).filter(|_| row.importable())
-            {
-                row.flag(problem);
+        for judged in &mut pods {
+            if judged.importable() {
+                judged.verdict.flag_each(disowning(&judged.pod, owners, &scheduler.options().add_labels));
             }
-            self.plan.iter().for_each(|plan| plan.hold_to(row));
-            name_top_owner(row, owners);
-            pool.share(row);
+            if let Some(plan) = self.plan.as_ref().filter(|_| judged.importable()) {
+                judged.verdict.flag_each(plan.departure(judged));
+            }
+            judged.share(&mut pool);
         }
-        units.iter().for_each(|unit| spread(&unit.rows, &mut rows));
-        let quota = scheduler.weigh(&mut rows, &units);
-        units.iter().for_each(|unit| spread(&unit.rows, &mut rows));
-        let gone = self.plan.as_ref().map(|plan| plan.gone(&rows, namespaces));
-        rows.extend(gone.into_iter().flatten());
+        keep_importable(&mut units, &mut pods);
+        let quota = scheduler.weigh(&mut pods, &units);
+        keep_importable(&mut units, &mut pods);
+
+        let into_row = |judged| {
+            let mut row = Row::of_judged(judged, owners);
+            pool.owners.share(&mut row.owner);
+            row
+        };
+        let mut rows: Vec<Row> = pods.into_iter().map(into_row).collect();
+        if let Some(plan) = &self.plan {
+            rows.extend(plan.gone(&rows, namespaces));
+        }
         Settled { rows, units, quota, findings }
     }
 
-    fn findings(&self, rows: &[Row], namespaces: &[String]) -> Vec<Finding> {
+    fn findings(&self, pods: &[Judged], namespaces: &[String]) -> Vec<Finding> {
         let mut problems = Vec::new();
-        if rows.is_empty() {
+        if pods.is_empty() {
             let matching = if self.selector.is_empty() {
                 String::new()
             } else {
@@ -169,7 +169,7 @@ impl Policy {
             let message = format!("no running pod in {place}{matching}");
             problems.push(Code::NothingInScope.waivable(message, "check the spelling of the label and the namespaces"));
         } else if let Some(mapping) = &self.mapping {
-            let used: BTreeSet<u32> = rows.iter().filter_map(|row| row.rule).collect();
+            let used: BTreeSet<u32> = pods.iter().filter_map(|judged| judged.rule).collect();
             problems.extend(mapping.expected(namespaces).filter(|rule| !used.contains(rule)).map(|rule| {
                 Code::UnusedRule.problem(
                     format!("rule {rule} ({}) was the first match of no pod", mapping.origin(rule)),
@@ -181,13 +181,33 @@ impl Policy {
     }
 }
 
-/// Reports speak of the top owner, which is the one that a user knows.
-pub fn name_top_owner(row: &mut Row, owners: &Owners) {
-    let top = row.owner.as_ref().and_then(|owner| Some(owners.chain(&row.namespace, owner).pop()?.reference.clone()));
-    row.owner = top.map(Into::into);
+fn unmapped(mapping: &Mapping, pod: &Meta) -> Problem {
+    let message = match mapping.label.as_ref().and_then(|key| pod.labels.get_key_value(key)) {
+        Some((key, value)) => format!("no queue is mapped for {key}={value}"),
+        None => format!("no rule matches these pods of namespace {}", pod.namespace),
+    };
+    Code::NoMapping.problem(message, "map them to a queue, or end a mapping file with \"- skip: true\"")
 }
 
-/// Whether a row's owners can still change its verdict.
-pub fn needs_owners(row: &Row) -> bool {
-    row.blocker().is_none_or(|problem| problem.code > Code::DaemonSetPod)
+/// Why no scheduler would have the pod.
+fn skips(pod: &Pod) -> impl Iterator<Item = Problem> {
+    let unscheduled = || Code::NotScheduled.waivable("the pod is not on a node yet", "import it once it runs");
+    let skips = [
+        pod.metadata.terminating().then(Problem::terminating),
+        pod.is_mirror().then(Problem::mirror_pod),
+        pod.is_daemon().then(Problem::daemon_set_pod),
+        pod.spec.node_name.is_empty().then(unscheduled),
+    ];
+    skips.into_iter().flatten()
+}
+
+/// Drops each unit of which a pod is kept out, and keeps its other pods out for the same reason.
+fn keep_importable(units: &mut Vec<Unit>, pods: &mut [Judged]) {
+    units.retain(|unit| {
+        let is_importable = unit.importable(pods);
+        if !is_importable {
+            spread(&unit.rows(), pods);
+        }
+        is_importable
+    });
 }

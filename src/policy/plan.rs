@@ -9,10 +9,13 @@ use crate::k8s::names;
 use crate::k8s::object::Labels;
 use crate::k8s::quantity::{Quantities, amounts};
 use crate::scheduler::options::Options;
+use crate::verdict::judged::Judged;
+use crate::verdict::listed::Listed;
+use crate::verdict::placement::{Placement, flavors};
 use crate::verdict::problem::{Allowed, Code, Codes, Problem};
-use crate::verdict::row::{Outcome, Row, flavors};
+use crate::verdict::row::{Outcome, Row};
 use crate::verdict::target::Target;
-use crate::verdict::trust;
+use crate::verdict::{Verdict, trust};
 
 #[derive(Debug, Deserialize)]
 struct Document {
@@ -82,8 +85,7 @@ impl Entry {
         self.allowed.iter().filter_map(|name| name.parse::<Allowed>().ok()).map(|allowed| allowed.0).collect()
     }
 
-    fn difference(&self, row: &Row) -> Option<&'static str> {
-        let now = row.placement.as_ref()?;
+    fn difference(&self, now: &Placement) -> Option<&'static str> {
         let same_flavors = flavors(&now.lines)
             .into_iter()
             .eq(self.flavors.iter().map(|(name, flavor)| (name.as_str(), flavor.as_str())));
@@ -119,29 +121,31 @@ impl Plan {
     }
 
     /// A pod that has been replaced under its name is another pod.
-    pub fn entry(&self, row: &Row) -> Option<&Entry> {
-        self.pods.get(&*row.namespace)?.get(&*row.name).filter(|entry| entry.uid == *row.uid)
+    pub fn entry(&self, pod: &Listed) -> Option<&Entry> {
+        self.pods.get(&*pod.namespace)?.get(&*pod.name).filter(|entry| entry.uid == *pod.uid)
     }
 
-    pub fn hold_to(&self, row: &mut Row) {
-        if let Some(what) = self.entry(row).filter(|_| row.importable()).and_then(|entry| entry.difference(row)) {
-            let message = format!("the pod's {what} would not be what the plan shows");
-            row.flag(
-                Code::PlanChanged
-                    .problem(message, "make a new plan with `importer check -o json`, and have it reviewed"),
-            );
-        }
+    /// How an import of the pod would depart from what was reviewed.
+    pub fn departure(&self, judged: &Judged) -> Option<Problem> {
+        let what = self.entry(&judged.pod)?.difference(judged.placement.as_ref()?)?;
+        Some(Code::PlanChanged.problem(
+            format!("the pod's {what} would not be what the plan shows"),
+            "make a new plan with `importer check -o json`, and have it reviewed",
+        ))
     }
 
     /// Rows for the planned pods of these namespaces that were not seen.
     pub fn gone(&self, rows: &[Row], namespaces: &[String]) -> Vec<Row> {
-        let seen: BTreeSet<(&str, &str)> = rows.iter().map(Row::id).collect();
+        let seen: BTreeSet<(&str, &str)> = rows.iter().map(|row| row.pod.id()).collect();
         let planned = namespaces.iter().filter_map(|namespace| self.pods.get(namespace)).flat_map(BTreeMap::values);
         let row = |entry: &Entry| Row {
-            namespace: entry.namespace.as_str().into(),
-            name: entry.name.as_str().into(),
-            uid: entry.uid.as_str().into(),
-            problems: vec![Problem::pod_gone().into()],
+            pod: Listed {
+                namespace: entry.namespace.as_str().into(),
+                name: entry.name.as_str().into(),
+                uid: entry.uid.as_str().into(),
+                ..Listed::default()
+            },
+            verdict: Verdict { problems: vec![Problem::pod_gone().into()], ..Verdict::default() },
             ..Row::default()
         };
         planned.filter(|entry| !seen.contains(&(&*entry.namespace, &*entry.name))).map(row).collect()

@@ -1,7 +1,9 @@
 //! The report for programs. Keys may be added, never removed or changed: a saved report is also a plan.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 
 use serde::{Serialize, Serializer};
 use serde_json::ser::Formatter;
@@ -10,9 +12,11 @@ use super::{Report, Summary, pod_name};
 use crate::scheduler::options::Options;
 use crate::scheduler::presence::Installation;
 use crate::text::is_unsafe;
+use crate::verdict::placement::{flavors, usage};
 use crate::verdict::problem::{Code, Codes, Problem, Severity};
-use crate::verdict::row::{Outcome, Quota, Row, flavors, usage};
+use crate::verdict::row::{Outcome, Row};
 use crate::verdict::target::Target;
+use crate::verdict::totals::Quota;
 
 /// Puts each top-level key, and each item of a top-level list, on a line of its own, so that two plans diff well.
 /// It also escapes the control characters that JSON would let through.
@@ -73,14 +77,14 @@ struct Document<'a> {
     options: &'a Options,
     kueue: &'a Option<Installation>,
     summary: Summary,
-    groups: Vec<Group<'a>>,
+    groups: Vec<GroupLine<'a>>,
     quota: Vec<QuotaLine<'a>>,
     not_checked: Vec<&'a str>,
     pods: Pods<'a>,
 }
 
 #[derive(Serialize)]
-struct Group<'a> {
+struct GroupLine<'a> {
     severity: Severity,
     #[serde(flatten)]
     problem: Problem,
@@ -116,12 +120,12 @@ impl<'a> From<&'a Quota> for QuotaLine<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Pod<'a> {
+struct PodLine<'a> {
     namespace: &'a str,
     name: &'a str,
     uid: &'a str,
     owner: Option<String>,
-    /// The group or Job that it is imported with.
+    /// The gang that it is imported with.
     unit: Option<String>,
     node: Option<&'a str>,
     rule: Option<u32>,
@@ -136,22 +140,22 @@ struct Pod<'a> {
     usage: BTreeMap<&'a str, String>,
 }
 
-impl<'a> Pod<'a> {
+impl<'a> PodLine<'a> {
     fn of(row: &'a Row, target: Target) -> Self {
         let placement = row.placement.as_deref();
         let lines = placement.map_or(&[][..], |placement| &placement.lines);
         Self {
-            namespace: &row.namespace,
-            name: &row.name,
-            uid: &row.uid,
+            namespace: &row.pod.namespace,
+            name: &row.pod.name,
+            uid: &row.pod.uid,
             owner: row.owner.as_ref().map(ToString::to_string),
             unit: row.gang.as_ref().map(ToString::to_string),
-            node: Some(&*row.node).filter(|node| !node.is_empty()),
+            node: Some(&*row.pod.node).filter(|node| !node.is_empty()),
             rule: row.rule,
             outcome: row.outcome(),
-            code: row.blocker().map(|problem| problem.code),
-            warnings: row.warnings(),
-            allowed: row.waived,
+            code: row.verdict.blocker().map(|problem| problem.code),
+            warnings: row.verdict.warnings(),
+            allowed: row.verdict.waived,
             local_queue: placement
                 .map(|placement| &*placement.queue)
                 .filter(|queue| target == Target::Kueue && !queue.is_empty()),
@@ -168,12 +172,12 @@ struct Pods<'a>(&'a Report);
 
 impl Serialize for Pods<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.rows.iter().map(|row| Pod::of(row, self.0.target)))
+        serializer.collect_seq(self.0.rows.iter().map(|row| PodLine::of(row, self.0.target)))
     }
 }
 
 pub fn write_report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    let groups = report.groups().into_iter().map(|group| Group {
+    let groups = report.groups().into_iter().map(|group| GroupLine {
         severity: group.problem.severity(),
         count: group.count(),
         problem: group.problem,

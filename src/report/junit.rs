@@ -1,6 +1,8 @@
 //! The report for a CI server: a test case for each problem, and one for the pods that passed.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
@@ -43,7 +45,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
             "it stopped early",
         );
     }
-    let passed = report.rows.iter().filter(|row| row.blocker().is_none() && !report.row_fails(row)).count();
+    let passed = report.rows.iter().filter(|row| row.verdict.blocker().is_none() && !report.row_fails(row)).count();
     let notes = report.unchecked().into_iter().map(|note| format!("\nnot checked: {}", clean(note)));
     add(
         "importer",

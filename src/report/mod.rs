@@ -10,7 +10,9 @@ mod text;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 
 use serde::Serialize;
 
@@ -19,8 +21,9 @@ use crate::scheduler::options::Options;
 use crate::scheduler::presence::Installation;
 use crate::text::count;
 use crate::verdict::problem::{Code, Finding, Problem, Severity};
-use crate::verdict::row::{Outcome, Quota, Row};
+use crate::verdict::row::{Outcome, Row};
 use crate::verdict::target::Target;
+use crate::verdict::totals::Quota;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -87,13 +90,13 @@ pub struct Summary {
 }
 
 /// One distinct problem, and everything that it was seen on.
-struct Group<'a> {
+struct Grouped<'a> {
     problem: Problem,
     pods: Vec<&'a Row>,
     objects: Vec<&'a str>,
 }
 
-impl Group<'_> {
+impl Grouped<'_> {
     fn count(&self) -> usize {
         self.pods.len() + self.objects.len()
     }
@@ -113,7 +116,7 @@ impl Group<'_> {
 }
 
 fn pod_name(row: &Row) -> String {
-    format!("{}/{}", row.namespace, row.name)
+    format!("{}/{}", row.pod.namespace, row.pod.name)
 }
 
 impl Report {
@@ -134,24 +137,26 @@ impl Report {
     }
 
     /// Worst first, then most frequent; ties keep the order of codes and messages, so every run agrees.
-    fn groups(&self) -> Vec<Group<'_>> {
+    fn groups(&self) -> Vec<Grouped<'_>> {
         let mut seen = BTreeMap::<&Problem, (Vec<&Row>, Vec<&str>)>::new();
         for row in &self.rows {
-            row.reported().for_each(|problem| seen.entry(problem).or_default().0.push(row));
+            for problem in row.verdict.reported() {
+                seen.entry(problem).or_default().0.push(row);
+            }
         }
         for finding in &self.findings {
             seen.entry(&finding.problem).or_default().1.extend(finding.object.as_deref());
         }
-        let group = |(problem, (pods, objects))| Group { problem: self.address.apply(problem), pods, objects };
-        let mut groups: Vec<Group> = seen.into_iter().map(group).collect();
+        let group = |(problem, (pods, objects))| Grouped { problem: self.address.apply(problem), pods, objects };
+        let mut groups: Vec<Grouped> = seen.into_iter().map(group).collect();
         groups.sort_by_key(|group| (group.problem.severity(), Reverse(group.count())));
         groups
     }
 
     /// The first groups of each code, so that hundreds of owners do not bury everything else, and a line for each code's rest.
-    fn shortened(&self, most: usize) -> (Vec<Group<'_>>, Vec<String>) {
+    fn shortened(&self, most: usize) -> (Vec<Grouped<'_>>, Vec<String>) {
         let mut seen = BTreeMap::<Code, usize>::new();
-        let within = |group: &Group| *seen.entry(group.problem.code).and_modify(|n| *n += 1).or_insert(1) <= most;
+        let within = |group: &Grouped| *seen.entry(group.problem.code).and_modify(|n| *n += 1).or_insert(1) <= most;
         let shown = self.groups().into_iter().filter(within).collect();
         let rest = seen
             .into_iter()
@@ -165,7 +170,7 @@ impl Report {
     }
 
     pub fn row_fails(&self, row: &Row) -> bool {
-        row.reported().any(|problem| self.counts_against(problem))
+        row.verdict.reported().any(|problem| self.counts_against(problem))
     }
 
     pub fn fails(&self) -> bool {
@@ -176,7 +181,11 @@ impl Report {
     fn unchecked(&self) -> BTreeSet<&str> {
         let judged =
             self.rows.iter().filter(|row| self.command == Command::Verify || row.outcome() != Outcome::Skipped);
-        self.not_checked.iter().map(String::as_str).chain(judged.flat_map(|row| row.caveats.iter().copied())).collect()
+        self.not_checked
+            .iter()
+            .map(String::as_str)
+            .chain(judged.flat_map(|row| row.verdict.caveats.iter().copied()))
+            .collect()
     }
 
     /// "12 pods: 9 importable, 2 skipped, 1 failed".

@@ -1,12 +1,16 @@
 //! What `status` prints.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 
 use console::Style;
 use serde_json::json;
 
-use super::json::{self, QuotaLine};
+use super::json::{
+    QuotaLine, {self},
+};
 use super::table::{Pen, cell, quota_table, readable};
 use crate::k8s::quantity::{Amounts, spell_all};
 use crate::scheduler::draft::requests;
@@ -14,6 +18,7 @@ use crate::scheduler::overview::{FlavorState, Overview, QueueStatus};
 use crate::scheduler::presence::Installation;
 use crate::text::some_of;
 use crate::verdict::marks::run_time;
+use crate::verdict::placement::Placement;
 use crate::verdict::problem::Code;
 use crate::verdict::row::{Outcome, Row};
 use crate::verdict::target::Target;
@@ -30,14 +35,16 @@ pub struct Status {
 
 fn is_outside(row: &&Row) -> bool {
     let uncharged = row.placement.as_ref().is_some_and(|placement| placement.cluster_queue.is_none());
-    row.has(Code::Unmanaged) || (row.outcome() == Outcome::Failed && uncharged)
+    row.verdict.has(Code::Unmanaged) || (row.outcome() == Outcome::Failed && uncharged)
 }
 
 impl Status {
     fn unqueued(&self) -> Vec<(&str, usize, Amounts)> {
-        let mut by_namespace = BTreeMap::<&str, Vec<&Row>>::new();
-        self.rows.iter().filter(is_outside).for_each(|row| by_namespace.entry(&row.namespace).or_default().push(row));
-        by_namespace.into_iter().map(|(namespace, rows)| (namespace, rows.len(), requests(rows))).collect()
+        let mut by_namespace = BTreeMap::<&str, Vec<&Placement>>::new();
+        for row in self.rows.iter().filter(is_outside) {
+            by_namespace.entry(&row.pod.namespace).or_default().extend(row.placement.as_deref());
+        }
+        by_namespace.into_iter().map(|(namespace, pods)| (namespace, pods.len(), requests(pods))).collect()
     }
 
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {

@@ -1,13 +1,15 @@
 //! Aligned columns, colour and bars for a terminal.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 
 use console::{Style, measure_text_width};
 
 use crate::k8s::quantity::{is_bytes, spell};
 use crate::scheduler::presence::Installation;
 use crate::text::clean;
-use crate::verdict::row::Quota;
+use crate::verdict::totals::Quota;
 
 const BAR: i128 = 20;
 

@@ -1,19 +1,22 @@
 //! The report for a person at a terminal.
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 
 use console::Style;
 
 use super::table::{Pen, cell, quota_table, readable};
-use super::{Group, Report};
+use super::{Grouped, Report};
 use crate::text::{clean, some_of};
+use crate::verdict::placement::flavors;
 use crate::verdict::problem::{Code, Severity};
-use crate::verdict::row::{Row, flavors};
+use crate::verdict::row::Row;
 
 const MOST_PER_CODE: usize = 5;
 
-fn write_group(group: &Group, pen: Pen, out: &mut dyn Write) -> io::Result<()> {
+fn write_group(group: &Grouped, pen: Pen, out: &mut dyn Write) -> io::Result<()> {
     let problem = &group.problem;
     let style = match problem.severity() {
         Severity::Error => Style::new().red().bold(),
@@ -35,11 +38,11 @@ fn pod_cells(row: &Row) -> Vec<String> {
     let usage: Vec<String> =
         lines.iter().map(|line| format!("{}={}", line.resource, readable(&line.resource, line.amount))).collect();
     let outcome = serde_json::to_value(row.outcome()).unwrap_or_default();
-    let codes: BTreeSet<Code> = row.reported().map(|problem| problem.code).collect();
+    let codes: BTreeSet<Code> = row.verdict.reported().map(|problem| problem.code).collect();
     vec![
-        cell(&row.namespace),
-        cell(&row.name),
-        cell(&row.node),
+        cell(&row.pod.namespace),
+        cell(&row.pod.name),
+        cell(&row.pod.node),
         cell(placement.map_or("", |placement| &placement.queue)),
         cell(&Vec::from_iter(flavors(lines).into_values().collect::<BTreeSet<_>>()).join(",")),
         cell(&usage.join(",")),

@@ -5,17 +5,18 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::k8s::quantity::{Amounts, add_to, is_bytes};
-use crate::verdict::row::Row;
+use crate::verdict::placement::Placement;
+use crate::verdict::sighting::Sighting;
 
-/// The pods that a drafted mapping sends to one queue that they lack. Each row's placement holds what the pod asks for.
+/// The pods that a drafted mapping sends to one queue that they lack.
 pub struct Demand<'a> {
     pub queue: String,
-    pub pods: Vec<&'a Row>,
+    pub pods: Vec<&'a Sighting>,
 }
 
 impl Demand<'_> {
     pub fn namespaces(&self) -> BTreeSet<&str> {
-        self.pods.iter().map(|row| &*row.namespace).collect()
+        self.pods.iter().map(|seen| &*seen.pod.namespace).collect()
     }
 }
 
@@ -37,10 +38,12 @@ pub trait Drafter {
     fn template_patch(&self, queue: &str) -> Value;
 }
 
-pub fn requests<'a>(pods: impl IntoIterator<Item = &'a Row>) -> Amounts {
+/// What these pods ask for together.
+pub fn requests<'a>(pods: impl IntoIterator<Item = &'a Placement>) -> Amounts {
     let mut total = Amounts::new();
-    let lines = pods.into_iter().flat_map(|row| row.placement.iter().flat_map(|placement| &placement.lines));
-    lines.filter(|line| line.amount > 0).for_each(|line| add_to(&mut total, line.resource.clone(), line.amount));
+    for line in pods.into_iter().flat_map(|placement| &placement.lines).filter(|line| line.amount > 0) {
+        add_to(&mut total, line.resource.clone(), line.amount);
+    }
     total
 }
 

@@ -21,14 +21,19 @@ use self::options::Options;
 use self::overview::{Overview, Switchboard};
 use self::presence::Installation;
 use self::writer::Writer;
+use crate::k8s::blueprint::Reader;
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
 use crate::k8s::query::Detail;
 use crate::k8s::resource::Resource;
-use crate::verdict::problem::Finding;
-use crate::verdict::row::{Quota, Row, Unit};
+use crate::verdict::judged::Judged;
+use crate::verdict::listed::Listed;
+use crate::verdict::problem::{Codes, Finding};
+use crate::verdict::row::Row;
 use crate::verdict::sighting::Sighting;
 use crate::verdict::target::Target;
+use crate::verdict::totals::Quota;
+use crate::verdict::unit::Unit;
 
 /// A scheduler in all its parts. Code that needs only one of them asks for that one.
 pub trait Scheduler: Cache + Judge + Writer + Auditor + Switchboard + Drafter {}
@@ -49,8 +54,13 @@ pub trait Cache: Send + Sync {
     /// Ends a stage of loading, in which `gaps` could not be read. It fails if the objects are past a limit.
     fn index(&mut self, gaps: Gaps) -> Result<()>;
 
+    /// The kinds of owner that it can import whole, and so needs more of than their metadata.
+    fn readers(&self) -> Vec<&'static dyn Reader> {
+        Vec::new()
+    }
+
     /// The namespaces in which a pod's holder may have been made after the holders were listed.
-    fn doubted(&self, pods: &[&Row], owners: &Owners) -> BTreeSet<String>;
+    fn doubted(&self, pods: &[&Listed], owners: &Owners) -> BTreeSet<String>;
 
     /// Forgets a namespace's holders, and says what kind to list to have them again.
     fn forget_holders(&mut self, namespace: &str) -> Resource;
@@ -70,18 +80,22 @@ pub trait Judge: Cache {
     /// How much of a pod `judge` needs.
     fn detail(&self) -> Detail;
 
-    fn judge(&self, pod: &Pod, raw: &str, queue: Option<&str>, row: &mut Row) -> serde_json::Result<()>;
+    /// Reads the scheduler's marks on the pod.
+    fn list(&self, pod: &Pod, raw: &str) -> serde_json::Result<Listed>;
+
+    /// Places the pod in the queue that the mapping named, and flags what shows from the pod and the cache alone.
+    fn judge(&self, pod: &Pod, queue: Option<&str>, judged: &mut Judged);
 
     /// The namespaces whose pods `fold` has to see all of, in scope or not. `filtered` is whether a selector hides some.
-    fn gang_namespaces(&self, _rows: &[Row], _filtered: bool) -> BTreeSet<String> {
+    fn gang_namespaces(&self, _pods: &[Judged], _filtered: bool) -> BTreeSet<String> {
         BTreeSet::new()
     }
 
     /// Gathers pods into units, and adds what their owners and holders mean for their verdicts.
-    fn fold(&self, rows: &mut [Row], others: &[Sighting], owners: &Owners) -> Vec<Unit>;
+    fn fold(&self, pods: &mut [Judged], others: &[Sighting], owners: &Owners) -> Vec<Unit>;
 
-    /// Totals the units against the quotas, and flags what only the totals can show.
-    fn weigh(&self, rows: &mut [Row], units: &[Unit]) -> Vec<Quota>;
+    /// Totals the units, which are all importable, against the quotas, and flags what only the totals can show.
+    fn weigh(&self, pods: &mut [Judged], units: &[Unit]) -> Vec<Quota>;
 }
 
 /// Tells how things stand, for the commands that use no mapping.
@@ -89,7 +103,13 @@ pub trait Auditor {
     fn sight(&self, pod: Pod, raw: &str) -> serde_json::Result<Sighting>;
 
     /// `pods` are all those of `namespaces`. Gives a row for each that counts.
-    fn verify(&self, pods: &[Sighting], owners: &Owners, namespaces: &[String]) -> (Vec<Row>, Vec<Finding>);
+    fn verify(
+        &self,
+        pods: &[Sighting],
+        owners: &Owners,
+        namespaces: &[String],
+        allowed: Codes,
+    ) -> (Vec<Row>, Vec<Finding>);
 
     fn overview(&self, pods: &[Sighting], namespaces: &[String]) -> Overview;
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::k8s::resource::{Key, Resource};
 use crate::k8s::write::Write;
-use crate::verdict::row::Quota;
+use crate::verdict::totals::Quota;
 
 #[derive(Debug, Default)]
 pub struct QueueStatus {

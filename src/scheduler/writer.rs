@@ -4,12 +4,14 @@ use super::protocol::{Controller, Protocol};
 use crate::k8s::owner::Owner;
 use crate::k8s::pod::Pod;
 use crate::k8s::resource::Resource;
+use crate::verdict::placement::Placement;
 use crate::verdict::problem::Problem;
-use crate::verdict::row::{Placement, Row, Unit};
+use crate::verdict::row::Row;
 use crate::verdict::sighting::Sighting;
+use crate::verdict::unit::Unit;
 
-/// Says why a pod no longer gets the verdict in its row, if it does not.
-pub type Recheck<'a> = dyn Fn(&Pod, &str, &Row) -> serde_json::Result<Option<Problem>> + Sync + 'a;
+/// Says why a pod no longer gets the verdict that has this fingerprint, if it does not.
+pub type Recheck<'a> = dyn Fn(&Pod, &str, u64) -> serde_json::Result<Option<Problem>> + Sync + 'a;
 
 /// What every unit of one import shares.
 #[derive(Clone, Copy)]
@@ -25,22 +27,16 @@ pub struct Imported {
     /// Indexes into the sightings, and where each of those pods is now.
     pub pods: Vec<usize>,
     pub placements: Vec<Option<Placement>>,
-    /// Why it has to stay.
-    pub refusal: Option<Problem>,
-    pub protocol: Box<dyn Protocol>,
+    /// The way out, or why it has to stay.
+    pub protocol: Result<Box<dyn Protocol>, Problem>,
 }
 
 pub trait Writer {
     /// The unit's protocol, and whether an earlier run has begun it.
     fn import<'a>(&'a self, run: Run<'a>, unit: &'a Unit, rows: &'a [Row]) -> (Box<dyn Protocol + 'a>, bool);
 
-    /// The kinds besides pods that an import may have left a record on.
-    fn recorded_kinds(&self) -> Vec<Resource> {
-        Vec::new()
-    }
-
-    /// What imports have left in `namespaces`. `jobs` are the objects of the `recorded_kinds` that carry a record or a mark.
-    fn imported(&self, pods: &[Sighting], jobs: &[Owner], namespaces: &[String]) -> Vec<Imported>;
+    /// What imports have left in `namespaces`. `owners` are those of the kinds that it reads whole which carry a record or a mark.
+    fn imported(&self, pods: &[Sighting], owners: &[(Resource, Owner)], namespaces: &[String]) -> Vec<Imported>;
 
     /// `None` for a scheduler whose controller does nothing that a write has to wait for.
     fn controller<'a>(&'a self, _run: &'a str, _namespaces: &'a [String]) -> Option<Box<dyn Controller + 'a>> {

@@ -41,8 +41,7 @@ pub struct Sample {
 impl Sample {
     /// Whether the pod is one that queues are for.
     fn is_work(&self) -> bool {
-        let row = &self.seen.row;
-        row.blocker().is_none() && row.owner.as_ref().is_none_or(|owner| owner.kind != "DaemonSet")
+        self.seen.skip().is_none() && !self.seen.pod.is_daemon()
     }
 }
 
@@ -76,10 +75,12 @@ fn choose_label<'a>(scheduler: &dyn Scheduler, pods: &[&'a Sample]) -> Option<(&
         for (key, value) in pod.labels.iter().filter(|(key, _)| !key.contains("x-k8s.io/")) {
             let tally = tallies.entry(key).or_default();
             tally.carriers += 1;
-            tally.naming_queues += usize::from(scheduler.has_queue(&pod.seen.row.namespace, value));
+            tally.naming_queues += usize::from(scheduler.has_queue(&pod.seen.pod.namespace, value));
             tally.values.insert(value);
         }
-        pod.seen.row.gang.iter().for_each(|gang| gangs.entry((&pod.seen.row.namespace, gang)).or_default().push(pod));
+        if let Some(group) = &pod.seen.pod.group {
+            gangs.entry((&pod.seen.pod.namespace, group)).or_default().push(pod);
+        }
     }
     // A group has to go to one queue.
     tallies.retain(|key, _| {
@@ -112,7 +113,7 @@ fn queue_name(scheduler: &dyn Scheduler, namespace: &str, text: &str) -> String 
 /// A gang that is spread over several flavors is one too.
 fn is_hopeless(row: &Row) -> bool {
     let lies_with_it = |code| OF_THE_POD.contains(&code) || (code == Code::NoMatchingFlavor && row.gang.is_some());
-    row.blocker().is_some_and(|problem| lies_with_it(problem.code))
+    row.verdict.blocker().is_some_and(|problem| lies_with_it(problem.code))
 }
 
 fn explained(problem: &Problem) -> String {
@@ -133,7 +134,7 @@ impl Draft {
         // By precedence: the queue that a pod names itself, then the chosen label, then its namespace.
         let mut found = BTreeMap::<_, (BTreeSet<String>, usize)>::new();
         for pod in pods {
-            let namespace = &*pod.seen.row.namespace;
+            let namespace = &*pod.seen.pod.namespace;
             let by = |key: Option<&str>| pod.labels.get_key_value(key?).filter(|(_, value)| !slug(value).is_empty());
             let rule = match (by(scheduler.queue_label()), by(chosen.map(|(key, _)| key))) {
                 (Some(own), _) => {
@@ -178,7 +179,7 @@ impl Draft {
 
     fn rule_of(&self, sample: &Sample) -> Option<usize> {
         let labels = sample.labels.clone().into_iter().map(Some).chain([None]);
-        labels.filter_map(|label| self.first_rules.get(&(sample.seen.row.namespace.to_string(), label))).min().copied()
+        labels.filter_map(|label| self.first_rules.get(&(sample.seen.pod.namespace.to_string(), label))).min().copied()
     }
 
     fn queue_of(&self, sample: &Sample) -> Option<&str> {
@@ -187,31 +188,35 @@ impl Draft {
 
     /// The pods whose queue does not exist yet. Those that are on no node are not imported, so need no quota.
     pub fn demands<'a>(&self, scheduler: &dyn Scheduler, samples: &'a [Sample]) -> Vec<Demand<'a>> {
-        let mut by_queue = BTreeMap::<&str, Vec<&Row>>::new();
-        for sample in samples.iter().filter(|sample| sample.is_work() && !sample.seen.row.node.is_empty()) {
-            let missing = self.queue_of(sample).filter(|queue| !scheduler.has_queue(&sample.seen.row.namespace, queue));
-            missing.into_iter().for_each(|queue| by_queue.entry(queue).or_default().push(&sample.seen.row));
+        let mut by_queue = BTreeMap::<&str, Vec<&Sighting>>::new();
+        for sample in samples.iter().filter(|sample| sample.is_work() && !sample.seen.pod.node.is_empty()) {
+            let missing = self.queue_of(sample).filter(|queue| !scheduler.has_queue(&sample.seen.pod.namespace, queue));
+            if let Some(queue) = missing {
+                by_queue.entry(queue).or_default().push(&sample.seen);
+            }
         }
         by_queue.into_iter().map(|(queue, pods)| Demand { queue: queue.into(), pods }).collect()
     }
 
     /// Takes in a trial check of the draft: skips what cannot be imported, where a label singles it out, and notes the rest.
     pub fn learn(&mut self, samples: &[Sample], checked: &[Row]) {
-        let samples: HashMap<_, &Sample> = samples.iter().map(|sample| (sample.seen.row.id(), sample)).collect();
+        let samples: HashMap<_, &Sample> = samples.iter().map(|sample| (sample.seen.pod.id(), sample)).collect();
         let labels_of = |row: &Row| -> Vec<(&str, &String, &String)> {
-            let sample = samples.get(&row.id()).copied().into_iter();
+            let sample = samples.get(&row.pod.id()).copied().into_iter();
             sample
-                .flat_map(|sample| sample.labels.iter().map(|(key, value)| (&*sample.seen.row.namespace, key, value)))
+                .flat_map(|sample| sample.labels.iter().map(|(key, value)| (&*sample.seen.pod.namespace, key, value)))
                 .collect()
         };
         let spared: BTreeSet<_> = checked.iter().filter(|row| !is_hopeless(row)).flat_map(labels_of).collect();
         let failed = checked
             .iter()
             .filter(|row| row.outcome() == Outcome::Failed)
-            .filter_map(|row| Some((row, &**row.blocker()?)));
+            .filter_map(|row| Some((row, &**row.verdict.blocker()?)));
         let mut reach = BTreeMap::<_, usize>::new();
         for (row, problem) in failed.clone() {
-            labels_of(row).into_iter().for_each(|label| *reach.entry((label, problem)).or_default() += 1);
+            for label in labels_of(row) {
+                *reach.entry((label, problem)).or_default() += 1;
+            }
         }
         let (mut skips, mut notes) = (BTreeMap::new(), BTreeMap::<_, usize>::new());
         for (row, problem) in failed {

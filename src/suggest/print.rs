@@ -84,13 +84,13 @@ pub fn owners(scheduler: &dyn Scheduler, draft: &Draft, samples: &[Sample], owne
     let mut found = BTreeMap::<_, (Link, BTreeSet<&str>, usize)>::new();
     // A managed pod without our record came from a template that names its queue already.
     for sample in
-        samples.iter().filter(|sample| sample.is_work() && (sample.seen.row.has_record || !sample.seen.row.armed))
+        samples.iter().filter(|sample| sample.is_work() && (sample.seen.pod.has_record || !sample.seen.pod.armed))
     {
-        let row = &sample.seen.row;
-        let top = row.owner.as_ref().and_then(|owner| owners.chain(&row.namespace, owner).pop());
-        let queue = Some(sample.seen.queue()).filter(|queue| !queue.is_empty()).or_else(|| draft.queue_of(sample));
+        let pod = &sample.seen.pod;
+        let top = pod.chain(owners).pop();
+        let queue = Some(&*sample.seen.asks.queue).filter(|queue| !queue.is_empty()).or_else(|| draft.queue_of(sample));
         if let Some((top, queue)) = top.zip(queue) {
-            let (_, queues, pods) = found.entry((&*row.namespace, top.reference)).or_insert((top, BTreeSet::new(), 0));
+            let (_, queues, pods) = found.entry((&*pod.namespace, top.reference)).or_insert((top, BTreeSet::new(), 0));
             queues.insert(queue);
             *pods += 1;
         }

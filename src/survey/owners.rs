@@ -6,16 +6,21 @@ use anyhow::Result;
 
 use super::{Sink, Source};
 use crate::cluster::answered;
+use crate::k8s::blueprint::Reader;
 use crate::k8s::object::{Bare, OwnerRef};
 use crate::k8s::owner::{Owner, Owners, is_built_in};
 use crate::k8s::query::Query;
 use crate::k8s::resource::Resource;
 use crate::scheduler::need::Reach;
 use crate::text::some_of;
+use crate::verdict::listed::Listed;
+
+/// The owners of one kind that are looked for, by name, each with its namespace.
+type Sought<'a> = HashMap<&'a str, Vec<&'a (String, OwnerRef)>>;
 
 impl Source {
     /// Where a kind of owner is listed, if it can be.
-    async fn reach_of(&self, api_version: &str, kind: &str) -> Result<Option<Reach>> {
+    async fn reach_of(&self, api_version: &str, kind: &str, is_known: bool) -> Result<Option<Reach>> {
         let served = match self.discover(api_version).await {
             Err(error) if answered(&error, 403) || answered(&error, 503) => None,
             served => served?,
@@ -26,7 +31,7 @@ impl Source {
         }
         let resource = Resource::new(api_version, kind, found.map_or("", |served| &served.name));
         // A custom resource's spec has no shape that we know, and may hold anything.
-        let query = if is_built_in(api_version) { Query::all(resource) } else { Query::metadata(resource) };
+        let query = if is_known || is_built_in(api_version) { Query::all(resource) } else { Query::metadata(resource) };
         Ok(Some(if found.is_some_and(|served| !served.namespaced) {
             Reach::Cluster(query)
         } else {
@@ -34,20 +39,49 @@ impl Source {
         }))
     }
 
-    /// `first` are the pods' controllers, each with its namespace. `record` is given every owner that is found.
-    pub async fn owners<'a>(
+    /// Lists one kind in the namespaces where it is sought, and keeps those that are.
+    async fn find_owners(
         &self,
-        first: impl Iterator<Item = (&'a str, &'a OwnerRef)>,
+        (api_version, kind): (&str, &str),
+        sought: Sought<'_>,
+        readers: &[&dyn Reader],
+        owners: &mut Owners,
         record: &mut Sink<'_>,
-    ) -> Result<Owners> {
-        let mut owners = Owners::default();
-        let first: BTreeSet<_> = first.collect();
-        let mut wanted: BTreeSet<(String, OwnerRef)> =
+    ) -> Result<()> {
+        let reader =
+            readers.iter().copied().find(|reader| reader.resource().is_kind_of(&Resource::new(api_version, kind, "")));
+        let Some(reach) = self.reach_of(api_version, kind, reader.is_some()).await? else { return Ok(()) };
+        let scope: BTreeSet<String> = sought.values().flatten().map(|(namespace, _)| namespace.clone()).collect();
+        let mut keep = |resource: &Resource, raw: &str| {
+            let Bare { metadata } = serde_json::from_str(raw)?;
+            for (namespace, reference) in sought.get(&*metadata.name).into_iter().flatten() {
+                // A manifest has no UID.
+                let is_meant = if metadata.uid.is_empty() {
+                    *namespace == metadata.namespace
+                } else {
+                    metadata.uid == reference.uid
+                };
+                if is_meant {
+                    let owner = Owner::parse(api_version, raw, reader)?;
+                    owners.known.entry(namespace.clone()).or_default().insert(reference.clone(), Some(owner));
+                    record(resource, raw)?;
+                }
+            }
+            Ok(())
+        };
+        self.load(&[reach.optional()], &Vec::from_iter(scope), &mut keep).await.map(drop)
+    }
+
+    /// Reads the pods' owners, a level at a time. `record` is given every owner that is found.
+    pub async fn owners(&self, pods: &[&Listed], readers: &[&dyn Reader], record: &mut Sink<'_>) -> Result<Owners> {
+        let first: BTreeSet<_> =
+            pods.iter().filter_map(|pod| Some((&*pod.namespace, pod.controller.as_deref()?))).collect();
+        let mut level: BTreeSet<(String, OwnerRef)> =
             first.into_iter().map(|(namespace, owner)| (namespace.into(), owner.clone())).collect();
-        let mut unread = BTreeMap::<String, Vec<String>>::new();
-        while !wanted.is_empty() {
-            let mut by_kind = BTreeMap::<_, HashMap<&str, Vec<&(String, OwnerRef)>>>::new();
-            for entry @ (namespace, owner) in &wanted {
+        let (mut owners, mut unread) = (Owners::default(), BTreeMap::<String, Vec<String>>::new());
+        while !level.is_empty() {
+            let mut by_kind = BTreeMap::<(&str, &str), Sought>::new();
+            for entry @ (namespace, owner) in &level {
                 owners.known.entry(namespace.clone()).or_default().insert(owner.clone(), None);
                 by_kind
                     .entry((&owner.api_version, &owner.kind))
@@ -56,52 +90,26 @@ impl Source {
                     .or_default()
                     .push(entry);
             }
-            for ((api_version, kind), by_name) in by_kind {
-                let Some(reach) = self.reach_of(api_version, kind).await? else { continue };
-                let scope = Vec::from_iter(
-                    by_name.values().flatten().map(|(namespace, _)| namespace.clone()).collect::<BTreeSet<_>>(),
-                );
-                let mut keep = |resource: &Resource, raw: &str| {
-                    let Bare { metadata } = serde_json::from_str(raw)?;
-                    let meant = |(namespace, owner): &&&(String, OwnerRef)| match metadata.uid.as_str() {
-                        "" => *namespace == metadata.namespace,
-                        uid => uid == owner.uid,
-                    };
-                    for (namespace, reference) in by_name.get(&*metadata.name).into_iter().flatten().filter(meant) {
-                        owners
-                            .known
-                            .entry(namespace.clone())
-                            .or_default()
-                            .insert(reference.clone(), Some(Owner::parse(reference, raw)?));
-                        record(resource, raw)?;
-                    }
-                    Ok(())
-                };
-                self.load(&[reach.optional()], &scope, &mut keep).await?;
+            for (kind, sought) in by_kind {
+                self.find_owners(kind, sought, readers, &mut owners, record).await?;
             }
-            let mut above = BTreeSet::new();
-            for (namespace, reference) in wanted {
+            for (namespace, reference) in std::mem::take(&mut level) {
                 let known = &owners.known[&namespace];
-                match &known[&reference] {
-                    None => unread.entry(reference.kind).or_default().push(format!("{namespace}/{}", reference.name)),
-                    Some(owner) => above.extend(
-                        owner
-                            .metadata
-                            .controller()
-                            .filter(|up| !known.contains_key(up))
-                            .map(|up| (namespace, up.clone())),
-                    ),
+                let Some(owner) = &known[&reference] else {
+                    unread.entry(reference.kind).or_default().push(format!("{namespace}/{}", reference.name));
+                    continue;
+                };
+                if let Some(above) = owner.metadata.controller().filter(|above| !known.contains_key(above)) {
+                    level.insert((namespace, above.clone()));
                 }
             }
-            wanted = above;
         }
-        let note = |(kind, names): (String, Vec<String>)| {
-            format!(
+        for (kind, names) in unread {
+            owners.not_checked.insert(format!(
                 "{kind} {} could not be read, so whether a queue already counts or would stop their pods is unknown",
                 some_of(names, 3)
-            )
-        };
-        owners.not_checked = unread.into_iter().map(note).collect();
+            ));
+        }
         Ok(owners)
     }
 }

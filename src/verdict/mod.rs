@@ -1,6 +1,18 @@
 //! What is decided about pods, and what is stored of that in a cluster.
+//!
+//! A pod has a type for each phase of a run, so that no field changes its meaning on the way:
+//!
+//! ```text
+//!                        ┌─▶ Judged ─▶ Unit, with its Admission ─┐      check, import
+//! Pod ─▶ Listed ─────────┤                                       ├─▶ Row ─▶ report
+//!                        └─▶ Sighting ───────────────────────────┘      verify, status, undo
+//! ```
 
+pub mod judged;
+pub mod listed;
 pub mod marks;
+pub mod placement;
+pub mod pool;
 pub mod problem;
 pub mod record;
 pub mod row;
@@ -8,3 +20,76 @@ pub mod sighting;
 pub mod target;
 pub mod totals;
 pub mod trust;
+pub mod unit;
+
+use std::sync::Arc;
+
+use self::problem::{Code, Codes, Problem, Severity};
+
+/// What stands against one pod.
+#[derive(Clone, Debug, Default)]
+pub struct Verdict {
+    pub problems: Vec<Arc<Problem>>,
+    pub allowed: Codes,
+    /// The allowed codes that did come up.
+    pub waived: Codes,
+    /// What could not be checked for this pod.
+    pub caveats: Vec<&'static str>,
+}
+
+impl Verdict {
+    pub fn allowing(allowed: Codes) -> Self {
+        Self { allowed, ..Self::default() }
+    }
+
+    /// Records a problem, unless the user has allowed its code.
+    pub fn flag(&mut self, problem: impl Into<Arc<Problem>>) {
+        let problem = problem.into();
+        if self.allowed.has(problem.code) {
+            self.waived = self.waived.with(problem.code);
+        } else {
+            self.insist(problem);
+        }
+    }
+
+    /// Records a problem whatever the user has allowed.
+    pub fn insist(&mut self, problem: impl Into<Arc<Problem>>) {
+        let problem = problem.into();
+        if !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
+    }
+
+    pub fn has(&self, code: Code) -> bool {
+        self.problems.iter().any(|problem| problem.code == code)
+    }
+
+    /// The skip, or else the first error, that keeps this pod out.
+    pub fn blocker(&self) -> Option<&Arc<Problem>> {
+        self.problems
+            .iter()
+            .filter(|problem| problem.severity() != Severity::Warning)
+            .min_by_key(|problem| problem.code)
+    }
+
+    /// The problems worth reporting: for a skipped pod, nothing but why it was skipped.
+    pub fn reported(&self) -> impl Iterator<Item = &Arc<Problem>> {
+        let skip = self.blocker().filter(|problem| problem.severity() == Severity::Skip);
+        self.problems.iter().filter(move |problem| skip.is_none_or(|skip| skip == *problem))
+    }
+
+    pub fn warnings(&self) -> Codes {
+        self.reported().filter(|problem| problem.severity() == Severity::Warning).map(|problem| problem.code).collect()
+    }
+
+    pub fn flag_each(&mut self, problems: impl IntoIterator<Item = Problem>) {
+        for problem in problems {
+            self.flag(problem);
+        }
+    }
+
+    /// The blocker as an error, for a step that cannot go on past one.
+    pub fn pass(&self) -> Result<(), Problem> {
+        self.blocker().map_or(Ok(()), |problem| Err((**problem).clone()))
+    }
+}

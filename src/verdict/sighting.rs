@@ -1,21 +1,27 @@
 //! A pod as the commands that use no mapping see it: finished or not, in scope or not.
 
+use std::sync::Arc;
+
+use super::listed::Listed;
 use super::marks::LEAVING;
+use super::placement::Placement;
+use super::pool::Pool;
 use super::problem::Problem;
 use super::record::Record;
-use super::row::Row;
 use super::trust;
 use crate::k8s::pod::{Phase, Pod};
 use crate::k8s::quantity::Amounts;
 
 #[derive(Debug, Default)]
 pub struct Sighting {
-    /// Its placement holds what the pod asks for, with no flavors, and the queue that the pod names, if any.
-    pub row: Row,
+    pub pod: Listed,
+    /// What the pod asks for, with no flavors, and the queue that it names, if any.
+    pub asks: Arc<Placement>,
+    mirror: bool,
     pub selected: bool,
     pub phase: Phase,
     pub terminating: bool,
-    /// Held back by the target, so not running yet.
+    /// Held back by the scheduler, so not running yet.
     pub gated: bool,
     pub run: Option<String>,
     /// The labels and annotations that its record lists as changed.
@@ -34,35 +40,31 @@ pub struct Sighting {
     pub readings: Vec<Amounts>,
     /// Whether no Workload can equal it, on some release that this may be.
     pub unmatchable: bool,
-    /// The group that its annotation names, whether or not the target reads that.
+    /// The group that its annotation names, whether or not the scheduler reads that.
     pub annotated_group: Option<String>,
     pub max_seconds: Option<i32>,
-    pub member: Option<Box<Member>>,
+    pub membership: Option<Box<Membership>>,
 }
 
 /// A pod's place in its group.
 #[derive(Debug)]
-pub struct Member {
+pub struct Membership {
     pub role: String,
     pub total: Option<u32>,
     pub serving: bool,
     /// Whether a label, and not only an annotation, names the group.
     pub by_label: bool,
     /// Kept for a member that has succeeded: it has no row of its own to be placed by.
-    pub pod: Option<Pod>,
+    pub succeeded: Option<Pod>,
 }
 
 impl Sighting {
-    pub fn of(pod: &Pod) -> Self {
-        let mut row = Row::of(pod);
-        if pod.metadata.terminating() {
-            row.insist(Problem::terminating());
-        } else if pod.is_mirror() {
-            row.insist(Problem::mirror_pod());
-        }
+    pub fn of(pod: &Pod, listed: Listed, asks: Placement) -> Self {
         let record = Record::of(&pod.metadata).ok().flatten();
         Self {
-            row,
+            pod: listed,
+            asks: Arc::new(asks),
+            mirror: pod.is_mirror(),
             phase: pod.status.phase,
             terminating: pod.metadata.terminating(),
             changed_keys: record.iter().flat_map(Record::keys).cloned().collect(),
@@ -73,10 +75,10 @@ impl Sighting {
         }
     }
 
-    /// Whether the pod has a record that is about one of `keys`, which tells one target's import from another's.
+    /// Whether the pod has a record that is about one of `keys`, which tells one scheduler's import from another's.
     /// A record that cannot be read counts, so that it is reported.
     pub fn imported_with(&self, keys: &[&str]) -> bool {
-        self.row.has_record
+        self.pod.has_record
             && (self.damage.is_some() || self.changed_keys.iter().any(|key| keys.contains(&key.as_str())))
     }
 
@@ -89,7 +91,28 @@ impl Sighting {
         self.selected && !self.finished()
     }
 
-    pub fn queue(&self) -> &str {
-        self.row.placement.as_ref().map_or("", |placement| &placement.queue)
+    /// Whether the verdict on other pods may depend on this one.
+    pub fn bears_on_gangs(&self) -> bool {
+        self.pod.group.is_some() || self.contested || (!self.selected && self.pod.controller.is_some())
+    }
+
+    /// Why no command has anything to do with the pod.
+    pub fn skip(&self) -> Option<Problem> {
+        if self.terminating { Some(Problem::terminating()) } else { self.mirror.then(Problem::mirror_pod) }
+    }
+
+    /// The pod set that it is in, where its group or its owner has several.
+    pub fn role(&self) -> Option<&str> {
+        self.membership.as_ref().map(|membership| &membership.role).or(self.pod.set.as_deref()).map(String::as_str)
+    }
+
+    /// The group that it is in, and then the one that it would be in if its annotation were read.
+    pub fn group_names(&self) -> impl Iterator<Item = &String> {
+        self.pod.group.iter().map(|group| &group.name).chain(&self.annotated_group)
+    }
+
+    pub fn share(&mut self, pool: &mut Pool) {
+        pool.owners.share(&mut self.pod.controller);
+        pool.placements.share([&mut self.asks]);
     }
 }

@@ -1,20 +1,55 @@
-//! Sums and verdicts that are the same for every target.
+//! Sums and verdicts that are the same for every scheduler.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::judged::Judged;
+use super::listed::Listed;
 use super::problem::{Code, Problem};
-use super::row::{Account, Placement, Quota, Row, Unit};
+use super::unit::Unit;
+use crate::k8s::object::OwnerRef;
 use crate::k8s::quantity::{Amounts, add_to, spell};
 use crate::text::shell;
 
-/// What the importable units would add.
-pub fn adding(rows: &[Row], units: &[Unit]) -> BTreeMap<Account, i64> {
+/// A queue, a flavor and a resource.
+pub type Account = (String, String, String);
+
+/// One line of a quota table.
+#[derive(Clone, Debug, Default)]
+pub struct Quota {
+    pub queue: String,
+    pub flavor: String,
+    pub resource: String,
+    /// Absent where the queue sets no limit.
+    pub nominal: Option<i64>,
+    pub deserved: Option<i64>,
+    pub used: i64,
+    pub adding: i64,
+}
+
+impl Quota {
+    pub fn after(&self) -> i64 {
+        self.used.saturating_add(self.adding)
+    }
+
+    pub fn spell(&self, amount: i64) -> String {
+        spell(&self.resource, amount)
+    }
+}
+
+/// What these units would add.
+pub fn adding(units: &[Unit]) -> BTreeMap<Account, i64> {
     let mut totals = BTreeMap::new();
-    for (placement, pods) in units.iter().filter(|unit| unit.importable(rows)).flat_map(|unit| unit.charges(rows)) {
-        for line in &placement.lines {
-            let queue = placement.cluster_queue.as_deref().unwrap_or_default();
-            add_to(&mut totals, (queue, &*line.flavor, &*line.resource), line.amount.saturating_mul(pods.into()));
+    for Unit { admission, .. } in units {
+        let queue = admission.cluster_queue.as_deref().unwrap_or_default();
+        for set in &admission.sets {
+            for line in &set.lines {
+                add_to(
+                    &mut totals,
+                    (queue, &*line.flavor, &*line.resource),
+                    line.amount.saturating_mul(set.charged.into()),
+                );
+            }
         }
     }
     totals
@@ -46,23 +81,20 @@ impl Danger {
     }
 }
 
-/// Flags each danger on the importable units that it threatens.
-pub fn flag_pods(rows: &mut [Row], units: &[Unit], dangers: Vec<Danger>) {
+/// Flags each danger on the pods of the units that it threatens.
+pub fn flag_pods(pods: &mut [Judged], units: &[Unit], dangers: Vec<Danger>) {
     let mut by_queue = BTreeMap::<String, Vec<_>>::new();
     for Danger { queue, flavor, problem } in dangers {
         by_queue.entry(queue).or_default().push((flavor, Arc::new(problem)));
     }
-    for unit in units {
-        if by_queue.is_empty() || !unit.importable(rows) {
-            continue;
-        }
-        let met = |(placement, _): (&Placement, u32)| -> Vec<Arc<Problem>> {
-            let dangers = placement.cluster_queue.as_ref().and_then(|queue| by_queue.get(queue)).into_iter().flatten();
-            let on = |flavor: &String| placement.lines.iter().any(|line| line.flavor == *flavor);
-            dangers.filter(|(flavor, _)| flavor.as_ref().is_none_or(on)).map(|(_, problem)| problem.clone()).collect()
-        };
-        for problem in unit.charges(rows).into_iter().flat_map(met).collect::<Vec<_>>() {
-            unit.rows.iter().for_each(|&row| rows[row].flag(problem.clone()));
+    for Unit { parts, admission, .. } in units {
+        let uses =
+            |flavor: &String| admission.sets.iter().flat_map(|set| &set.lines).any(|line| line.flavor == *flavor);
+        let dangers = admission.cluster_queue.as_ref().and_then(|queue| by_queue.get(queue)).into_iter().flatten();
+        for (_, problem) in dangers.filter(|(flavor, _)| flavor.as_ref().is_none_or(uses)) {
+            for part in parts {
+                pods[part.row].verdict.flag(problem.clone());
+            }
         }
     }
 }
@@ -85,17 +117,31 @@ pub fn undo_and_import(namespace: &str) -> String {
     format!("run {}, and import again", undo_in(namespace))
 }
 
-/// Flags a pod that no queue counts.
-pub fn unmanaged(row: &mut Row) {
-    row.flag(match row.owner.as_ref().is_some_and(|owner| owner.kind == "DaemonSet") {
-        true => Code::DaemonSetPod.problem("a DaemonSet's pods are left out of the queues", "nothing to do"),
-        false if row.node.is_empty() => Code::NotScheduled.problem("the pod is not on a node yet", "nothing to do"),
-        false => Code::Unmanaged.problem(
-            format!("pods in namespace {} are outside all queues", row.namespace),
-            format!(
-                "import them; `importer suggest --owners -n {}` prints patches that queue their replacements",
-                shell(&row.namespace)
-            ),
+/// What to say of a pod that no queue counts.
+pub fn unmanaged(pod: &Listed) -> Problem {
+    if pod.is_daemon() {
+        return Code::DaemonSetPod.problem("a DaemonSet's pods are left out of the queues", "nothing to do");
+    }
+    if pod.node.is_empty() {
+        return Code::NotScheduled.problem("the pod is not on a node yet", "nothing to do");
+    }
+    Code::Unmanaged.problem(
+        format!("pods in namespace {} are outside all queues", pod.namespace),
+        format!(
+            "import them; `importer suggest --owners -n {}` prints patches that queue their replacements",
+            shell(&pod.namespace)
         ),
-    });
+    )
+}
+
+/// For a pod whose `top` owner will make its next pods outside the queues. `hint` is a better way than a patch, if there is one.
+pub fn replacements_escape(namespace: &str, top: &OwnerRef, hint: Option<String>) -> Problem {
+    let by_patch = || {
+        format!(
+            "`importer suggest --owners -n {}` prints a patch for that, and says whether it restarts pods",
+            shell(namespace)
+        )
+    };
+    Code::ReplacementsEscape
+        .problem(format!("the next pods of {} will not be queued", top.title(namespace)), hint.unwrap_or_else(by_patch))
 }

@@ -25,7 +25,7 @@ use crate::scheduler::Cache;
 use crate::scheduler::need::{Gaps, Need, Reach, Stage};
 use crate::scheduler::options::Options;
 use crate::text::{Spellings, yaml};
-use crate::verdict::row::Row;
+use crate::verdict::listed::Listed;
 use crate::verdict::target::Target;
 
 const NAMESPACE: &str = "volcano-system";
@@ -68,10 +68,10 @@ impl Volcano {
             return;
         };
         let total = self.running.entry((pod.metadata.namespace.clone(), group.into())).or_default();
-        amounts(&pod.spec.requests())
-            .into_iter()
-            .chain([("pods".into(), 1)])
-            .for_each(|(name, amount)| add_to(total, name, amount));
+        add_to(total, "pods".into(), 1);
+        for (name, amount) in amounts(&pod.spec.requests()) {
+            add_to(total, name, amount);
+        }
     }
 
     pub(super) fn group(&self, namespace: &str, name: &str) -> Option<&PodGroup> {
@@ -205,9 +205,9 @@ impl Cache for Volcano {
         Ok(())
     }
 
-    fn doubted(&self, pods: &[&Row], _: &Owners) -> BTreeSet<String> {
-        let doubtful = pods.iter().filter(|row| row.armed && row.has_record && self.own_group(row).is_none());
-        doubtful.map(|row| row.namespace.to_string()).collect()
+    fn doubted(&self, pods: &[&Listed], _: &Owners) -> BTreeSet<String> {
+        let doubtful = pods.iter().filter(|pod| pod.armed && pod.has_record && self.own_group(pod).is_none());
+        doubtful.map(|pod| pod.namespace.to_string()).collect()
     }
 
     fn forget_holders(&mut self, namespace: &str) -> Resource {

@@ -12,14 +12,17 @@ use crate::k8s::quantity::amounts;
 use crate::k8s::query::Detail;
 use crate::scheduler::Judge;
 use crate::text::{shell, some_of};
+use crate::verdict::judged::Judged;
+use crate::verdict::listed::Listed;
 use crate::verdict::marks::VOLCANO_GROUP;
+use crate::verdict::placement::{Placement, Priority, PriorityClass, flavorless};
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::record::has_record;
-use crate::verdict::row::{Outcome, Placement, Priority, PriorityClass, Quota, Row, Unit, flavorless};
 use crate::verdict::sighting::Sighting;
 use crate::verdict::target::Target;
-use crate::verdict::totals::undo_and_import;
-use crate::verdict::trust;
+use crate::verdict::totals::{Quota, replacements_escape, undo_and_import};
+use crate::verdict::unit::Unit;
+use crate::verdict::{Verdict, trust};
 
 pub fn already_managed(group: &PodGroup) -> Problem {
     Code::AlreadyManaged
@@ -38,7 +41,7 @@ pub fn placement_in(group: &PodGroup) -> Placement {
     Placement { queue: group.queue.clone(), cluster_queue: Some(group.queue.clone()), priority: None, lines }
 }
 
-fn check_state(queue: &Queue, row: &mut Row) {
+fn check_state(queue: &Queue, verdict: &mut Verdict) {
     let name = &queue.metadata.name;
     let closed = |state: &str, hint: &str| {
         Code::QueueClosed.problem(format!("queue {name} {state}, so Volcano takes no PodGroup into it"), hint)
@@ -47,13 +50,13 @@ fn check_state(queue: &Queue, row: &mut Row) {
         Some(QueueState::Open) => {}
         // With no UID it is only a proposal, which the controller will open.
         None if queue.metadata.uid.is_empty() => {}
-        None => row.insist(closed("has no state yet", "wait until Volcano's controller has opened it")),
+        None => verdict.insist(closed("has no state yet", "wait until Volcano's controller has opened it")),
         Some(state) => {
-            row.insist(closed(&format!("is {state:?}"), &format!("run `importer queue open {}`", shell(name))))
+            verdict.insist(closed(&format!("is {state:?}"), &format!("run `importer queue open {}`", shell(name))))
         }
     }
     if queue.metadata.terminating() {
-        row.flag(
+        verdict.flag(
             Code::QueueTerminating
                 .waivable(format!("queue {name} is being deleted"), "map these pods to a queue that stays"),
         );
@@ -88,49 +91,38 @@ impl Volcano {
         }
     }
 
-    pub(super) fn own_group(&self, row: &Row) -> Option<&PodGroup> {
-        self.group(&row.namespace, &api::our_name(&row.uid))
-    }
-}
-
-impl Judge for Volcano {
-    fn detail(&self) -> Detail {
-        Detail::Outline { unless: &[] }
-    }
-
-    fn judge(&self, pod: &Pod, _raw: &str, queue: Option<&str>, row: &mut Row) -> serde_json::Result<()> {
-        let named = api::group_name(&pod.metadata);
-        row.armed = named.is_some();
-        let foreign = named.filter(|name| *name != api::our_name(&pod.metadata.uid));
-        match foreign.map(|name| self.group(&pod.metadata.namespace, name)) {
-            Some(Some(group)) => row.insist(already_managed(group)),
-            Some(None) => row.insist(Code::AlreadyManaged.problem(
-                "the pod names a PodGroup that is not the importer's, and was not found",
-                format!("if that PodGroup is gone for good, remove the pod's annotation {}", VOLCANO_GROUP),
-            )),
-            None if named.is_none() && pod.spec.scheduler_name == "volcano" => {
-                row.insist(
-                    Code::AlreadyManaged
-                        .problem("Volcano scheduled the pod, and its controller gives it a PodGroup", "nothing to do"),
-                );
-            }
-            None => {}
+    /// Why the pod is in Volcano's hands already, by no doing of ours.
+    fn claim_on(&self, pod: &Pod) -> Option<Problem> {
+        let Some(name) = api::group_name(&pod.metadata) else {
+            let message = "Volcano scheduled the pod, and its controller gives it a PodGroup";
+            return (pod.spec.scheduler_name == "volcano")
+                .then(|| Code::AlreadyManaged.problem(message, "nothing to do"));
+        };
+        if name == api::our_name(&pod.metadata.uid) {
+            return None;
         }
-        let Some(name) = queue else { return Ok(()) };
+        Some(match self.group(&pod.metadata.namespace, name) {
+            Some(group) => already_managed(group),
+            None => Code::AlreadyManaged.problem(
+                "the pod names a PodGroup that is not the importer's, and was not found",
+                format!("if that PodGroup is gone for good, remove the pod's annotation {VOLCANO_GROUP}"),
+            ),
+        })
+    }
+
+    fn place(&self, pod: &Pod, name: &str, verdict: &mut Verdict) -> Placement {
         let mut usage = amounts(&pod.spec.requests());
         usage.retain(|_, amount| *amount > 0);
         match self.leaf(name) {
-            Err(problem) => row.flag(problem),
+            Err(problem) => verdict.flag(problem),
             Ok(queue) => {
-                check_state(queue, row);
+                check_state(queue, verdict);
                 let counts_pods = |queue: &Queue| {
                     queue.spec.capability.contains_key("pods") || queue.spec.deserved.contains_key("pods")
                 };
-                usage.extend(
-                    self.lineage(queue)
-                        .any(|queue| queue.metadata.name != ROOT && counts_pods(queue))
-                        .then(|| ("pods".into(), 1)),
-                );
+                if self.lineage(queue).any(|queue| queue.metadata.name != ROOT && counts_pods(queue)) {
+                    usage.insert("pods".into(), 1);
+                }
             }
         }
         let class = Some(&pod.spec.priority_class_name).filter(|name| !name.is_empty()).cloned();
@@ -138,53 +130,69 @@ impl Judge for Volcano {
             value: pod.spec.priority.unwrap_or(0),
             class: class.map(PriorityClass::Pod).unwrap_or_default(),
         };
-        let lines = flavorless(usage);
-        row.placement = Some(Arc::new(Placement {
+        Placement {
             queue: name.into(),
             cluster_queue: Some(name.into()),
             priority: Some(priority),
-            lines,
-        }));
-        Ok(())
-    }
-
-    fn fold(&self, rows: &mut [Row], _: &[Sighting], owners: &Owners) -> Vec<Unit> {
-        for row in rows.iter_mut().filter(|row| !row.has(Code::AlreadyManaged)) {
-            let queue = row.placement.as_ref().map(|placement| &placement.queue);
-            match self.own_group(row) {
-                Some(group) if row.armed => {
-                    let priority = row.placement.as_ref().and_then(|placement| placement.priority.clone());
-                    row.already_imported(Placement { priority, ..placement_in(group) });
-                    continue;
-                }
-                Some(group) if !group.imported_for(&row.uid) || queue != Some(&group.queue) => {
-                    row.insist(in_the_way(group))
-                }
-                _ => {}
-            }
-            let controller = row.owner.clone();
-            let job = controller.as_ref().and_then(|owner| owners.chain(&row.namespace, owner)[0].object);
-            if job.is_some_and(|job| has_record(&job.metadata)) {
-                row.flag(trust::in_other_target("the pod's Job", Target::Kueue, &row.namespace));
-            }
-            if let Some(top) = row.owner.as_ref().and_then(|owner| owners.chain(&row.namespace, owner).pop()) {
-                let problem = Code::ReplacementsEscape.problem(
-                    format!(
-                        "the next pods of {} {}/{} will not be queued",
-                        top.reference.kind, row.namespace, top.reference.name
-                    ),
-                    format!(
-                        "`importer suggest --owners -n {}` prints a patch for that, and says whether it restarts pods",
-                        shell(&row.namespace)
-                    ),
-                );
-                row.flag(problem);
-            }
+            lines: flavorless(usage),
         }
-        (0..rows.len()).filter(|&row| rows[row].state == Outcome::Importable).map(Unit::single).collect()
     }
 
-    fn weigh(&self, rows: &mut [Row], units: &[Unit]) -> Vec<Quota> {
-        self.total(rows, units)
+    /// Adds what an existing PodGroup, and the pod's owners, mean for it.
+    fn settle(&self, judged: &mut Judged, owners: &Owners) {
+        match self.own_group(&judged.pod) {
+            Some(group) if judged.pod.armed => {
+                let priority = judged.placement.as_ref().and_then(|placement| placement.priority.clone());
+                return judged.already_imported(Placement { priority, ..placement_in(group) });
+            }
+            Some(group) if !group.imported_for(&judged.pod.uid) || judged.queue() != Some(&group.queue) => {
+                judged.verdict.insist(in_the_way(group));
+            }
+            _ => {}
+        }
+        let (namespace, chain) = (&judged.pod.namespace, judged.pod.chain(owners));
+        if let Some(link) = chain.first().filter(|link| link.object.is_some_and(|owner| has_record(&owner.metadata))) {
+            let owner = format!("the pod's {}", link.reference.kind);
+            judged.verdict.flag(trust::in_other_target(&owner, Target::Kueue, namespace));
+        }
+        if let Some(top) = chain.last() {
+            judged.verdict.flag(replacements_escape(namespace, top.reference, None));
+        }
+    }
+
+    pub(super) fn own_group(&self, pod: &Listed) -> Option<&PodGroup> {
+        self.group(&pod.namespace, &api::our_name(&pod.uid))
+    }
+}
+
+pub fn list(pod: &Pod) -> Listed {
+    Listed { armed: api::group_name(&pod.metadata).is_some(), ..Listed::of(pod) }
+}
+
+impl Judge for Volcano {
+    fn detail(&self) -> Detail {
+        Detail::Outline { unless: &[] }
+    }
+
+    fn list(&self, pod: &Pod, _: &str) -> serde_json::Result<Listed> {
+        Ok(list(pod))
+    }
+
+    fn judge(&self, pod: &Pod, queue: Option<&str>, judged: &mut Judged) {
+        if let Some(problem) = self.claim_on(pod) {
+            judged.verdict.insist(problem);
+        }
+        judged.placement = queue.map(|name| Arc::new(self.place(pod, name, &mut judged.verdict)));
+    }
+
+    fn fold(&self, pods: &mut [Judged], _: &[Sighting], owners: &Owners) -> Vec<Unit> {
+        for judged in pods.iter_mut().filter(|judged| !judged.verdict.has(Code::AlreadyManaged)) {
+            self.settle(judged, owners);
+        }
+        Unit::lone_pods(pods, |_| true)
+    }
+
+    fn weigh(&self, pods: &mut [Judged], units: &[Unit]) -> Vec<Quota> {
+        self.total(pods, units)
     }
 }

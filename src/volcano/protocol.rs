@@ -17,21 +17,24 @@ use crate::k8s::resource::{Key, Resource};
 use crate::k8s::write::{Verb, Write};
 use crate::scheduler::protocol::{Locator, Observed, Protocol, Step, Subject};
 use crate::scheduler::writer::{Imported, Run, Writer};
+use crate::verdict::listed::Listed;
 use crate::verdict::marks::{PRIORITY_CLASS, RUN, VOLCANO_GROUP, VOLCANO_QUEUE};
+use crate::verdict::placement::{PriorityClass, usage};
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::record::{
     Edit, {self},
 };
-use crate::verdict::row::{Outcome, Placement, PriorityClass, Row, Unit, usage};
+use crate::verdict::row::{Outcome, Row};
 use crate::verdict::sighting::Sighting;
 use crate::verdict::target::Target;
 use crate::verdict::trust;
+use crate::verdict::unit::Unit;
 
 struct Import<'a> {
     volcano: &'a Volcano,
     run: Run<'a>,
-    row: &'a Row,
-    placement: Placement,
+    listed: &'a Listed,
+    unit: &'a Unit,
     pod: Key,
     group: Key,
 }
@@ -48,26 +51,25 @@ impl Writer for Volcano {
     }
 
     fn import<'a>(&'a self, run: Run<'a>, unit: &'a Unit, rows: &'a [Row]) -> (Box<dyn Protocol + 'a>, bool) {
-        let row = &rows[unit.rows[0]];
-        let pod = Resource::pods().key(&row.namespace, &row.name);
-        let group = api::pod_groups().key(&row.namespace, &api::our_name(&row.uid));
-        let placement = row.placement.as_deref().cloned().unwrap_or_default();
-        (Box::new(Import { volcano: self, run, row, placement, pod, group }), self.own_group(row).is_some())
+        let listed = &rows[unit.first_row()].pod;
+        let pod = Resource::pods().key(&listed.namespace, &listed.name);
+        let group = api::pod_groups().key(&listed.namespace, &api::our_name(&listed.uid));
+        (Box::new(Import { volcano: self, run, listed, unit, pod, group }), self.own_group(listed).is_some())
     }
 
-    fn imported(&self, pods: &[Sighting], _: &[Owner], namespaces: &[String]) -> Vec<Imported> {
+    fn imported(&self, pods: &[Sighting], _: &[(Resource, Owner)], namespaces: &[String]) -> Vec<Imported> {
         let marked = pods
             .iter()
             .filter(|seen| seen.imported_with(trust::keys_of(Target::Volcano)))
-            .map(|seen| ((&*seen.row.namespace, &*seen.row.uid), &*seen.row.name));
+            .map(|seen| ((&*seen.pod.namespace, &*seen.pod.uid), &*seen.pod.name));
         let of_groups = self
             .our_groups(namespaces)
             .filter_map(|group| group.pod.as_ref().map(|(name, uid)| ((&*group.namespace, &**uid), &**name)));
         let by_uid: HashMap<&str, usize> =
-            pods.iter().enumerate().map(|(index, seen)| (&*seen.row.uid, index)).collect();
+            pods.iter().enumerate().map(|(index, seen)| (&*seen.pod.uid, index)).collect();
         let mut members = HashMap::<_, Vec<&str>>::new();
         for seen in pods.iter().filter(|seen| !seen.finished()) {
-            members.entry((&*seen.row.namespace, seen.names.as_deref())).or_default().push(&seen.row.uid);
+            members.entry((&*seen.pod.namespace, seen.names.as_deref())).or_default().push(&seen.pod.uid);
         }
         let describe = |((namespace, uid), name): ((&str, &str), &str)| {
             let key = api::pod_groups().key(namespace, &api::our_name(uid));
@@ -82,10 +84,15 @@ impl Writer for Volcano {
                 ),
                 pods: Vec::from_iter(pod),
                 placements: vec![group.map(placement_in)],
-                refusal: pod
-                    .and_then(|pod| pods[pod].damage.as_deref().cloned())
-                    .or(shared.then(|| Code::WorkloadConflict.problem(format!("other pods have joined {key}"), hint))),
-                protocol: Box::new(Undo { uid: uid.into(), pod: Resource::pods().key(namespace, name), group: key }),
+                protocol: match pod.and_then(|pod| pods[pod].damage.as_deref()) {
+                    Some(damage) => Err(damage.clone()),
+                    None if shared => {
+                        Err(Code::WorkloadConflict.problem(format!("other pods have joined {key}"), hint))
+                    }
+                    None => {
+                        Ok(Box::new(Undo { uid: uid.into(), pod: Resource::pods().key(namespace, name), group: key }))
+                    }
+                },
             }
         };
         let unknown = self.our_groups(namespaces).filter(|group| group.pod.is_none()).map(|group| {
@@ -95,10 +102,9 @@ impl Writer for Volcano {
                 runs: Vec::from_iter(group.run.clone()),
                 pods: Vec::new(),
                 placements: Vec::new(),
-                refusal: Some(trust::from_newer_release(
+                protocol: Err(trust::from_newer_release(
                     "the PodGroup is for a kind of work that this release does not import",
                 )),
-                protocol: Box::new(Undo { uid: String::new(), pod: key.clone(), group: key }),
             }
         });
         marked.chain(of_groups).collect::<BTreeMap<_, _>>().into_iter().map(describe).chain(unknown).collect()
@@ -110,11 +116,9 @@ impl Import<'_> {
     fn create(&self) -> Write {
         let mut labels = self.volcano.options.add_labels.clone();
         labels.insert(RUN.into(), self.run.id.into());
-        let owner =
-            json!({"apiVersion": "v1", "kind": "Pod", "name": self.row.name, "uid": self.row.uid, "controller": true});
-        let mut spec =
-            json!({"queue": self.placement.queue, "minMember": 1, "minResources": usage(&self.placement.lines, 1)});
-        if let Some(PriorityClass::Pod(class)) = self.placement.priority.as_ref().map(|priority| &priority.class) {
+        let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": self.listed.name, "uid": self.listed.uid, "controller": true});
+        let mut spec = json!({"queue": self.unit.admission.queue, "minMember": 1, "minResources": usage(&self.unit.admission.sets[0].lines, 1)});
+        if let Some(PriorityClass::Pod(class)) = self.unit.admission.priority.as_ref().map(|priority| &priority.class) {
             spec["priorityClassName"] = class.as_str().into();
         }
         let Key { namespace, name, .. } = &self.group;
@@ -139,14 +143,17 @@ impl Protocol for Import<'_> {
 
     fn subject(&self, raw: &str) -> serde_json::Result<Option<Subject>> {
         let pod: Pod = from_str(raw)?;
-        if pod.metadata.uid != *self.row.uid {
+        if pod.metadata.uid != *self.listed.uid {
             return Ok(None);
         }
-        let annotations =
-            [(VOLCANO_GROUP.into(), self.group.name.clone()), (VOLCANO_QUEUE.into(), self.placement.queue.clone())]
-                .into();
+        let annotations = [
+            (VOLCANO_GROUP.into(), self.group.name.clone()),
+            (VOLCANO_QUEUE.into(), self.unit.admission.queue.clone()),
+        ]
+        .into();
         let edit = Edit { labels: self.volcano.options.add_labels.clone(), annotations, finalizer: None };
-        let (arm, changed) = (edit.patch(&pod.metadata, self.run.id), (self.run.recheck)(&pod, raw, self.row)?);
+        let (arm, changed) =
+            (edit.patch(&pod.metadata, self.run.id), (self.run.recheck)(&pod, raw, self.unit.parts[0].fingerprint)?);
         Ok(Some(Subject { arm, changed, ..Subject::new(pod.metadata, raw) }))
     }
 
@@ -160,7 +167,8 @@ impl Protocol for Import<'_> {
             .transpose()?;
         let arm = pod.and_then(|pod| self.arm(pod));
         let change = pod.map_or(Some(Problem::pod_gone()), |pod| pod.changed.clone().filter(|_| !joined));
-        let as_planned = |group: &PodGroup| group.imported_for(&self.row.uid) && group.queue == self.placement.queue;
+        let as_planned =
+            |group: &PodGroup| group.imported_for(&self.listed.uid) && group.queue == self.unit.admission.queue;
         Ok(match (holder, change) {
             (Some((_, group)), _) if joined && arm.is_none() && as_planned(&group) => observed.imported(),
             // An empty PodGroup would hold its quota, so ours goes, unless another run made it for another plan.

@@ -36,7 +36,9 @@ impl Volcano {
     /// Counted from the PodGroups, since Volcano no longer writes the counters in a queue's status.
     fn phases(&self) -> BTreeMap<&String, Vec<&str>> {
         let mut phases = BTreeMap::<_, Vec<&str>>::new();
-        self.all_groups().for_each(|group| phases.entry(&group.queue).or_default().push(&group.phase));
+        for group in self.all_groups() {
+            phases.entry(&group.queue).or_default().push(&group.phase);
+        }
         phases
     }
 
@@ -54,8 +56,10 @@ impl Volcano {
         });
         let mut runs: BTreeMap<String, usize> =
             self.our_groups(namespaces).filter_map(|group| Some((group.run.clone()?, 0))).collect();
-        let joined = pods.iter().filter(|seen| seen.counts() && seen.row.armed && !seen.terminating);
-        joined.filter_map(|seen| seen.run.clone()).for_each(|run| *runs.entry(run).or_default() += 1);
+        let joined = pods.iter().filter(|seen| seen.counts() && seen.pod.armed && !seen.terminating);
+        for run in joined.filter_map(|seen| seen.run.clone()) {
+            *runs.entry(run).or_default() += 1;
+        }
         Overview { queues: queues.collect(), flavors: Vec::new(), runs }
     }
 }
@@ -100,8 +104,10 @@ impl Drafter for Volcano {
 
     fn manifests(&self, demands: &[Demand], headroom: u32) -> Vec<Manifest> {
         let manifest = |demand: &Demand| {
-            let mut capability = requests(demand.pods.iter().copied());
-            capability.iter_mut().for_each(|(name, amount)| *amount = with_headroom(name, *amount, headroom));
+            let mut capability = requests(demand.pods.iter().map(|seen| &*seen.asks));
+            for (name, amount) in &mut capability {
+                *amount = with_headroom(name, *amount, headroom);
+            }
             let spec = json!({"weight": 1, "reclaimable": false, "capability": spell_all(&capability)});
             let pods = count(demand.pods.len(), "pod");
             Manifest {

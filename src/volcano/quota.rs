@@ -6,9 +6,10 @@ use super::Volcano;
 use super::api::{PodGroup, Queue, ROOT};
 use super::share::{PREEMPTING, amount};
 use crate::k8s::quantity::{Amounts, add_to};
+use crate::verdict::judged::Judged;
 use crate::verdict::problem::Code;
-use crate::verdict::row::{Quota, Row, Unit};
-use crate::verdict::totals::{Danger, adding, flag_pods, over_quota};
+use crate::verdict::totals::{Danger, Quota, adding, flag_pods, over_quota};
+use crate::verdict::unit::Unit;
 
 pub type Totals<'a> = BTreeMap<&'a str, Amounts>;
 
@@ -39,14 +40,16 @@ impl Volcano {
     }
 
     /// How many pods each queue would have. Volcano counts them like any other resource.
-    fn pod_counts<'a>(&'a self, rows: &'a [Row]) -> BTreeMap<&'a String, i64> {
+    fn pod_counts<'a>(&'a self, pods: &'a [Judged]) -> BTreeMap<&'a String, i64> {
         let mut counts = BTreeMap::new();
         for group in self.all_groups().filter(|group| group.phase != "Completed") {
             let seen = self.pods_of(group).and_then(|asked| asked.get("pods")).copied();
             add_to(&mut counts, &group.queue, seen.unwrap_or(group.run.is_some().into()));
         }
-        let new = rows.iter().filter(|row| row.importable() && self.own_group(row).is_none());
-        new.filter_map(|row| row.placement.as_ref()).for_each(|placement| add_to(&mut counts, &placement.queue, 1));
+        let new = pods.iter().filter(|judged| judged.importable() && self.own_group(&judged.pod).is_none());
+        for placement in new.filter_map(|judged| judged.placement.as_ref()) {
+            add_to(&mut counts, &placement.queue, 1);
+        }
         counts
     }
 
@@ -84,20 +87,20 @@ impl Volcano {
         resources.into_iter().map(quota).collect()
     }
 
-    pub(super) fn total(&self, rows: &mut [Row], units: &[Unit]) -> Vec<Quota> {
+    pub(super) fn total(&self, judged: &mut [Judged], units: &[Unit]) -> Vec<Quota> {
         let mut added = Totals::new();
-        adding(rows, units)
-            .iter()
-            .for_each(|((queue, _, resource), &amount)| self.roll_up(&mut added, queue, resource, amount));
+        for ((queue, _, resource), amount) in adding(units) {
+            self.roll_up(&mut added, &queue, &resource, amount);
+        }
         // What an interrupted run has reserved is about to be counted as added.
         let resumed: BTreeSet<&str> =
-            rows.iter().filter(|row| row.importable()).filter_map(|row| Some(&*self.own_group(row)?.name)).collect();
+            units.iter().filter_map(|unit| Some(&*self.own_group(&judged[unit.first_row()].pod)?.name)).collect();
         let used = self.used(|group| !resumed.contains(&*group.name));
         let leaves: BTreeSet<&String> =
-            rows.iter().filter_map(|row| row.placement.as_ref()?.cluster_queue.as_ref()).collect();
+            judged.iter().filter_map(|one| one.placement.as_ref()?.cluster_queue.as_ref()).collect();
         let runs = |actions: &[&str]| self.config.as_ref().map(|config| config.runs_any(actions));
 
-        let (claims, pods) = (self.claims(), self.pod_counts(rows));
+        let (claims, pods) = (self.claims(), self.pod_counts(judged));
         let (mut table, mut dangers, mut unknown) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
         for (name, leaf) in leaves.into_iter().filter_map(|name| self.queues.get_key_value(name)) {
             for queue in self.lineage(leaf).filter(|queue| queue.metadata.name != ROOT) {
@@ -116,12 +119,12 @@ impl Volcano {
                 dangers.push(Danger::to_all(name, problem));
             }
         }
-        let in_unknown =
-            |row: &&mut Row| row.placement.as_ref().is_some_and(|placement| unknown.contains(&placement.queue));
-        rows.iter_mut().filter(in_unknown).for_each(|row| {
-            row.caveats.push("the nodes' capacity is unknown, so some queues' shares were not checked")
-        });
-        flag_pods(rows, units, dangers);
+        for one in judged.iter_mut() {
+            if one.placement.as_ref().is_some_and(|placement| unknown.contains(&placement.queue)) {
+                one.verdict.caveats.push("the nodes' capacity is unknown, so some queues' shares were not checked");
+            }
+        }
+        flag_pods(judged, units, dangers);
         table.into_values().flatten().collect()
     }
 }

@@ -4,7 +4,7 @@ use super::Volcano;
 use super::api::{Queue, ROOT, SchedulerConfig};
 use crate::k8s::quantity::{Amounts, Quantities, add_to, amounts};
 use crate::verdict::problem::{Code, Problem};
-use crate::verdict::row::Quota;
+use crate::verdict::totals::Quota;
 
 const RECLAIMING: [&str; 2] = ["reclaim", "gangreclaim"];
 pub const PREEMPTING: [&str; 2] = ["preempt", "gangpreempt"];
@@ -38,9 +38,9 @@ impl Volcano {
             claims.weights += weight(queue);
             // A child's guarantee is a part of its parent's.
             if !self.uses_capacity_plugin() || ["", ROOT].contains(&queue.spec.parent.as_str()) {
-                amounts(&queue.spec.guarantee.resource)
-                    .into_iter()
-                    .for_each(|(name, n)| add_to(&mut claims.guarantees, name, n));
+                for (name, amount) in amounts(&queue.spec.guarantee.resource) {
+                    add_to(&mut claims.guarantees, name, amount);
+                }
             }
         }
         claims

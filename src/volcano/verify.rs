@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::api::PodGroup;
-use super::judge::{already_managed, placement_in};
+use super::judge::{already_managed, list, placement_in};
 use super::{Volcano, api};
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
@@ -13,41 +13,43 @@ use crate::scheduler::Auditor;
 use crate::scheduler::draft::requests;
 use crate::scheduler::overview::Overview;
 use crate::verdict::marks::VOLCANO_GROUP;
-use crate::verdict::problem::{Code, Finding};
-use crate::verdict::row::{Outcome, Placement, Row, flavorless};
+use crate::verdict::placement::{Placement, flavorless};
+use crate::verdict::problem::{Code, Codes, Finding};
+use crate::verdict::row::{Outcome, Row};
 use crate::verdict::sighting::Sighting;
 use crate::verdict::totals::{misstated, undo_and_import, undo_in, unmanaged};
 
 impl Volcano {
-    fn audit(&self, seen: &Sighting) -> Row {
-        let mut row = Row { state: Outcome::Skipped, ..seen.row.clone() };
-        if row.blocker().is_some() {
+    fn audit(&self, seen: &Sighting, mut row: Row) -> Row {
+        if row.verdict.blocker().is_some() {
             return row;
         }
         let Some(name) = &seen.names else {
-            unmanaged(&mut row);
+            row.verdict.flag(unmanaged(&seen.pod));
             return row;
         };
-        let Some(group) = self.group(&row.namespace, name) else {
-            let hint = if row.has_record {
+        let Some(group) = self.group(&seen.pod.namespace, name) else {
+            let hint = if seen.pod.has_record {
                 "run the import again".into()
             } else {
                 format!("remove its annotation {VOLCANO_GROUP}, and import it")
             };
-            row.insist(
+            row.verdict.insist(
                 Code::WrongCharge.problem("the pod names a PodGroup that does not exist, so no queue counts it", hint),
             );
             return row;
         };
-        let mut asked = requests([&seen.row]);
+        let mut asked = requests([&*seen.asks]);
         asked.extend(group.reserved.get_key_value("pods").map(|(name, _)| (name.clone(), 1)));
         row.placement = Some(Arc::new(placement_in(group)));
         match (self.leaf(&group.queue), &group.run, misstated(&asked, &group.reserved)) {
-            (Err(problem), ..) => row.insist(problem),
-            (Ok(_), None, _) => row.insist(already_managed(group)),
-            (Ok(_), Some(_), None) => row.state = Outcome::AlreadyImported,
+            (Err(problem), ..) => row.verdict.insist(problem),
+            (Ok(_), None, _) => row.verdict.insist(already_managed(group)),
+            (Ok(_), Some(_), None) => row.progress = Outcome::AlreadyImported,
             (Ok(_), Some(_), Some(wrong)) => {
-                row.insist(Code::WrongCharge.problem(format!("the pod {wrong}"), undo_and_import(&row.namespace)));
+                row.verdict.insist(
+                    Code::WrongCharge.problem(format!("the pod {wrong}"), undo_and_import(&seen.pod.namespace)),
+                );
             }
         }
         row
@@ -56,20 +58,27 @@ impl Volcano {
 
 impl Auditor for Volcano {
     fn sight(&self, pod: Pod, _raw: &str) -> serde_json::Result<Sighting> {
-        let mut seen = Sighting::of(&pod);
-        seen.names = api::group_name(&pod.metadata).map(String::from);
-        seen.row.armed = seen.names.is_some();
-        let queue =
-            seen.names.as_ref().and_then(|name| self.group(&seen.row.namespace, name)).map(|group| group.queue.clone());
+        let name = api::group_name(&pod.metadata);
+        let queue = name.and_then(|name| self.group(&pod.metadata.namespace, name)).map(|group| group.queue.clone());
         let lines = flavorless(amounts(&pod.spec.requests()));
-        seen.row.placement =
-            Some(Arc::new(Placement { queue: queue.unwrap_or_default(), lines, ..Placement::default() }));
+        let mut seen = Sighting::of(
+            &pod,
+            list(&pod),
+            Placement { queue: queue.unwrap_or_default(), lines, ..Placement::default() },
+        );
+        seen.names = name.map(String::from);
         Ok(seen)
     }
 
-    fn verify(&self, pods: &[Sighting], _: &Owners, namespaces: &[String]) -> (Vec<Row>, Vec<Finding>) {
+    fn verify(
+        &self,
+        pods: &[Sighting],
+        owners: &Owners,
+        namespaces: &[String],
+        allowed: Codes,
+    ) -> (Vec<Row>, Vec<Finding>) {
         let joined: HashSet<(&str, &str)> =
-            pods.iter().filter_map(|seen| Some((&*seen.row.namespace, seen.names.as_deref()?))).collect();
+            pods.iter().filter_map(|seen| Some((&*seen.pod.namespace, seen.names.as_deref()?))).collect();
         let empty = self.our_groups(namespaces).filter(|group| !joined.contains(&(&*group.namespace, &*group.name)));
         let finding = |group: &PodGroup| Finding {
             problem: Code::OrphanWorkload.problem(
@@ -78,7 +87,13 @@ impl Auditor for Volcano {
             ),
             object: Some(format!("{}/{}", group.namespace, group.name)),
         };
-        (pods.iter().filter(|seen| seen.counts()).map(|seen| self.audit(seen)).collect(), empty.map(finding).collect())
+        (
+            pods.iter()
+                .filter(|seen| seen.counts())
+                .map(|seen| self.audit(seen, Row::of_sighting(seen, owners, allowed)))
+                .collect(),
+            empty.map(finding).collect(),
+        )
     }
 
     fn overview(&self, pods: &[Sighting], namespaces: &[String]) -> Overview {

@@ -1,25 +1,101 @@
-//! What is in Kueue now: for `verify`, `status` and `undo`.
+//! How things stand in Kueue, for `verify` and `status`: what it would do to each running pod, and whether it counts it rightly.
 
-pub mod imported;
-pub mod verify;
+mod charges;
+mod orphans;
+mod standing;
 
-use super::Kueue;
+use self::standing::{Inquiry, Standing, Tally};
+use super::check::judge::list;
+use super::check::refusals::{already_managed, drops_repeated_env};
+use super::install::settings::Settings;
+use super::owners::group::role::role_hash;
 use super::queues::status;
+use super::{Kueue, keys};
 use crate::k8s::owner::Owners;
-use crate::k8s::pod::Pod;
+use crate::k8s::pod::{Phase, Pod};
 use crate::scheduler::Auditor;
 use crate::scheduler::overview::Overview;
-use crate::verdict::problem::Finding;
+use crate::verdict::placement::{Placement, flavorless};
+use crate::verdict::problem::{Code, Codes, Finding};
 use crate::verdict::row::Row;
-use crate::verdict::sighting::Sighting;
+use crate::verdict::sighting::{Membership, Sighting};
+use crate::verdict::totals::{undo_and_import, unmanaged};
+
+fn audit(inquiry: &Inquiry, row: &mut Row) {
+    let Inquiry { kueue, seen, .. } = inquiry;
+    match inquiry.standing() {
+        Standing::Waiting => row.verdict.insist(already_managed()),
+        Standing::Doomed { why, hint, is_reconciled: true } => {
+            row.verdict.insist(Code::WouldBeDeleted.problem(format!("Kueue would delete the pod: {why}"), hint));
+        }
+        Standing::Doomed { why, hint, is_reconciled: false } => row.verdict.insist(Code::WrongCharge.problem(
+            format!("Kueue leaves the pod alone as configured, but would delete it once it reconciles it: {why}"),
+            hint,
+        )),
+        Standing::Outside => match orphans::stranded(&kueue.workloads, &seen.pod) {
+            Some(workload) => row.verdict.insist(orphans::orphan(workload, &seen.pod.name)),
+            None => row.verdict.flag(unmanaged(&seen.pod)),
+        },
+        Standing::Under(workload) => charges::audit(inquiry, workload, row),
+        Standing::Twice { own, other } => {
+            let message = format!("the pod is counted twice: also under Workload {}", other.name);
+            row.verdict.insist(Code::WrongCharge.problem(message, undo_and_import(&seen.pod.namespace)));
+            charges::audit(inquiry, own, row);
+        }
+    }
+}
+
+fn membership(settings: &Settings, pod: Pod, raw: &str) -> serde_json::Result<Membership> {
+    let meta = &pod.metadata;
+    Ok(Membership {
+        role: role_hash(settings, meta, raw)?,
+        total: meta.annotation(keys::GROUP_TOTAL).and_then(|total| total.parse().ok()),
+        serving: meta.annotation(keys::GROUP_SERVING) == Some("true"),
+        by_label: meta.label(keys::GROUP_NAME) == settings.name_in(meta, keys::GROUP_NAME),
+        succeeded: (pod.status.phase == Phase::Succeeded).then_some(pod),
+    })
+}
 
 impl Auditor for Kueue {
     fn sight(&self, pod: Pod, raw: &str) -> serde_json::Result<Sighting> {
-        self.sight_pod(pod, raw)
+        let (settings, meta, charge) = (&self.settings, &pod.metadata, self.tariff().charge(&pod.spec));
+        let queue = settings.queue_of(meta).unwrap_or_default().into();
+        let asks = Placement { queue, lines: flavorless(charge.amounts), ..Placement::default() };
+        let mut seen = Sighting::of(&pod, list(settings, &pod, raw)?, asks);
+        seen.readings = charge.readings;
+        seen.unmatchable = drops_repeated_env(settings, &pod.spec).is_some_and(|drops| !drops.surely());
+        seen.annotated_group = meta.annotation(keys::GROUP_NAME).map(String::from);
+        seen.contested = self.ledger().is_contested(&seen.pod);
+        seen.gated = keys::is_gated(&pod);
+        seen.names =
+            settings.name_in(meta, keys::PREBUILT).or(settings.name_in(meta, keys::GROUP_NAME)).map(String::from);
+        seen.claims = !pod.spec.resource_claims.is_empty();
+        seen.max_seconds = keys::max_seconds(meta);
+        if seen.pod.group.is_some() {
+            seen.membership = Some(Box::new(membership(settings, pod, raw)?));
+        }
+        Ok(seen)
     }
 
-    fn verify(&self, pods: &[Sighting], owners: &Owners, namespaces: &[String]) -> (Vec<Row>, Vec<Finding>) {
-        self.verify_pods(pods, owners, namespaces)
+    fn verify(
+        &self,
+        pods: &[Sighting],
+        owners: &Owners,
+        namespaces: &[String],
+        allowed: Codes,
+    ) -> (Vec<Row>, Vec<Finding>) {
+        let (groups, mut rows) = (Tally::of_groups(pods), Vec::new());
+        for seen in pods.iter().filter(|seen| seen.counts()) {
+            let mut row = Row::of_sighting(seen, owners, allowed);
+            if row.verdict.blocker().is_none() {
+                let group = seen.pod.group.as_deref().and_then(|gang| groups.get(&(&*seen.pod.namespace, gang)));
+                audit(&Inquiry { kueue: self, seen, group, chain: seen.pod.chain(owners) }, &mut row);
+            }
+            rows.push(row);
+        }
+        let mut findings = orphans::abandoned(self, pods, namespaces);
+        findings.extend(self.settings.install.exemptions());
+        (rows, findings)
     }
 
     fn overview(&self, pods: &[Sighting], namespaces: &[String]) -> Overview {

@@ -12,25 +12,26 @@ use super::install::behaviour::Behaviour;
 use super::queues::route;
 use crate::k8s::pod::{Pod, PodSpec};
 use crate::k8s::quantity::Amounts;
+use crate::verdict::Verdict;
+use crate::verdict::placement::{Line, Placement};
 use crate::verdict::problem::{Code, Problem};
-use crate::verdict::row::{Line, Placement, Row};
 
 /// Works out as much as it can, and flags whatever stands in the way.
-pub fn place(kueue: &Kueue, pod: &Pod, queue: &str, row: &mut Row) -> Placement {
+pub fn place(kueue: &Kueue, pod: &Pod, queue: &str, verdict: &mut Verdict) -> Placement {
     let namespace = &pod.metadata.namespace;
-    let priority = kueue.priorities.of(&pod.metadata, &pod.spec, &kueue.settings, &kueue.gaps, row);
+    let priority = kueue.priorities.of(&pod.metadata, &pod.spec, &kueue.settings, &kueue.gaps, verdict);
     let mut placement = Placement { queue: queue.into(), priority, ..Placement::default() };
-    let Some(cluster_queue) = kueue.queues.follow(namespace, queue, row) else { return placement };
+    let Some(cluster_queue) = kueue.queues.follow(namespace, queue, verdict) else { return placement };
     placement.cluster_queue = Some(cluster_queue.metadata.name.clone());
-    route::check_namespace(cluster_queue, namespace, &kueue.settings, row);
+    route::check_namespace(cluster_queue, namespace, &kueue.settings, verdict);
     match kueue.queues.defect(cluster_queue) {
-        Some(problem) => row.flag(problem),
+        Some(problem) => verdict.flag(problem),
         None => {
-            let amounts = amounts_in(cluster_queue, &pod.spec, kueue.tariff(), row);
-            placement.lines = with_flavors(kueue, cluster_queue, &pod.spec, amounts, row);
+            let amounts = amounts_in(cluster_queue, &pod.spec, kueue.tariff(), verdict);
+            placement.lines = with_flavors(kueue, cluster_queue, &pod.spec, amounts, verdict);
         }
     }
-    route::check_admission(cluster_queue, &placement.lines, row);
+    route::check_admission(cluster_queue, &placement.lines, verdict);
     placement
 }
 
@@ -55,10 +56,10 @@ fn not_covered(queue: &str, resource: &str, tariff: Tariff) -> Option<Problem> {
 }
 
 /// How much of each resource the queue charges for the pod.
-fn amounts_in(queue: &ClusterQueue, pod: &PodSpec, tariff: Tariff, row: &mut Row) -> Amounts {
+fn amounts_in(queue: &ClusterQueue, pod: &PodSpec, tariff: Tariff, verdict: &mut Verdict) -> Amounts {
     let charge = tariff.charge(pod);
     if !charge.readings.is_empty() {
-        row.caveats.push(
+        verdict.caveats.push(
             "Kueue's releases differ on what some pods' transformations come to, so the largest charge was taken",
         );
     }
@@ -67,14 +68,20 @@ fn amounts_in(queue: &ClusterQueue, pod: &PodSpec, tariff: Tariff, row: &mut Row
         if amount > 0
             && let Some(problem) = not_covered(&queue.metadata.name, &resource, tariff)
         {
-            row.flag(problem);
+            verdict.flag(problem);
         }
     }
     amounts
 }
 
 /// Kueue gives all resources of one resource group the same flavor.
-fn with_flavors(kueue: &Kueue, queue: &ClusterQueue, pod: &PodSpec, mut amounts: Amounts, row: &mut Row) -> Vec<Line> {
+fn with_flavors(
+    kueue: &Kueue,
+    queue: &ClusterQueue,
+    pod: &PodSpec,
+    mut amounts: Amounts,
+    verdict: &mut Verdict,
+) -> Vec<Line> {
     let (name, node) = (&queue.metadata.name, kueue.nodes.get(&pod.node_name));
     let mut lines = Vec::with_capacity(amounts.len());
     for group in &queue.spec.resource_groups {
@@ -95,18 +102,18 @@ fn with_flavors(kueue: &Kueue, queue: &ClusterQueue, pod: &PodSpec, mut amounts:
             // Nothing is charged in this group, so no flavor is needed from it.
             Err(_) if requested.is_empty() => continue,
             Err(none) => {
-                row.flag(none.problem(name, &requested, candidates));
+                verdict.flag(none.problem(name, &requested, candidates));
                 continue;
             }
         };
         if flavor.terminating() {
             let message = format!("ResourceFlavor {} is being deleted", flavor.name);
-            row.flag(
+            verdict.flag(
                 Code::FlavorTerminating.waivable(message, format!("give ClusterQueue {name} a flavor that stays")),
             );
         }
         if node.is_none() {
-            row.caveats.push("some pods' nodes are unknown, so their flavors were told from their selectors alone");
+            verdict.caveats.push("some pods' nodes are unknown, so their flavors were told from their selectors alone");
         }
         for (resource, amount) in used {
             lines.push(Line { resource, flavor: flavor.name.clone(), amount });

@@ -9,8 +9,9 @@ use crate::kueue::install::behaviour::{Answer, Behaviour};
 use crate::kueue::install::settings::Settings;
 use crate::kueue::keys;
 use crate::scheduler::need::{Gaps, is_forbidden};
+use crate::verdict::Verdict;
+use crate::verdict::placement::{Priority, PriorityClass};
 use crate::verdict::problem::{Code, Problem};
-use crate::verdict::row::{Priority, PriorityClass, Row};
 
 #[derive(Debug, Default)]
 pub struct Priorities {
@@ -36,11 +37,11 @@ impl Priorities {
     }
 
     /// The WorkloadPriorityClass that Kueue's webhook gives to work that names none.
-    fn default_class(&self, settings: &Settings, row: &mut Row) -> Option<&'static str> {
+    fn default_class(&self, settings: &Settings, verdict: &mut Verdict) -> Option<&'static str> {
         let defaults = settings.has(Behaviour::DefaultPriorityClass);
         let applies = self.workload_classes.contains_key("default") && defaults.maybe();
         if applies && defaults == Answer::Unknown {
-            row.caveats.push(
+            verdict.caveats.push(
                 "Kueue's release is unknown, so the WorkloadPriorityClass named default was applied as from 0.20 on",
             );
         }
@@ -68,13 +69,20 @@ impl Priorities {
     }
 
     /// A label outranks the spec. `meta` is that of what gets the Workload, since only there does the label count.
-    pub fn of(&self, meta: &Meta, spec: &PodSpec, settings: &Settings, gaps: &Gaps, row: &mut Row) -> Option<Priority> {
+    pub fn of(
+        &self,
+        meta: &Meta,
+        spec: &PodSpec,
+        settings: &Settings,
+        gaps: &Gaps,
+        verdict: &mut Verdict,
+    ) -> Option<Priority> {
         let added = settings.options.add_labels.get(keys::PRIORITY_CLASS).map(String::as_str);
         let label = added.or(meta.label(keys::PRIORITY_CLASS)).filter(|name| !name.is_empty());
-        let priority = match label.or_else(|| self.default_class(settings, row)) {
+        let priority = match label.or_else(|| self.default_class(settings, verdict)) {
             Some(name) => self.of_label(name, gaps),
             None => self.of_spec(spec, gaps),
         };
-        priority.map_err(|problem| row.flag(problem)).ok()
+        priority.map_err(|problem| verdict.flag(problem)).ok()
     }
 }

@@ -1,112 +1,86 @@
-//! The verdict on one pod, from the pod and the cache alone.
+//! The verdict on one pod, from the pod and the cache alone. What other pods and its owners mean for it is left to `fold`.
 
 use std::sync::Arc;
 
-use super::refusals::{already_managed, drops_repeated_env, not_ready, refusals, time_limit, unmatchable};
-use crate::k8s::pod::{Phase, Pod};
+use super::refusals::{already_managed, not_ready, refusals, time_limit, unmatchable};
+use crate::k8s::object::Meta;
+use crate::k8s::pod::Pod;
 use crate::kueue::charge::place;
 use crate::kueue::install::behaviour::{Answer, Behaviour};
-use crate::kueue::owners::role::role_hash;
+use crate::kueue::install::settings::Settings;
+use crate::kueue::owners::{group, kinds};
 use crate::kueue::workload::template;
 use crate::kueue::{Kueue, keys};
-use crate::verdict::problem::Code;
-use crate::verdict::row::{Gang, Placement, Row, flavorless};
-use crate::verdict::sighting::{Member, Sighting};
+use crate::verdict::judged::Judged;
+use crate::verdict::listed::Listed;
+use crate::verdict::problem::{Code, Problem};
 
-impl Kueue {
-    fn note_marks(&self, pod: &Pod, raw: &str, row: &mut Row) -> serde_json::Result<()> {
-        row.gang =
-            self.settings.name_in(&pod.metadata, keys::GROUP_NAME).map(|name| Arc::new(Gang::Group(name.into())));
-        row.armed = keys::is_managed(&pod.metadata);
-        if row.armed && row.gang.is_none() {
-            row.template = template::pod_digest(raw)?;
-        }
-        Ok(())
-    }
+/// Reads Kueue's marks on a pod.
+pub fn list(settings: &Settings, pod: &Pod, raw: &str) -> serde_json::Result<Listed> {
+    let meta = &pod.metadata;
+    let (group, armed) = (group::named_by(meta, settings).map(Arc::new), keys::is_managed(meta));
+    Ok(Listed {
+        containers: if armed && group.is_none() { template::pod_digest(raw)? } else { 0 },
+        set: kinds::ALL.iter().find_map(|kind| kind.set_of(meta)).map(Arc::new),
+        lacks_queue_label: keys::queue(meta).is_none(),
+        group,
+        armed,
+        ..Listed::of(pod)
+    })
+}
 
-    /// What other pods or objects have to say about this one is left to `fold`.
-    pub fn judge_pod(&self, pod: &Pod, raw: &str, queue: Option<&str>, row: &mut Row) -> serde_json::Result<()> {
-        let meta = &pod.metadata;
-        self.note_marks(pod, raw, row)?;
-        // Only Kueue's webhook gives these to a pod that has no record of ours.
-        let from_webhook =
-            meta.annotation(keys::ROLE_HASH).is_some() || meta.finalizers.iter().any(|f| f == keys::MANAGED);
-        if keys::is_gated(pod) || (row.armed && !row.has_record && from_webhook) {
-            row.insist(already_managed());
-            return Ok(());
-        }
-        if row.armed && row.gang.is_none() {
-            return Ok(());
-        }
-        if !row.ready && self.settings.waits_for_pods() {
-            row.flag(not_ready("the pod"));
-        }
-        let Some(queue) = queue else { return Ok(()) };
-        row.needs_queue_label = keys::queue(meta).is_none();
-        row.placement = Some(Arc::new(place(self, pod, queue, row)));
-        let of_spec = [unmatchable(&self.settings, &pod.spec), self.tariff().unchargeable(&pod.spec)];
-        refusals(&self.settings, meta, queue)
-            .into_iter()
-            .chain(of_spec.into_iter().flatten())
-            .for_each(|problem| row.flag(problem));
-        if let Some(seconds) = keys::max_seconds(meta) {
-            row.flag(time_limit("the pod", seconds));
-        }
-        if row.gang.is_some()
-            && self.settings.has(Behaviour::HashesPodResources) == Answer::Unknown
-            && !pod.spec.resources.requests.is_empty()
-        {
-            row.caveats.push("a group has pod-level resources, so on a Kueue before 0.17.7 or 0.18.3 a replacement would not join it");
-        }
-        if !self.settings.watches(&meta.namespace) && self.settings.has(Behaviour::SelectorShieldsQueued).maybe() {
-            row.flag(Code::NamespaceNotSelected.waivable(
-                format!(
-                    "Kueue does not watch namespace {}, so it would never free the quota of a finished pod",
-                    meta.namespace
-                ),
-                "add it to managedJobsNamespaceSelector once `importer verify -A --kueue-config NEW` passes",
-            ));
-        }
-        if !pod.spec.resource_claims.is_empty() {
-            let message = "the pod uses resource claims, and their devices would not be charged";
-            row.flag(Code::ResourceClaims.waivable(message, "skip these pods with a rule"));
-        }
-        if meta.annotations.keys().any(|key| key.starts_with("kueue.x-k8s.io/podset-") && key.ends_with("-topology")) {
-            let message = "the pod asks for a topology, and topology-aware scheduling would not see it on its node";
-            row.flag(Code::TopologyRequest.waivable(message, "skip these pods with a rule"));
-        }
-        Ok(())
-    }
+/// Only Kueue's webhook gates a pod, or gives a role or its finalizer to one that has no record of ours.
+fn is_kueues_own(pod: &Pod, listed: &Listed) -> bool {
+    let meta = &pod.metadata;
+    let has_its_marks =
+        meta.annotation(keys::ROLE_HASH).is_some() || meta.finalizers.iter().any(|name| name == keys::MANAGED);
+    keys::is_gated(pod) || (listed.armed && !listed.has_record && has_its_marks)
+}
 
-    pub fn sight_pod(&self, pod: Pod, raw: &str) -> serde_json::Result<Sighting> {
-        let meta = &pod.metadata;
-        let mut seen = Sighting::of(&pod);
-        self.note_marks(&pod, raw, &mut seen.row)?;
-        let (queue, charge) =
-            (self.settings.queue_of(meta).unwrap_or_default().into(), self.tariff().charge(&pod.spec));
-        seen.row.placement =
-            Some(Arc::new(Placement { queue, lines: flavorless(charge.amounts), ..Placement::default() }));
-        seen.readings = charge.readings;
-        seen.unmatchable = drops_repeated_env(&self.settings, &pod.spec).is_some_and(|drops| !drops.surely());
-        seen.annotated_group = meta.annotation(keys::GROUP_NAME).map(String::from);
-        seen.contested = self.ledger().is_contested(&seen.row);
-        seen.gated = keys::is_gated(&pod);
-        seen.names = self
-            .settings
-            .name_in(meta, keys::PREBUILT)
-            .or(self.settings.name_in(meta, keys::GROUP_NAME))
-            .map(String::from);
-        seen.claims = !pod.spec.resource_claims.is_empty();
-        seen.max_seconds = keys::max_seconds(meta);
-        if seen.row.gang.is_some() {
-            seen.member = Some(Box::new(Member {
-                role: role_hash(&self.settings, meta, raw)?,
-                total: meta.annotation(keys::GROUP_TOTAL).and_then(|total| total.parse().ok()),
-                serving: meta.annotation(keys::GROUP_SERVING) == Some("true"),
-                by_label: meta.label(keys::GROUP_NAME) == self.settings.name_in(meta, keys::GROUP_NAME),
-                pod: (pod.status.phase == Phase::Succeeded).then_some(pod),
-            }));
-        }
-        Ok(seen)
+pub fn judge(kueue: &Kueue, pod: &Pod, queue: Option<&str>, judged: &mut Judged) {
+    let (settings, Judged { pod: listed, verdict, placement, .. }) = (&kueue.settings, judged);
+    if is_kueues_own(pod, listed) {
+        return verdict.insist(already_managed());
     }
+    // All depends on its Workload, which may yet be read again.
+    if listed.armed && listed.group.is_none() {
+        return;
+    }
+    if !listed.ready && settings.waits_for_pods() {
+        verdict.flag(not_ready("the pod"));
+    }
+    let Some(queue) = queue else { return };
+    *placement = Some(Arc::new(place(kueue, pod, queue, verdict)));
+    verdict.flag_each(refusals(settings, &pod.metadata, queue));
+    verdict.flag_each(unmatchable(settings, &pod.spec));
+    verdict.flag_each(kueue.tariff().unchargeable(&pod.spec));
+    verdict.flag_each(keys::max_seconds(&pod.metadata).map(|seconds| time_limit("the pod", seconds)));
+    verdict.flag_each(shortcomings(settings, pod));
+    let has_pod_resources = !pod.spec.resources.requests.is_empty();
+    if listed.group.is_some() && has_pod_resources && settings.has(Behaviour::HashesPodResources) == Answer::Unknown {
+        verdict.caveats.push(
+            "a group has pod-level resources, so on a Kueue before 0.17.7 or 0.18.3 a replacement would not join it",
+        );
+    }
+}
+
+/// Ways in which Kueue would keep the pod alive, but not count it rightly.
+fn shortcomings(settings: &Settings, pod: &Pod) -> Vec<Problem> {
+    let Meta { namespace, annotations, .. } = &pod.metadata;
+    let mut problems = Vec::new();
+    if !settings.watches(namespace) && settings.has(Behaviour::SelectorShieldsQueued).maybe() {
+        problems.push(Code::NamespaceNotSelected.waivable(
+            format!("Kueue does not watch namespace {namespace}, so it would never free the quota of a finished pod"),
+            "add it to managedJobsNamespaceSelector once `importer verify -A --kueue-config NEW` passes",
+        ));
+    }
+    if !pod.spec.resource_claims.is_empty() {
+        let message = "the pod uses resource claims, and their devices would not be charged";
+        problems.push(Code::ResourceClaims.waivable(message, "skip these pods with a rule"));
+    }
+    if annotations.keys().any(|key| key.starts_with("kueue.x-k8s.io/podset-") && key.ends_with("-topology")) {
+        let message = "the pod asks for a topology, and topology-aware scheduling would not see it on its node";
+        problems.push(Code::TopologyRequest.waivable(message, "skip these pods with a rule"));
+    }
+    problems
 }

@@ -1,40 +1,83 @@
 //! What `check` and `import` make of pods: first of each alone, then of all together.
 
+mod families;
 pub mod judge;
 pub mod refusals;
-pub mod settle;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use super::owners::adapter::{Around, Work};
+use super::owners::{ADAPTERS, adapter_of, kinds, pod};
 use super::queues::quota;
+use super::workload::Workload;
 use super::{Kueue, keys};
+use crate::k8s::object::OwnerRef;
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
 use crate::k8s::query::Detail;
 use crate::scheduler::Judge;
-use crate::verdict::row::{Quota, Row, Unit};
+use crate::verdict::judged::Judged;
+use crate::verdict::listed::Listed;
+use crate::verdict::problem::Code;
 use crate::verdict::sighting::Sighting;
+use crate::verdict::totals::Quota;
+use crate::verdict::unit::Unit;
 
 impl Judge for Kueue {
     fn detail(&self) -> Detail {
         Detail::Outline { unless: &keys::NEED_WHOLE_SPEC }
     }
 
-    fn judge(&self, pod: &Pod, raw: &str, queue: Option<&str>, row: &mut Row) -> serde_json::Result<()> {
-        self.judge_pod(pod, raw, queue, row)
+    fn list(&self, pod: &Pod, raw: &str) -> serde_json::Result<Listed> {
+        judge::list(&self.settings, pod, raw)
     }
 
-    fn gang_namespaces(&self, rows: &[Row], filtered: bool) -> BTreeSet<String> {
-        self.namespaces_of_gangs(rows, filtered)
+    fn judge(&self, pod: &Pod, queue: Option<&str>, judged: &mut Judged) {
+        judge::judge(self, pod, queue, judged);
     }
 
-    fn fold(&self, rows: &mut [Row], others: &[Sighting], owners: &Owners) -> Vec<Unit> {
-        self.fold_pods(rows, others, owners)
+    /// A second look shows that a gang is whole, and that a Workload which names a pod is not that of its successor.
+    fn gang_namespaces(&self, pods: &[Judged], filtered: bool) -> BTreeSet<String> {
+        let is_wanted =
+            |owner: &Arc<OwnerRef>| kinds::of(owner).is_some_and(|kind| kind.is_wanted(&self.settings.options));
+        let mut namespaces = BTreeSet::new();
+        for Judged { pod, .. } in pods.iter().filter(|judged| !judged.verdict.has(Code::AlreadyManaged)) {
+            let may_have_hidden_siblings = filtered && pod.controller.as_ref().is_some_and(is_wanted);
+            if pod.group.is_some() || may_have_hidden_siblings || self.ledger().is_contested(pod) {
+                namespaces.insert(pod.namespace.to_string());
+            }
+        }
+        namespaces
     }
 
-    fn weigh(&self, rows: &mut [Row], units: &[Unit]) -> Vec<Quota> {
-        let resumed: Vec<_> =
-            units.iter().filter(|unit| unit.importable(rows)).filter_map(|unit| self.workload_of(unit, rows)).collect();
-        quota::weigh(self, rows, units, &resumed)
+    fn fold(&self, pods: &mut [Judged], others: &[Sighting], owners: &Owners) -> Vec<Unit> {
+        for judged in pods.iter_mut() {
+            if judged.pod.armed && judged.pod.group.is_none() && !judged.verdict.has(Code::AlreadyManaged) {
+                pod::settle_armed(self.ledger(), judged);
+            }
+        }
+        let families = families::by_controller(pods);
+        let around = Around { others, claims: families::settle(self, &families, pods, others, owners) };
+        let mut units = Vec::new();
+        for (position, adapter) in (0..).zip(ADAPTERS.iter()) {
+            let mut gathered = adapter.gather(self, pods, &around);
+            for unit in &mut gathered {
+                unit.adapter = position;
+            }
+            // Gangs come first, since their patches are the harder test for a dry run.
+            let at = if gathered.iter().any(|unit| unit.whole.is_some()) { 0 } else { units.len() };
+            units.splice(at..at, gathered);
+        }
+        units
+    }
+
+    fn weigh(&self, pods: &mut [Judged], units: &[Unit]) -> Vec<Quota> {
+        let left_for = |unit: &Unit| {
+            let first = &pods[unit.first_row()].pod;
+            self.workloads.named(&first.namespace, &adapter_of(unit).workload_name(&Work::of(unit, first)))
+        };
+        let resumed: Vec<&Workload> = units.iter().filter_map(left_for).collect();
+        quota::weigh(self, pods, units, &resumed)
     }
 }

@@ -20,7 +20,7 @@ type Since = &'static [(u32, u32)];
 const ALWAYS: Since = &[(0, 0)];
 const NEVER: Since = &[];
 
-struct Row {
+struct Entry {
     /// When the behaviour, or the gate that turns it on, first appeared.
     exists: Since,
     /// The gate that decides, under each name that it has had.
@@ -28,20 +28,20 @@ struct Row {
     on_by_default: Since,
 }
 
-const fn from(exists: Since) -> Row {
-    Row { exists, gates: &[], on_by_default: ALWAYS }
+const fn from(exists: Since) -> Entry {
+    Entry { exists, gates: &[], on_by_default: ALWAYS }
 }
 
-const fn gated(exists: Since, gates: &'static [&'static str], on_by_default: Since) -> Row {
-    Row { exists, gates, on_by_default }
+const fn gated(exists: Since, gates: &'static [&'static str], on_by_default: Since) -> Entry {
+    Entry { exists, gates, on_by_default }
 }
 
 macro_rules! table {
-    ($($(#[$doc:meta])+ $name:ident = $row:expr;)+) => {
+    ($($(#[$doc:meta])+ $name:ident = $entry:expr;)+) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Behaviour { $($(#[$doc])+ $name),+ }
 
-        const TABLE: &[Row] = &[$($row),+];
+        const TABLE: &[Entry] = &[$($entry),+];
     };
 }
 
@@ -137,7 +137,7 @@ fn was_read(release: Release) -> bool {
     release <= NEWEST && READ.iter().any(|&(minor, last)| release.minor == minor && release.patch <= last)
 }
 
-impl Row {
+impl Entry {
     fn answer(&self, releases: &[Release], gates: &Gates) -> Answer {
         let given = self.gates.iter().find_map(|name| gates.get(*name));
         let holds = |release: &&Release| {
@@ -153,8 +153,8 @@ impl Row {
 }
 
 /// The table's answers for one installation.
-#[derive(Debug)]
-pub struct Behaviours(Vec<Answer>);
+#[derive(Clone, Copy, Debug)]
+pub struct Behaviours([Answer; TABLE.len()]);
 
 impl Default for Behaviours {
     fn default() -> Self {
@@ -171,7 +171,7 @@ impl Behaviours {
                 releases.extend((0..=last).map(|patch| Release::new(minor, patch)));
             }
         }
-        let mut answers: Vec<Answer> = TABLE.iter().map(|row| row.answer(&releases, gates)).collect();
+        let mut answers = std::array::from_fn(|at| TABLE[at].answer(&releases, gates));
         if releases.iter().any(|&release| release >= Release::new(18, 0) && !was_read(release)) {
             answers[UNSETTLED as usize] = Answer::Unknown;
         }
@@ -247,11 +247,11 @@ mod tests {
     #[test]
     fn the_manual_has_every_gate_and_backport() {
         let manual = include_str!("../../../docs/versions.md");
-        for row in TABLE {
+        for entry in TABLE {
             let spelt: Vec<_> =
-                row.exists.iter().map(|&(minor, patch)| Release::new(minor, patch).to_string()).collect();
-            assert!(row.exists == ALWAYS || manual.contains(&spelt.join(", ")), "{spelt:?}");
-            assert!(row.gates.iter().all(|gate| manual.contains(gate)), "{:?}", row.gates);
+                entry.exists.iter().map(|&(minor, patch)| Release::new(minor, patch).to_string()).collect();
+            assert!(entry.exists == ALWAYS || manual.contains(&spelt.join(", ")), "{spelt:?}");
+            assert!(entry.gates.iter().all(|gate| manual.contains(gate)), "{:?}", entry.gates);
         }
     }
 }

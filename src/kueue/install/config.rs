@@ -124,7 +124,7 @@ const KNOWN_GROUPS: [&str; 6] = [
 ];
 
 pub fn is_known_job(owner: &OwnerRef) -> bool {
-    owner.is("batch", "Job") || KNOWN_GROUPS.contains(&group_of(&owner.api_version))
+    KNOWN_GROUPS.contains(&group_of(&owner.api_version))
 }
 
 impl Config {

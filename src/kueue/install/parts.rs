@@ -9,13 +9,17 @@ use super::behaviour::Gates;
 use crate::k8s::object::{Meta, Object, OwnerRef};
 use crate::k8s::webhook::{Webhook, Webhooks};
 use crate::kueue::keys::GROUP;
+use crate::kueue::owners::kinds;
 use crate::scheduler::release::Release;
 
-/// The webhooks that forbid adding a queue's name to running work.
-pub const GUARDS: [&str; 2] = ["vpod.kb.io", "vjob.kb.io"];
 /// The name of the leader's Lease, unless the configuration gives another.
 pub const LEASE: &str = "c1f6bfd2.kueue.x-k8s.io";
 const GATES_FLAG: &str = "--feature-gates";
+
+/// The webhooks that forbid adding a queue's name to running work.
+pub fn guards() -> impl Iterator<Item = &'static str> {
+    ["vpod.kb.io"].into_iter().chain(kinds::ALL.iter().map(|kind| kind.names().webhook))
+}
 
 fn guards_workloads(hook: &Webhook) -> bool {
     hook.names(GROUP, "workloads")
@@ -138,7 +142,7 @@ impl Install {
     pub fn add_webhooks(&mut self, configuration: Webhooks) -> bool {
         // Any operator may call a webhook vpod.kb.io, so the name alone is not enough.
         let named = configuration.metadata.name.contains("kueue");
-        let is_kueues = |hook: &Webhook| guards_workloads(hook) || (named && GUARDS.contains(&hook.name.as_str()));
+        let is_kueues = |hook: &Webhook| guards_workloads(hook) || (named && guards().any(|guard| guard == hook.name));
         let ours = configuration.webhooks.iter().any(is_kueues);
         self.configurations.extend(ours.then_some(configuration));
         ours

@@ -2,9 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::parts::{GUARDS, Install};
+use super::parts::{Install, guards};
 use crate::k8s::object::OwnerRef;
 use crate::k8s::resource::group_of;
+use crate::kueue::owners::kinds;
+use crate::kueue::owners::kinds::Names;
 use crate::text::shell;
 use crate::verdict::problem::{Code, Finding, Problem};
 
@@ -25,7 +27,7 @@ pub enum Outage {
 pub fn outage(refusal: &str) -> Option<Outage> {
     let says = |words: &[&str]| words.iter().any(|word| refusal.contains(word));
     match () {
-        () if !says(&["failed calling webhook"]) || !(says(&GUARDS) || says(&OTHERS)) => None,
+        () if !says(&["failed calling webhook"]) || !guards().chain(OTHERS).any(|name| refusal.contains(name)) => None,
         () if says(&["x509", "certificate"]) => Some(Outage::Certificate),
         () if says(&["no endpoints available", "connection refused", "not found"]) => Some(Outage::NoEndpoint),
         () => Some(Outage::NoAnswer),
@@ -38,31 +40,41 @@ fn patch_command(configuration: &str, hooks: &[&str], condition: &Value) -> Stri
     format!("kubectl patch validatingwebhookconfiguration {} -p {}", shell(configuration), shell(&patch))
 }
 
+/// The integrations of the owners that can be imported whole, as "for FLAG, NAME".
+fn of_owners(spelt: fn(Names) -> &'static str) -> String {
+    let each = kinds::ALL.iter().map(|kind| format!("for {}, {}", kind.names().flag, spelt(kind.names())));
+    each.collect::<Vec<_>>().join(" and, ")
+}
+
 /// An operator puts back an edited webhook or ConfigMap, so the change has to be made in its own object.
 fn through_operator(operator: &OwnerRef, message: String) -> Problem {
     let group = group_of(&operator.api_version);
     let comment = match group.ends_with("openshift.io") {
         true => {
-            "# Take Pod, Deployment, StatefulSet, LeaderWorkerSet and, for --jobs, BatchJob out of spec.config.integrations.frameworks:"
+            format!(
+                "# Take Pod, Deployment, StatefulSet, LeaderWorkerSet and, {} out of spec.config.integrations.frameworks:",
+                of_owners(|names| names.in_openshift)
+            )
         }
         false => {
-            "# Take the pod, deployment, statefulset, leaderworkerset and, for --jobs, batch/job integrations out here:"
+            format!(
+                "# Take the pod, deployment, statefulset, leaderworkerset and, {} integrations out here:",
+                of_owners(|names| names.integration)
+            )
         }
     };
     let object = format!("{}.{group}/{}", operator.kind.to_lowercase(), operator.name);
     let hint = format!(
         "an operator manages Kueue and would revert an exemption, so turn the integration off in {operator} until the import is done"
     );
-    Code::WebhookRefuses
-        .problem(message, hint)
-        .with_remedies([comment.into(), format!("kubectl edit {}", shell(&object))])
+    Code::WebhookRefuses.problem(message, hint).with_remedies([comment, format!("kubectl edit {}", shell(&object))])
 }
 
 impl Install {
     /// Exemptions that an import needed, and that nothing needs afterwards.
     pub fn exemptions(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
-        for (configuration, hook) in self.webhooks().filter(|(_, hook)| GUARDS.contains(&hook.name.as_str())) {
+        for (configuration, hook) in self.webhooks().filter(|(_, hook)| guards().any(|guard| guard == hook.name)) {
             for condition in &hook.match_conditions {
                 if condition.name != EXEMPTION && !condition.expression.contains("importer") {
                     continue;
@@ -133,7 +145,7 @@ impl Install {
         if let Some(outage) = outage(&refusal.message) {
             return Some(self.explain_outage(outage, is_scaled_to_zero));
         }
-        let refusing = GUARDS.iter().find(|guard| refusal.message.contains(**guard))?;
+        let refusing = guards().find(|guard| refusal.message.contains(guard))?;
         let message = format!(
             "Kueue's webhook {refusing} does not let a running pod or Job change its queue: {}",
             refusal.message
@@ -141,8 +153,8 @@ impl Install {
         if let Some(operator) = self.operator() {
             return Some(through_operator(operator, message));
         }
-        let present = |guard: &&str| guard == refusing || self.webhooks().any(|(_, hook)| hook.name == *guard);
-        let guards: Vec<&str> = GUARDS.into_iter().filter(present).collect();
+        let present = |guard: &&str| *guard == refusing || self.webhooks().any(|(_, hook)| hook.name == *guard);
+        let guards: Vec<&str> = guards().filter(present).collect();
         let condition =
             json!({"name": EXEMPTION, "expression": format!("request.userInfo.username != {}", json!(user))});
         let usual = self.name_of("validating-webhook-configuration");
@@ -150,7 +162,10 @@ impl Install {
         Some(Code::WebhookRefuses.problem(message, hint).with_remedies([
             "# Either exempt your user; `importer verify` prints the command that removes this again:".into(),
             patch_command(self.configuration('v').unwrap_or(&usual), &guards, &condition),
-            "# or take pod, deployment, statefulset, leaderworkerset and, for --jobs, batch/job out of integrations.frameworks:".into(),
+            format!(
+                "# or take pod, deployment, statefulset, leaderworkerset and, {} out of integrations.frameworks:",
+                of_owners(|names| names.integration)
+            ),
             self.kubectl("edit", "configmap", "manager-config"),
             format!("importer verify -A && {}", self.kubectl("rollout restart", "deployment", "controller-manager")),
         ]))

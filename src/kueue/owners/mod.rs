@@ -1,5 +1,36 @@
-//! The kinds of work that get a Workload.
+//! The kinds of work that get a Workload, each behind the one `Adapter` interface.
+//!
+//! | Adapter | Makes a unit of | What is armed |
+//! |---|---|---|
+//! | `pod` | a lone pod | the pod |
+//! | `group` | the pods that name one pod group | each member |
+//! | `whole` | all pods of an owner that Kueue can suspend | the owner |
+//!
+//! Owners that Kueue can suspend differ only in how they are read, so a new kind is a short file in `kinds`.
 
+pub mod adapter;
+pub mod arming;
+pub mod gang;
 pub mod group;
-pub mod job;
-pub mod role;
+pub mod kinds;
+pub mod pod;
+pub mod whole;
+
+use std::sync::LazyLock;
+
+use self::adapter::Adapter;
+use crate::verdict::unit::Unit;
+
+/// A `Unit` names its adapter by its position here.
+pub static ADAPTERS: LazyLock<Vec<Box<dyn Adapter>>> = LazyLock::new(|| {
+    let mut adapters: Vec<Box<dyn Adapter>> = vec![Box::new(pod::LonePod)];
+    for &kind in kinds::ALL {
+        adapters.push(Box::new(whole::WholeOwner(kind)));
+    }
+    adapters.push(Box::new(group::PodGroup));
+    adapters
+});
+
+pub fn adapter_of(unit: &Unit) -> &'static dyn Adapter {
+    &*ADAPTERS[usize::from(unit.adapter)]
+}

@@ -1,37 +1,38 @@
 //! The writes of an import and of an undo. `order` says which comes next, and is the argument for why no pod dies.
 
 pub mod controller;
+mod create;
 pub mod import;
 pub mod order;
+mod remains;
 #[cfg(test)]
 mod simulation;
 pub mod undo;
 pub mod writes;
 
-use k8s_openapi::api::batch;
-
 use self::controller::KueueController;
+use self::import::Import;
 use super::Kueue;
+use super::owners::adapter::Intent;
 use crate::k8s::owner::Owner;
-use crate::k8s::resource::Resource;
+use crate::k8s::resource::{Key, Resource};
 use crate::scheduler::protocol::{Controller, Protocol};
 use crate::scheduler::writer::{Imported, Run, Writer};
 use crate::verdict::problem::Problem;
-use crate::verdict::row::{Row, Unit};
+use crate::verdict::row::Row;
 use crate::verdict::sighting::Sighting;
+use crate::verdict::unit::Unit;
 
 impl Writer for Kueue {
     fn import<'a>(&'a self, run: Run<'a>, unit: &'a Unit, rows: &'a [Row]) -> (Box<dyn Protocol + 'a>, bool) {
-        let (protocol, begun) = self.protocol_of(run, unit, rows);
+        let protocol = Import::new(Intent::new(self, run, unit, rows));
+        let Key { namespace, name, .. } = protocol.holder();
+        let begun = self.workloads.named(namespace, name).is_some();
         (Box::new(protocol), begun)
     }
 
-    fn recorded_kinds(&self) -> Vec<Resource> {
-        vec![Resource::of::<batch::v1::Job>()]
-    }
-
-    fn imported(&self, pods: &[Sighting], jobs: &[Owner], namespaces: &[String]) -> Vec<Imported> {
-        self.find_imported(pods, jobs, namespaces)
+    fn imported(&self, pods: &[Sighting], owners: &[(Resource, Owner)], namespaces: &[String]) -> Vec<Imported> {
+        remains::find(self, pods, owners, namespaces)
     }
 
     fn controller<'a>(&'a self, run: &'a str, namespaces: &'a [String]) -> Option<Box<dyn Controller + 'a>> {

@@ -1,11 +1,11 @@
 //! The order of writes, as two pure functions of what was last seen.
 //!
-//! Kueue acts on a pod or Job only once it is *armed*: the pod has the managed label, or the Job its queue's name.
+//! Kueue acts on a pod or an owner only once it is *armed*: the pod has the managed label, or the owner its queue's name.
 //! So an import arms last, when the controller is known to have seen a sound Workload, and an undo disarms first.
 
-use crate::scheduler::protocol::Barrier;
+use crate::scheduler::protocol::{Barrier, Observed};
 
-/// A pod or Job that still exists.
+/// A pod or an owner that still exists.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Member {
     /// A group's members all need their queue and role before the first is armed.
@@ -39,8 +39,9 @@ pub enum Custody {
     Leaving { claimed: bool },
 }
 
+/// The quota that a Workload holds, against the `Admission` that was planned for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Admission {
+pub enum Reservation {
     None,
     AsPlanned,
     /// Kueue's scheduler got there first, and chose differently.
@@ -73,7 +74,7 @@ pub struct State {
     pub active: bool,
     /// It was active from the start, so a scheduler may have seen it waiting.
     pub born_active: bool,
-    pub admission: Admission,
+    pub reservation: Reservation,
     pub admitted: bool,
     pub pods_ready: bool,
     pub eviction: Eviction,
@@ -89,7 +90,7 @@ impl State {
 
     /// Whether some run may have seen it sound, and so be about to arm the unit.
     fn may_have_been_sound(&self) -> bool {
-        self.admission != Admission::None || self.finish != Finish::No || self.eviction == Eviction::ByKueue
+        self.reservation != Reservation::None || self.finish != Finish::No || self.eviction == Eviction::ByKueue
     }
 
     /// Whether an import can carry on from here.
@@ -121,7 +122,14 @@ pub struct Facts<'a> {
     pub unsealable: bool,
 }
 
-impl Facts<'_> {
+impl<'a> Facts<'a> {
+    /// For a unit that is as it was checked.
+    pub fn of(observed: &Observed, members: &'a [Member], workload: Option<State>) -> Self {
+        let Observed { live, passed, touched, did_without, .. } = *observed;
+        let failed = observed.failure.is_some();
+        Self { live, members, workload, passed, changed: false, failed, touched, unsealable: did_without }
+    }
+
     fn first(&self, is_due: fn(&Member) -> bool) -> Option<usize> {
         self.members.iter().position(is_due)
     }
@@ -201,8 +209,8 @@ pub fn import(facts: &Facts) -> Action {
         State { equivalent: false, .. } => Action::GiveUp(Why::Mismatch),
         // Made while no controller ran. A scheduler that has started since may have queued it, and its "does not fit"
         // is written with no precondition, so it could still erase our admission. Start again.
-        State { admission: Admission::ByScheduler, .. } => take_out(facts, &workload),
-        State { born_active: true, .. } | State { admission: Admission::None, active: true, .. } if facts.live => {
+        State { reservation: Reservation::ByScheduler, .. } => take_out(facts, &workload),
+        State { born_active: true, .. } | State { reservation: Reservation::None, active: true, .. } if facts.live => {
             take_out(facts, &workload)
         }
         State { active: false, admitted: false, .. } => Action::Admit { held: true },

@@ -1,4 +1,4 @@
-//! The JSON of a Workload and of its status.
+//! The name of a Workload, and each write that changes one.
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
@@ -7,15 +7,15 @@ use sha1::{Digest, Sha1};
 use crate::k8s::object::Meta;
 use crate::k8s::resource::Key;
 use crate::k8s::write::{Verb, Write};
-use crate::kueue::api::Version;
-use crate::kueue::keys::{self, IMPORTED, WITHDRAWN};
+use crate::kueue::keys::{
+    IMPORTED, WITHDRAWN, {self},
+};
 use crate::scheduler::protocol::Holder;
 use crate::verdict::marks::{JOINED, LEAVING};
+use crate::verdict::placement::{flavors, usage};
 use crate::verdict::record;
-use crate::verdict::row::{PodSet, Priority, PriorityClass, flavors, usage};
+use crate::verdict::unit::{Admission, PodSet};
 
-/// The name of the only set of a pod or a Job.
-pub const MAIN: &str = "main";
 /// Kueue clears an admission by applying a status without it, which works only on fields of this manager.
 pub const APPLY: Verb = Verb::ApplyStatus("kueue-admission");
 
@@ -24,22 +24,6 @@ pub fn workload_name(kind: &str, group: &str, name: &str, uid: &str) -> String {
     let hash = Sha1::digest(format!("{kind}\n{group}\n{name}\n{uid}"));
     let prefix: String = format!("{}-{name}", kind.to_lowercase()).chars().take(247).collect();
     format!("{}-{:02x}{:02x}{:x}", prefix.trim_end_matches('.'), hash[0], hash[1], hash[2] >> 4)
-}
-
-pub fn set_priority(spec: &mut Value, priority: &Priority, version: Version) {
-    spec["priority"] = priority.value.into();
-    let (group, kind, name) = match &priority.class {
-        PriorityClass::None => return,
-        PriorityClass::Pod(name) => ("scheduling.k8s.io", "PriorityClass", name),
-        PriorityClass::Workload(name) => (keys::GROUP, "WorkloadPriorityClass", name),
-    };
-    match version {
-        Version::V1beta2 => spec["priorityClassRef"] = json!({"group": group, "kind": kind, "name": name}),
-        Version::V1beta1 => {
-            spec["priorityClassName"] = name.as_str().into();
-            spec["priorityClassSource"] = format!("{group}/{}", kind.to_lowercase()).into();
-        }
-    }
 }
 
 fn stamp(time: Timestamp) -> String {
@@ -82,7 +66,7 @@ impl Status {
 pub fn admit(
     key: &Key,
     holder: &Holder,
-    sets: &[PodSet],
+    admission: &Admission,
     held: bool,
     started: Option<&str>,
     now: Timestamp,
@@ -90,14 +74,13 @@ pub fn admit(
     let now = stamp(now);
     let mut status = Status::of(holder)?;
     let assignment = |set: &PodSet| {
-        let lines = &set.placement.lines;
+        let lines = &set.lines;
         json!({"name": set.name, "count": set.count, "flavors": flavors(lines), "resourceUsage": usage(lines, set.count)})
     };
     // An admission is immutable once made, down to fields that are not ours.
     if !status.0["admission"].is_object() {
-        let queue = sets.first().and_then(|set| set.placement.cluster_queue.as_ref());
-        status.0["admission"] =
-            json!({"clusterQueue": queue, "podSetAssignments": sets.iter().map(assignment).collect::<Vec<_>>()});
+        let assignments: Vec<Value> = admission.sets.iter().map(assignment).collect();
+        status.0["admission"] = json!({"clusterQueue": admission.cluster_queue, "podSetAssignments": assignments});
     }
     let message = "Imported while running";
     // Preemption takes the newest reservation first, so old work gets its age. Admitted starts timeouts, so it is now.
@@ -131,7 +114,7 @@ pub fn mark(key: &Key, holder: &Holder) -> Write {
     Write::new(key, Verb::Patch, record::annotate(&holder.meta, LEAVING, Some(&holder.meta.resource_version)))
 }
 
-/// The patch that copies the Workload's mark to a pod or Job; with no Workload, the one that takes it away.
+/// The patch that copies the Workload's mark to a pod or an owner; with no Workload, the one that takes it away.
 pub fn seal(key: &Key, subject: &Meta, holder: Option<&Holder>) -> Write {
     let mark = holder.and_then(|holder| holder.meta.annotation(LEAVING));
     Write::new(key, Verb::Patch, record::annotate(subject, LEAVING, mark))

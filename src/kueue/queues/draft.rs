@@ -12,7 +12,8 @@ use crate::kueue::cache::Nodes;
 use crate::kueue::{Kueue, keys};
 use crate::scheduler::draft::{Demand, Drafter, Manifest, requests, with_headroom};
 use crate::text::count;
-use crate::verdict::row::Row;
+use crate::verdict::placement::Placement;
+use crate::verdict::sighting::Sighting;
 
 /// Node labels that name an accelerator's model, the most specific first.
 const MODEL_LABELS: [&str; 9] = [
@@ -35,8 +36,8 @@ fn looks_like_a_model(key: &&str) -> bool {
 }
 
 /// The node label that tells hardware apart. With any node unknown there is none, as its flavor would be a guess.
-fn model_label<'a>(pods: &[&Row], nodes: &'a Nodes) -> Option<&'a str> {
-    let names: BTreeSet<&str> = pods.iter().map(|row| &*row.node).collect();
+fn model_label<'a>(pods: &[&Sighting], nodes: &'a Nodes) -> Option<&'a str> {
+    let names: BTreeSet<&str> = pods.iter().map(|seen| &*seen.pod.node).collect();
     let nodes: Vec<&Labels> = names.into_iter().map(|name| nodes.get(name)).collect::<Option<_>>()?;
     let all_keys: BTreeSet<&str> = nodes.iter().flat_map(|labels| labels.keys().map(String::as_str)).collect();
     let models = |key: &str| nodes.iter().filter_map(|labels| labels.get(key)).collect::<BTreeSet<_>>().len();
@@ -64,8 +65,8 @@ impl Sketch<'_> {
     }
 
     /// The node labels of the flavor that the pod belongs in.
-    fn labels_of(&self, row: &Row) -> Labels {
-        let model = self.model.and_then(|key| self.kueue.nodes.get(&*row.node)?.get_key_value(key));
+    fn labels_of(&self, seen: &Sighting) -> Labels {
+        let model = self.model.and_then(|key| self.kueue.nodes.get(&*seen.pod.node)?.get_key_value(key));
         model.into_iter().map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 
@@ -101,11 +102,11 @@ impl Sketch<'_> {
     }
 
     fn add_cluster_queue(&mut self, demand: &Demand, headroom: u32) {
-        let mut covered: BTreeSet<String> = requests(demand.pods.iter().copied()).into_keys().collect();
+        let mut covered: BTreeSet<String> = requests(demand.pods.iter().map(|seen| &*seen.asks)).into_keys().collect();
         covered.extend(["cpu".into(), "memory".into()]);
-        let mut by_flavor = BTreeMap::<Labels, Vec<&Row>>::new();
-        for row in &demand.pods {
-            by_flavor.entry(self.labels_of(row)).or_default().push(row);
+        let mut by_flavor = BTreeMap::<Labels, Vec<&Placement>>::new();
+        for seen in &demand.pods {
+            by_flavor.entry(self.labels_of(seen)).or_default().push(&seen.asks);
         }
         let mut quotas = Vec::new();
         for (labels, pods) in by_flavor {
@@ -148,10 +149,10 @@ impl Drafter for Kueue {
     fn manifests(&self, demands: &[Demand], headroom: u32) -> Vec<Manifest> {
         let new: Vec<&Demand> =
             demands.iter().filter(|demand| !self.queues.cluster.contains_key(&demand.queue)).collect();
-        let pods: Vec<&Row> = new.iter().flat_map(|demand| &demand.pods).copied().collect();
+        let pods: Vec<&Sighting> = new.iter().flat_map(|demand| &demand.pods).copied().collect();
         let model = model_label(&pods, &self.nodes);
         let mut sketch = Sketch { kueue: self, model, flavors: BTreeMap::new(), manifests: Vec::new() };
-        for labels in pods.iter().map(|row| sketch.labels_of(row)).collect::<BTreeSet<_>>() {
+        for labels in pods.iter().map(|seen| sketch.labels_of(seen)).collect::<BTreeSet<_>>() {
             sketch.add_flavor(labels);
         }
         for demand in new {

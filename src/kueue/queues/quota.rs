@@ -6,9 +6,10 @@ use crate::k8s::quantity::add_to;
 use crate::kueue::Kueue;
 use crate::kueue::api::{ClusterQueue, PreemptionPolicy};
 use crate::kueue::workload::Workload;
+use crate::verdict::judged::Judged;
 use crate::verdict::problem::Code;
-use crate::verdict::row::{Account, Quota, Row, Unit};
-use crate::verdict::totals::{Danger, adding, flag_pods, over_quota};
+use crate::verdict::totals::{Account, Danger, Quota, adding, flag_pods, over_quota};
+use crate::verdict::unit::Unit;
 
 /// Summed from the Workloads, since a queue's own status is absent or stale while no controller runs.
 pub fn used(kueue: &Kueue) -> BTreeMap<Account, i64> {
@@ -73,19 +74,19 @@ fn dangers_in(queue: &ClusterQueue, quotas: &[Quota], reclaimer: Option<&String>
 }
 
 /// `resumed` are the Workloads that interrupted runs left for these units. What they hold is about to be counted as added.
-pub fn weigh(kueue: &Kueue, rows: &mut [Row], units: &[Unit], resumed: &[&Workload]) -> Vec<Quota> {
-    let (mut used, adding) = (used(kueue), adding(rows, units));
+pub fn weigh(kueue: &Kueue, pods: &mut [Judged], units: &[Unit], resumed: &[&Workload]) -> Vec<Quota> {
+    let (mut used, adding) = (used(kueue), adding(units));
     for (account, amount) in resumed.iter().flat_map(|workload| workload.usage()) {
         add_to(&mut used, account, -amount);
     }
     let names: BTreeSet<&String> =
-        rows.iter().filter_map(|row| row.placement.as_ref()?.cluster_queue.as_ref()).collect();
+        pods.iter().filter_map(|judged| judged.placement.as_ref()?.cluster_queue.as_ref()).collect();
     let (mut table, mut dangers, reclaimers) = (Vec::new(), Vec::new(), kueue.queues.reclaimers());
     for queue in names.into_iter().filter_map(|name| kueue.queues.cluster.get(name)) {
         let quotas = quota_of(queue, &used, &adding);
         dangers.extend(dangers_in(queue, &quotas, reclaimers.get(&queue.metadata.name).copied()));
         table.extend(quotas);
     }
-    flag_pods(rows, units, dangers);
+    flag_pods(pods, units, dangers);
     table
 }

@@ -7,8 +7,9 @@ use super::Queues;
 use crate::kueue::api::{ClusterQueue, StopPolicy};
 use crate::kueue::install::settings::Settings;
 use crate::text::shell;
+use crate::verdict::Verdict;
+use crate::verdict::placement::Line;
 use crate::verdict::problem::{Code, Problem};
-use crate::verdict::row::{Line, Row};
 
 fn stopped(queue: fmt::Arguments, policy: StopPolicy, reopen: impl Fn() -> String) -> Option<Problem> {
     match policy {
@@ -27,11 +28,11 @@ fn terminating(queue: fmt::Arguments) -> Problem {
 
 impl Queues {
     /// The ClusterQueue behind a LocalQueue. `None` if either is missing, which is then flagged.
-    pub fn follow(&self, namespace: &str, name: &str, row: &mut Row) -> Option<&ClusterQueue> {
+    pub fn follow(&self, namespace: &str, name: &str, verdict: &mut Verdict) -> Option<&ClusterQueue> {
         let Some(local) = self.local(namespace, name) else {
             let known = self.local.get(namespace).map(BTreeMap::keys).unwrap_or_default();
             let advice = self.spellings.advice(name, namespace, known);
-            row.flag(Code::LocalQueueNotFound.problem(
+            verdict.flag(Code::LocalQueueNotFound.problem(
                 format!("there is no LocalQueue {name} in namespace {namespace}{advice}"),
                 "create it, or map these pods to another queue; `importer suggest --queues` drafts missing queues",
             ));
@@ -39,16 +40,16 @@ impl Queues {
         };
         let title = format_args!("LocalQueue {namespace}/{name}");
         if let Some(problem) = stopped(title, local.spec.stop_policy, || "set its stopPolicy to None".into()) {
-            row.flag(problem);
+            verdict.flag(problem);
         }
         if local.metadata.terminating() {
-            row.flag(terminating(title));
+            verdict.flag(terminating(title));
         }
         let behind = &local.spec.cluster_queue;
         let found = self.cluster.get(behind);
         match found {
-            Some(queue) => self.check_state(queue, row),
-            None => row.flag(Code::ClusterQueueNotFound.problem(
+            Some(queue) => self.check_state(queue, verdict),
+            None => verdict.flag(Code::ClusterQueueNotFound.problem(
                 format!(
                     "{title} points at ClusterQueue {behind}, which does not exist{}",
                     self.spellings.advice(behind, "", self.cluster.keys())
@@ -59,7 +60,7 @@ impl Queues {
         found
     }
 
-    fn check_state(&self, queue: &ClusterQueue, row: &mut Row) {
+    fn check_state(&self, queue: &ClusterQueue, verdict: &mut Verdict) {
         let name = &queue.metadata.name;
         let title = format_args!("ClusterQueue {name}");
         let policy = match (queue.spec.stop_policy, queue.inactive()) {
@@ -67,21 +68,21 @@ impl Queues {
             (policy, _) => policy,
         };
         if let Some(problem) = stopped(title, policy, || format!("run `importer queue open {}`", shell(name))) {
-            row.flag(problem);
+            verdict.flag(problem);
         }
         if queue.metadata.terminating() || queue.inactive() == Some("Terminating") {
-            row.flag(terminating(title));
+            verdict.flag(terminating(title));
         }
         if let Some(reason) = queue.inactive().filter(|reason| !matches!(*reason, "Stopped" | "Terminating"))
             && self.defect(queue).is_none()
         {
-            row.flag(Code::ClusterQueueInactive.problem(
+            verdict.flag(Code::ClusterQueueInactive.problem(
                 format!("{title} is inactive: {reason}"),
                 format!("`kubectl describe clusterqueue {}` says what it lacks", shell(name)),
             ));
         }
         if queue.spec.concurrent_admission_policy.is_some() {
-            row.flag(Code::Unsupported.problem(
+            verdict.flag(Code::Unsupported.problem(
                 format!(
                     "{title} has a concurrentAdmissionPolicy, under which Kueue would not count an imported Workload"
                 ),
@@ -108,24 +109,24 @@ impl Queues {
 }
 
 /// Kueue tests the selector only when it admits work itself, so an import has to.
-pub fn check_namespace(queue: &ClusterQueue, namespace: &str, settings: &Settings, row: &mut Row) {
+pub fn check_namespace(queue: &ClusterQueue, namespace: &str, settings: &Settings, verdict: &mut Verdict) {
     let selector = queue.spec.namespace_selector.as_ref();
     match selector.map_or(Some(false), |selector| settings.selects(selector, namespace)) {
         Some(true) => {}
-        Some(false) => row.flag(Code::NamespaceNotSelected.waivable(
+        Some(false) => verdict.flag(Code::NamespaceNotSelected.waivable(
             format!("ClusterQueue {} does not admit work from namespace {namespace}", queue.metadata.name),
             "widen its namespaceSelector ({} selects all namespaces, and none at all selects none)",
         )),
-        None => row
+        None => verdict
             .caveats
             .push("namespaces' labels could not be read, so a ClusterQueue's namespaceSelector was not checked"),
     }
 }
 
-pub fn check_admission(queue: &ClusterQueue, lines: &[Line], row: &mut Row) {
+pub fn check_admission(queue: &ClusterQueue, lines: &[Line], verdict: &mut Verdict) {
     let checks = queue.checks(|flavor| lines.iter().any(|line| line.flavor == flavor));
     if !checks.is_empty() {
-        row.flag(Code::AdmissionChecks.waivable(
+        verdict.flag(Code::AdmissionChecks.waivable(
             format!(
                 "ClusterQueue {} runs admission check {}, which could evict a running pod or start a copy",
                 queue.metadata.name,

@@ -90,11 +90,11 @@ fn flavors(queues: &Queues) -> Vec<FlavorStatus> {
 
 /// The run that imported a pod, or its group, or its owner.
 fn run_of(seen: &Sighting, workloads: &Workloads) -> Option<String> {
-    let namespace = &seen.row.namespace;
-    if seen.row.armed {
+    let namespace = &seen.pod.namespace;
+    if seen.pod.armed {
         return seen.run.clone().or_else(|| workloads.named(namespace, seen.names.as_ref()?)?.run.clone());
     }
-    let OwnerRef { kind, name, uid, .. } = seen.row.owner.as_deref()?;
+    let OwnerRef { kind, name, uid, .. } = seen.pod.controller.as_deref()?;
     workloads.naming(namespace, kind, name).into_iter().find(|workload| workload.owned_by(uid))?.run.clone()
 }
 

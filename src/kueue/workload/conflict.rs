@@ -42,7 +42,7 @@ pub fn in_the_way(workload: &Workload, is_left_over: bool) -> Problem {
     }
 }
 
-/// How to get work out of Kueue's hands. `marked` is whether an import put it there.
+/// How to get work out of Kueue's hands. `has_record` is whether an import put it there.
 pub fn rescue(namespace: &str, has_record: bool) -> String {
     match has_record {
         true => format!("at once, {}", undo_and_import(namespace)),

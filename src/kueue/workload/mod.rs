@@ -10,11 +10,14 @@ use serde::Deserialize;
 
 use self::template::Containers;
 use super::keys::{FENCE, IMPORTED, IS_GROUP, WITHDRAWN};
-use super::protocol::order::{Admission, Custody, Eviction, Finish, Seal, State};
+use super::protocol::order::{Custody, Eviction, Finish, Reservation, Seal, State};
 use crate::k8s::object::{Condition, Labels, Meta, Object, OwnerRef, holding};
 use crate::k8s::quantity::Quantities;
+use crate::k8s::resource::Resource;
 use crate::verdict::marks::{JOINED, LEAVING, RUN};
-use crate::verdict::row::{Account, Line, Placement, PodSet, Priority, PriorityClass};
+use crate::verdict::placement::{Line, Placement, Priority, PriorityClass};
+use crate::verdict::totals::Account;
+use crate::verdict::unit::{Admission, PodSet};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -192,6 +195,14 @@ impl Workload {
         self.owners.iter().any(|owner| owner.uid == uid)
     }
 
+    /// Its owner, if it has just one and that is of this kind.
+    pub fn sole_owner(&self, kind: &Resource) -> Option<&OwnerRef> {
+        match &self.owners[..] {
+            [owner] if owner.is_a(kind) && !self.is_group => Some(owner),
+            _ => None,
+        }
+    }
+
     /// Why Kueue would stop whatever runs under this Workload, worded to follow "its Workload".
     pub fn doom(&self) -> Option<String> {
         match &self.evicted {
@@ -252,28 +263,50 @@ impl Workload {
         }
     }
 
-    /// How far this is from the Workload that `sets` call for. `owned` is whether its owner is the expected one.
-    pub fn state(&self, sets: &[PodSet], owned: bool, equivalent: bool) -> State {
-        let same = |(have, want): (&Set, &PodSet)| {
-            have.lines == want.placement.lines && self.cluster_queue == want.placement.cluster_queue
+    /// What it holds, for a unit that is to join it.
+    pub fn admission(&self) -> Admission {
+        let set = |set: &Set| PodSet {
+            name: set.name.clone(),
+            count: set.count,
+            charged: set.count.saturating_sub(set.reclaimed),
+            lines: set.lines.clone(),
         };
-        let admission = match &self.cluster_queue {
-            None => Admission::None,
-            Some(_) if self.sets.len() == sets.len() && self.sets.iter().zip(sets).all(same) => Admission::AsPlanned,
-            Some(_) if self.reserved_by_us => Admission::ByAnotherPlan,
-            Some(_) => Admission::ByScheduler,
+        Admission::new(self.placement(None), self.sets.iter().map(set).collect())
+    }
+
+    /// The one place where what a Workload holds is compared with what was planned.
+    fn reservation(&self, planned: Option<&Admission>) -> Reservation {
+        let holds = |planned: &Admission| {
+            self.cluster_queue == planned.cluster_queue
+                && self.sets.iter().map(|set| &set.lines).eq(planned.sets.iter().map(|set| &set.lines))
         };
-        let same_queue = sets.iter().all(|set| set.placement.queue == self.queue);
+        match &self.cluster_queue {
+            None => Reservation::None,
+            Some(_) if planned.is_some_and(holds) => Reservation::AsPlanned,
+            Some(_) if self.reserved_by_us => Reservation::ByAnotherPlan,
+            Some(_) => Reservation::ByScheduler,
+        }
+    }
+
+    /// Whether an import of the `planned` admission can carry on from this Workload, which an earlier run may have left.
+    pub fn is_resumable(&self, planned: Option<&Admission>, is_owned: bool) -> bool {
+        self.state(planned, is_owned).resumable()
+    }
+
+    /// How far this is from the Workload that was `planned`. `is_owned` is whether its owner is the expected one.
+    /// It is taken to be equivalent and another run's, which only the caller can know better.
+    pub fn state(&self, planned: Option<&Admission>, is_owned: bool) -> State {
+        let reservation = self.reservation(planned);
+        let fits_plan =
+            planned.is_none_or(|planned| planned.queue == self.queue) && reservation != Reservation::ByAnotherPlan;
         State {
             // One that was being taken out is ours to clear away, whatever it was for.
-            ours: self.run.is_some()
-                && owned
-                && (self.finish == Finish::ByUs || same_queue && admission != Admission::ByAnotherPlan),
-            equivalent,
+            ours: self.run.is_some() && is_owned && (self.finish == Finish::ByUs || fits_plan),
+            equivalent: true,
             custody: Custody::Foreign,
             active: self.active,
             born_active: self.born_active,
-            admission,
+            reservation,
             admitted: self.admitted,
             pods_ready: self.pods_ready,
             eviction: match self.evicted.as_deref() {

@@ -62,7 +62,11 @@ fn feed(value: &Value, quantities: bool, hasher: &mut DefaultHasher) {
                 feed(field, quantities || matches!(key.as_str(), "requests" | "limits" | "divisor"), hasher);
             }
         }
-        Value::Array(items) => items.iter().for_each(|item| feed(item, false, hasher)),
+        Value::Array(items) => {
+            for item in items {
+                feed(item, false, hasher);
+            }
+        }
         Value::Null => {}
         _ => match quantities.then(|| Quantity::deserialize(value).ok()).flatten() {
             Some(quantity) => quantity.nanos().hash(hasher),
@@ -81,7 +85,7 @@ impl Containers {
         hasher.finish()
     }
 
-    /// The digest of the side that Kueue de-duplicates before comparing: the pod's or the Job's.
+    /// The digest of the side that Kueue de-duplicates before comparing: the pod's or the owner's.
     pub fn running_digest(mut self) -> u64 {
         deduplicate_env(Some(&mut self.containers));
         deduplicate_env(Some(&mut self.init_containers));

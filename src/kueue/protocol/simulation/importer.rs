@@ -3,7 +3,9 @@
 use fastrand::Rng;
 
 use super::world::{Event, Pod, Workload, World};
-use crate::kueue::protocol::order::{self, Action, Admission, Custody, Eviction, Facts, Finish, Member, Seal, State};
+use crate::kueue::protocol::order::{
+    Action, Custody, Eviction, Facts, Finish, Member, Reservation, Seal, State, {self},
+};
 use crate::scheduler::protocol::Barrier;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -120,14 +122,14 @@ impl Importer {
             }
             Action::Mark => world.annotate(read, |workload| workload.leaving = Some(workload.version)),
             Action::Create { active } if world.workload.is_none() => {
-                let (admission, eviction, finish) = (Admission::None, Eviction::None, Finish::No);
+                let (reservation, eviction, finish) = (Reservation::None, Eviction::None, Finish::No);
                 let state = State {
                     ours: true,
                     equivalent: true,
                     custody: Custody::Foreign,
                     active,
                     born_active: active,
-                    admission,
+                    reservation,
                     admitted: false,
                     pods_ready: false,
                     eviction,
@@ -139,7 +141,7 @@ impl Importer {
                 true
             }
             Action::Admit { held } => world.update(read, |state| {
-                (state.admission, state.admitted, state.pods_ready) = (Admission::AsPlanned, true, true);
+                (state.reservation, state.admitted, state.pods_ready) = (Reservation::AsPlanned, true, true);
                 state.eviction = if held { Eviction::Held } else { Eviction::None };
             }),
             Action::Activate => world.update(read, |state| state.active = true),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use fastrand::Rng;
 
-use crate::kueue::protocol::order::{Admission, Custody, Eviction, Finish, State};
+use crate::kueue::protocol::order::{Custody, Eviction, Finish, Reservation, State};
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Workload {
@@ -112,7 +112,8 @@ impl World {
     fn reconcile_pods(&mut self) {
         let present = || self.seen_pods.iter().filter(|pod| !pod.gone);
         let spared = self.seen_workload.is_some_and(|Workload { state, .. }| {
-            let runs = state.admitted && state.eviction == Eviction::None && state.admission == Admission::AsPlanned;
+            let runs =
+                state.admitted && state.eviction == Eviction::None && state.reservation == Reservation::AsPlanned;
             state.finish != Finish::No
                 || (runs && state.pods_ready && (!self.group || self.roles_may_go || present().all(|pod| pod.prepared)))
         });
@@ -133,17 +134,19 @@ impl World {
             (4, Some(State { active: false, eviction: Eviction::None, .. })) => {
                 self.update(seen, |state| state.eviction = Eviction::Held);
             }
-            (4, Some(State { active: true, admission: Admission::None, .. })) => self.scheduling = seen.map(|w| w.uid),
+            (4, Some(State { active: true, reservation: Reservation::None, .. })) => {
+                self.scheduling = seen.map(|w| w.uid)
+            }
             // A retention policy of zero, at its quickest, for what an undo has finished.
             (6, None) if self.retention && seen.is_some() && seen == self.workload => self.store(None),
             // "Does not fit" is written with no resourceVersion, so it erases whatever came in between.
             (5, _) if self.scheduling.take() == Some(self.workload.map_or(0, |w| w.uid)) => {
                 let (admission, read) =
-                    if rng.bool() { (Admission::None, self.workload) } else { (Admission::ByScheduler, seen) };
-                let unreserved = read.is_some_and(|read| read.state.admission == Admission::None);
-                if admission == Admission::None || unreserved {
+                    if rng.bool() { (Reservation::None, self.workload) } else { (Reservation::ByScheduler, seen) };
+                let unreserved = read.is_some_and(|read| read.state.reservation == Reservation::None);
+                if admission == Reservation::None || unreserved {
                     self.update(read, |state| {
-                        (state.admission, state.admitted) = (admission, admission != Admission::None)
+                        (state.reservation, state.admitted) = (admission, admission != Reservation::None)
                     });
                 }
             }

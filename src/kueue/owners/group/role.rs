@@ -56,8 +56,16 @@ fn unfold_label_keys(value: &mut Value) {
         }
     }
     match value {
-        Value::Array(items) => items.iter_mut().for_each(unfold_label_keys),
-        Value::Object(fields) => fields.values_mut().for_each(unfold_label_keys),
+        Value::Array(items) => {
+            for item in items {
+                unfold_label_keys(item);
+            }
+        }
+        Value::Object(fields) => {
+            for field in fields.values_mut() {
+                unfold_label_keys(field);
+            }
+        }
         _ => {}
     }
 }

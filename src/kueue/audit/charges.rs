@@ -1,0 +1,85 @@
+//! Whether the Workload that a pod runs under counts it rightly. Kueue never works a charge out again.
+
+use std::sync::Arc;
+
+use super::orphans::orphan;
+use super::standing::Inquiry;
+use crate::k8s::quantity::Amounts;
+use crate::kueue::Kueue;
+use crate::kueue::charge::covered;
+use crate::kueue::charge::flavor::fits_node;
+use crate::kueue::check::refusals::already_managed;
+use crate::kueue::workload::{Set, Workload};
+use crate::verdict::placement::Line;
+use crate::verdict::problem::Code;
+use crate::verdict::row::{Outcome, Row};
+use crate::verdict::sighting::Sighting;
+use crate::verdict::totals::{misstated, undo_and_import};
+
+/// How the charge for one pod differs from what it should be, worded to follow "the pod".
+fn miscounted(kueue: &Kueue, seen: &Sighting, workload: &Workload, set: &Set) -> Option<String> {
+    let name = workload.cluster_queue.as_ref()?;
+    let Some(queue) = kueue.queues.cluster.get(name) else {
+        return Some(format!("is charged to ClusterQueue {name}, which does not exist"));
+    };
+    let node = kueue.nodes.get(&*seen.pod.node);
+    for Line { flavor, .. } in set.lines.iter().filter(|line| line.amount > 0) {
+        let offered = kueue.queues.flavors.get(flavor).filter(|_| queue.flavors().any(|quotas| quotas.name == *flavor));
+        if !offered.is_some_and(|flavor| node.is_none_or(|node| fits_node(flavor, node))) {
+            return Some(format!(
+                "is charged to flavor {flavor} of ClusterQueue {name}, which is not that of its node"
+            ));
+        }
+    }
+    // Kueue charges its own jobs by their templates, which may differ from the pods for good reasons.
+    if seen.claims || (!seen.pod.armed && workload.run.is_none()) {
+        return None;
+    }
+    let amounts =
+        |lines: &[Line]| -> Amounts { lines.iter().map(|line| (line.resource.clone(), line.amount)).collect() };
+    let charged = amounts(&set.lines);
+    let differs = |asked: Amounts| misstated(&covered(asked, queue).0, &charged);
+    differs(amounts(&seen.asks.lines))
+        .filter(|_| seen.readings.iter().all(|reading| differs(reading.clone()).is_some()))
+}
+
+pub fn audit(Inquiry { kueue, seen, chain, .. }: &Inquiry, workload: &Workload, row: &mut Row) {
+    let (pod, verdict) = (&seen.pod, &mut row.verdict);
+    let is_counted_by_owner = !pod.armed && seen.membership.is_none();
+    let is_handed_over = chain.iter().any(|link| link.object.is_none() || kueue.ledger().is_queued(link));
+    if is_counted_by_owner && workload.run.is_some() && !is_handed_over {
+        return verdict.insist(orphan(workload, &pod.name));
+    }
+    // A pod with a Workload to itself is in that one's only set, whatever set of its owner's it is in.
+    let role = seen.role().filter(|_| is_counted_by_owner || seen.membership.is_some());
+    row.placement = Some(Arc::new(workload.placement(role)));
+    let wrong = match workload.set(role) {
+        _ if !workload.holds_quota() => Some("runs under a Workload that holds no quota".into()),
+        None if role.is_some() => Some("has a role that its group's Workload lacks, so it is not counted".into()),
+        None => {
+            verdict.caveats.push(
+                "the charges of jobs with several pod sets that Kueue queued itself were not compared with their pods",
+            );
+            None
+        }
+        Some(set) => miscounted(kueue, seen, workload, set),
+    };
+    if !kueue.nodes.contains_key(&*pod.node) && !pod.node.is_empty() {
+        verdict.caveats.push("some pods' nodes are unknown, so their flavors were not checked");
+    }
+    if let Some(deadline) = workload.deadline().filter(|_| workload.run.is_some()) {
+        verdict.flag(Code::TimeLimit.problem(
+            format!("Kueue will stop the pod at {deadline}, when its maximum execution time is over"),
+            "undo its import unless it ends by then",
+        ));
+    }
+    match (wrong, &workload.run) {
+        (Some(wrong), Some(_)) => verdict.insist(Code::WrongCharge.problem(format!("the pod {wrong}"), undo_and_import(&pod.namespace))),
+        (Some(wrong), None) => verdict.insist(Code::WrongCharge.problem(
+            format!("the pod {wrong}"),
+            "a charge cannot be edited, and deleting the Workload would stop the pod; mend the cause, and let the work end",
+        )),
+        (None, Some(_)) => row.progress = Outcome::AlreadyImported,
+        (None, None) => verdict.insist(already_managed()),
+    }
+}

@@ -1,0 +1,102 @@
+//! Workloads that hold quota for nothing that Kueue manages.
+
+use std::collections::HashSet;
+
+use crate::kueue::Kueue;
+use crate::kueue::workload::conflict::{is_only_for, removal};
+use crate::kueue::workload::{Workload, Workloads};
+use crate::verdict::listed::Listed;
+use crate::verdict::problem::{Code, Finding, Problem};
+use crate::verdict::sighting::Sighting;
+use crate::verdict::totals::undo_in;
+
+/// The Workload that an unfinished import or undo left beside a pod that Kueue does not manage.
+pub fn stranded<'a>(workloads: &'a Workloads, pod: &Listed) -> Option<&'a Workload> {
+    let naming = workloads.naming(&pod.namespace, "Pod", &pod.name);
+    naming
+        .into_iter()
+        .find(|workload| workload.owned_by(&pod.uid) && (workload.run.is_some() || workload.holds_quota()))
+}
+
+/// `pod` is the name of the pod, which Kueue does not manage.
+pub fn orphan(workload: &Workload, pod: &str) -> Problem {
+    let message = format!("the pod has a Workload in queue {}, but was never handed to Kueue", workload.queue);
+    let problem = |hint: &str| Code::OrphanWorkload.problem(&message, hint);
+    match workload.run {
+        Some(_) => {
+            problem(&format!("run the import again to finish it, or {} to take it out", undo_in(&workload.namespace)))
+        }
+        None if !workload.is_group && is_only_for(workload, |name| name == pod) => {
+            problem("remove that Workload, and import the pod").with_remedies(removal(workload))
+        }
+        None => problem("import the pods that it is for; the check says whether that Workload can go"),
+    }
+}
+
+/// Which pods and owners a Workload may still be serving.
+#[derive(Default)]
+struct Census<'a> {
+    /// The UIDs of the running pods, and of their controllers.
+    alive: HashSet<&'a str>,
+    ended: HashSet<&'a str>,
+    /// The Workloads that running pods name, which need not list those pods yet.
+    named: HashSet<(&'a str, &'a str)>,
+}
+
+impl<'a> Census<'a> {
+    fn of(pods: &'a [Sighting]) -> Self {
+        let mut census = Self::default();
+        for seen in pods {
+            if seen.finished() {
+                census.ended.insert(&seen.pod.uid);
+                continue;
+            }
+            census.alive.insert(&seen.pod.uid);
+            census.alive.extend(seen.pod.controller.as_ref().map(|owner| &*owner.uid));
+            census.named.extend(seen.names.as_deref().map(|name| (&*seen.pod.namespace, name)));
+        }
+        census
+    }
+
+    /// `is_at_work` is whether Kueue's controller is.
+    fn is_abandoned(&self, workload: &Workload, is_at_work: bool) -> bool {
+        let is_of_pods = !workload.owners.is_empty() && workload.owners.iter().all(|owner| owner.kind == "Pod");
+        // An owner between two pods, or a group between two members, is still Kueue's to look after.
+        let is_tended = is_at_work && (workload.is_group || !is_of_pods);
+        let lingers = (is_of_pods || workload.run.is_some()) && workload.holds_quota() && !is_tended;
+        lingers && !workload.owners.iter().any(|owner| self.alive.contains(owner.uid.as_str()))
+    }
+
+    fn advice(&self, workload: &Workload) -> Problem {
+        let problem =
+            |hint: &str| Code::OrphanWorkload.problem("a Workload holds quota, but none of its pods runs", hint);
+        if workload.run.is_some() {
+            problem(&format!("run {}", undo_in(&workload.namespace)))
+        } else if self.named.contains(&(&*workload.namespace, &*workload.name)) {
+            problem("leave it, since other pods name it")
+        } else if workload.deleting || workload.owners.iter().all(|owner| self.ended.contains(&*owner.uid)) {
+            problem("remove it").with_remedies(removal(workload))
+        } else {
+            // Pods and Workloads are not listed at the same moment.
+            problem("verify again: its pod may have just started, and if it is gone Kubernetes deletes the Workload")
+        }
+    }
+}
+
+/// The Workloads of these namespaces that no running pod is behind. `pods` are all pods there.
+pub fn abandoned(kueue: &Kueue, pods: &[Sighting], namespaces: &[String]) -> Vec<Finding> {
+    let (census, is_at_work) = (Census::of(pods), kueue.signs().is_at_work());
+    let mut findings = Vec::new();
+    for workload in kueue.workloads.within(namespaces) {
+        let problem = if workload.is_fence {
+            Code::OrphanWorkload
+                .problem("an interrupted import left its fence behind", "the next import or undo removes it")
+        } else if census.is_abandoned(workload, is_at_work) {
+            census.advice(workload)
+        } else {
+            continue;
+        };
+        findings.push(Finding { problem, object: Some(format!("{}/{}", workload.namespace, workload.name)) });
+    }
+    findings
+}

@@ -1,0 +1,201 @@
+//! What their owners mean for pods: counted already, to be imported whole, or imported one by one with a warning.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use crate::k8s::object::OwnerRef;
+use crate::k8s::owner::{Link, Owners, is_built_in};
+use crate::kueue::install::behaviour::Behaviour;
+use crate::kueue::ledger::Ledger;
+use crate::kueue::owners::adapter::Claim;
+use crate::kueue::owners::kinds;
+use crate::kueue::workload::conflict::doomed;
+use crate::kueue::{Kueue, keys};
+use crate::verdict::judged::{Judged, flag_all};
+use crate::verdict::listed::Gang;
+use crate::verdict::problem::{Code, Problem};
+use crate::verdict::record::has_record;
+use crate::verdict::sighting::Sighting;
+use crate::verdict::totals::{replacements_escape, undo_in};
+use crate::verdict::trust;
+
+/// The positions of the pods that have one controller, by its namespace and reference.
+pub type Families = BTreeMap<(Box<str>, Arc<OwnerRef>), Vec<usize>>;
+
+pub fn by_controller(pods: &[Judged]) -> Families {
+    let mut families = Families::new();
+    for (at, Judged { pod, .. }) in pods.iter().enumerate() {
+        if let Some(controller) = &pod.controller {
+            families.entry((pod.namespace.clone(), controller.clone())).or_default().push(at);
+        }
+    }
+    families
+}
+
+/// The names of the running pods that are out of scope, by their controller's UID.
+fn hidden(others: &[Sighting]) -> HashMap<&str, Vec<&str>> {
+    let mut hidden = HashMap::<_, Vec<&str>>::new();
+    for seen in others.iter().filter(|seen| !seen.selected && !seen.finished() && !seen.terminating) {
+        if let (None, Some(controller)) = (&seen.pod.group, &seen.pod.controller) {
+            hidden.entry(&*controller.uid).or_default().push(&seen.pod.name);
+        }
+    }
+    hidden
+}
+
+/// Flags what each family's owners mean for it, and returns the owners that are to be imported whole.
+pub fn settle<'a>(
+    kueue: &Kueue,
+    families: &'a Families,
+    pods: &mut [Judged],
+    others: &'a [Sighting],
+    owners: &'a Owners,
+) -> Vec<Claim<'a>> {
+    let (ledger, hidden) = (kueue.ledger(), hidden(others));
+    let (mut claims, mut split) = (BTreeMap::new(), BTreeMap::<_, Vec<usize>>::new());
+    for ((namespace, controller), members) in families {
+        let chain = owners.chain(namespace, controller);
+        if settle_queued(ledger, namespace, &chain, members, pods) {
+            continue;
+        }
+        let wanted = kinds::adoptable(&chain).filter(|(kind, _)| kind.is_wanted(&kueue.settings.options));
+        if let Some((_, owner)) = wanted.filter(|_| members.iter().all(|&at| pods[at].pod.group.is_none())) {
+            let claim = claims.entry((namespace, owner.reference)).or_insert_with(|| Claim {
+                namespace,
+                owner,
+                members: Vec::new(),
+                hidden: Vec::new(),
+            });
+            claim.members.extend(members);
+            claim.hidden.extend(hidden.get(&*controller.uid).into_iter().flatten());
+            take_with(owner.reference, members, pods);
+            continue;
+        }
+        let waiting: Vec<usize> = members.iter().copied().filter(|&at| !pods[at].pod.armed).collect();
+        for problem in warnings(kueue, namespace, &chain) {
+            flag_all(&waiting, pods, problem);
+        }
+        if let Some(link) = chain.iter().rev().find(|link| may_be_gang(link.reference)) {
+            let apart = waiting.into_iter().filter(|&at| pods[at].pod.group.is_none());
+            split.entry((namespace, link.reference)).or_default().extend(apart);
+        }
+    }
+    for ((namespace, owner), members) in split.into_iter().filter(|(_, members)| members.len() > 1) {
+        flag_all(&members, pods, splits_gang(namespace, owner));
+    }
+    claims.into_values().collect()
+}
+
+fn take_with(owner: &OwnerRef, members: &[usize], pods: &mut [Judged]) {
+    let gang = Arc::new(Gang { kind: owner.kind.clone(), name: owner.name.clone() });
+    for &at in members {
+        pods[at].taken_with = Some(gang.clone());
+    }
+}
+
+/// Whether the owner's pods may need each other, unlike the replicas of a Deployment.
+fn may_be_gang(owner: &OwnerRef) -> bool {
+    kinds::of(owner).is_some() || !is_built_in(&owner.api_version)
+}
+
+fn splits_gang(namespace: &str, owner: &OwnerRef) -> Problem {
+    let hint = match kinds::of(owner) {
+        Some(kind) => format!("pass {} to import it whole", kind.names().flag),
+        None => "put them in a queue without preemption".into(),
+    };
+    Code::SplitsGang.problem(
+        format!("the pods of {} get a Workload each, so Kueue can preempt them one by one", owner.title(namespace)),
+        hint,
+    )
+}
+
+/// Settles the pods of an owner that has a Workload, so that nothing is counted twice. Says whether it did.
+fn settle_queued(ledger: Ledger, namespace: &str, chain: &[Link], members: &[usize], pods: &mut [Judged]) -> bool {
+    let Some((link, workload)) = ledger.queued_owner(namespace, chain) else { return false };
+    let title = link.reference.title(namespace);
+    let imported = link.object.filter(|_| workload.run.is_some());
+    let is_armed = imported.is_some_and(|owner| ledger.is_queued(&link) && has_record(&owner.metadata));
+    let problem = match (kinds::of(link.reference), workload.doom()) {
+        _ if imported.is_none() => {
+            Code::AlreadyManaged.problem(format!("Kueue already has a Workload for {title}"), "nothing to do")
+        }
+        (_, Some(why)) if is_armed => doomed(&title, namespace, &format!("its Workload {why}"), true),
+        (_, None) if is_armed => {
+            take_with(link.reference, members, pods);
+            for &at in members {
+                let placement = workload.placement(pods[at].pod.set.as_deref().map(String::as_str));
+                pods[at].already_imported(placement);
+            }
+            return true;
+        }
+        (Some(kind), _) if kind.is_wanted(&ledger.settings.options) => return false,
+        (Some(kind), _) => Code::WorkloadConflict.problem(
+            format!("an import of {title} was interrupted, and left its Workload"),
+            format!("finish it by passing {}, or run {}", kind.names().flag, undo_in(namespace)),
+        ),
+        (None, _) => trust::from_newer_release(&format!(
+            "an import made a Workload for {title}, a kind that this release does not import"
+        )),
+    };
+    flag_all(members, pods, problem);
+    true
+}
+
+/// What the user has to know about pods that go in one by one, without their owner.
+fn warnings(kueue: &Kueue, namespace: &str, chain: &[Link]) -> Vec<Problem> {
+    let (settings, ledger) = (&kueue.settings, kueue.ledger());
+    let Some(top) = chain.last() else { return Vec::new() };
+    let flag = kinds::adoptable(chain).map(|(kind, _)| kind.names().flag);
+    if let Some(problem) = owner_queued(ledger, namespace, chain, flag) {
+        return vec![problem];
+    }
+    let mut problems = Vec::new();
+    let has_default =
+        kueue.queues.local(namespace, "default").is_some() && settings.has(Behaviour::DefaultLocalQueue).maybe();
+    let template_has_queue =
+        |link: &Link| link.object.is_some_and(|owner| keys::queue(&owner.spec.template.metadata).is_some());
+    if !has_default && !settings.config.manage_jobs_without_queue_name && !chain.iter().any(template_has_queue) {
+        let hint = flag.map(|flag| format!("pass {flag}, which keeps its later pods under the same quota"));
+        problems.push(replacements_escape(namespace, top.reference, hint));
+    }
+    let is_serving = top.reference.is("apps", "Deployment") || top.reference.is("apps", "StatefulSet");
+    if has_default && is_serving && !ledger.is_queued(top) {
+        let title = top.reference.title(namespace);
+        problems.push(Code::DefaultQueueBlocksEdits.problem(
+            format!(
+                "while there is a LocalQueue named default, Kueue's webhook refuses every edit of the running {title}"
+            ),
+            "give that LocalQueue another name",
+        ));
+    }
+    problems
+}
+
+/// An owner that Kueue will take up by itself. `flag` is the one that would import it whole.
+fn owner_queued(ledger: Ledger, namespace: &str, chain: &[Link], flag: Option<&str>) -> Option<Problem> {
+    if let Some(link) = ledger.suspendable(namespace, chain) {
+        let hint = match flag {
+            Some(flag) => format!("pass {flag} to adopt it whole"),
+            None if ledger.is_queued(&link) => {
+                format!("remove its label or annotation {} before Kueue sees it, or let it finish first", keys::QUEUE)
+            }
+            None => "let it finish before turning manageJobsWithoutQueueName on".into(),
+        };
+        let title = link.reference.title(namespace);
+        return Some(
+            Code::OwnerQueued
+                .problem(format!("{title} has no Workload, so Kueue would suspend it, which deletes its pods"), hint),
+        );
+    }
+    let top = chain.last().filter(|top| top.reference.is("apps", "StatefulSet") && ledger.is_queued(top))?;
+    Some(Code::OwnerQueued.problem(
+        format!(
+            "{} names a queue, so Kueue would make a Workload for it and count its pods twice",
+            top.reference.title(namespace)
+        ),
+        format!(
+            "remove its label {}, and leave its pod template alone, since a change there restarts its pods",
+            keys::QUEUE
+        ),
+    ))
+}

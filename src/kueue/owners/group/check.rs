@@ -1,0 +1,213 @@
+//! Makes one unit of a pod group: a new one, or the rest of one that is half imported.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::members::{Group, role_of};
+use crate::k8s::names;
+use crate::k8s::pod::Phase;
+use crate::kueue::charge::place;
+use crate::kueue::check::refusals::already_managed;
+use crate::kueue::install::behaviour::{Answer, Behaviour};
+use crate::kueue::install::settings::Settings;
+use crate::kueue::owners::gang::common;
+use crate::kueue::workload::conflict::{doomed, in_the_way, is_only_for};
+use crate::kueue::workload::{Workload, Workloads};
+use crate::kueue::{Kueue, keys};
+use crate::verdict::Verdict;
+use crate::verdict::judged::{Judged, flag_all, spread};
+use crate::verdict::placement::{Placement, Priority, PriorityClass};
+use crate::verdict::problem::{Code, Problem};
+use crate::verdict::totals::undo_and_import;
+use crate::verdict::unit::{Admission, PodSet, Unit};
+
+pub fn gather(kueue: &Kueue, group: &Group, pods: &mut [Judged]) -> Option<Unit> {
+    if group.in_scope.iter().all(|&at| pods[at].is_left_out() || pods[at].verdict.has(Code::AlreadyManaged)) {
+        return None;
+    }
+    let gathered = if group.members.iter().any(|member| member.pod.armed) {
+        imported_workload(&kueue.workloads, group).map(|workload| join(workload, group, pods))
+    } else {
+        begin(kueue, group, pods).map(Some)
+    };
+    gathered.unwrap_or_else(|problem| {
+        flag_all(&group.in_scope, pods, problem);
+        None
+    })
+}
+
+/// A group of which no member is armed.
+fn begin(kueue: &Kueue, group: &Group, pods: &mut [Judged]) -> Result<Unit, Problem> {
+    let settings = &kueue.settings;
+    group.check_whole(pods)?;
+    spread(&group.in_scope, pods);
+    pods[group.in_scope[0]].verdict.pass()?;
+    check_roles(settings, group)?;
+    let admission = admission(kueue, group, pods)?;
+    place_members(&admission, group, pods);
+    check_name_is_free(&kueue.workloads, group, &admission)?;
+
+    if group.members.iter().any(|member| member.phase == Phase::Succeeded) && settings.waits_for_pods() {
+        flag_all(&group.in_scope, pods, finished_members(settings, &group.title));
+    }
+    // The API server holds a Workload to its limit, so trying costs nothing.
+    if admission.sets.len() > most_pod_sets(settings, Answer::surely) {
+        let caveat = "a group has more roles than some releases of Kueue take: 8 before 0.18, and 10 before 0.19";
+        pods[group.in_scope[0]].verdict.caveats.push(caveat);
+    }
+    Ok(group.unit(&group.in_scope, pods, admission))
+}
+
+/// How many roles a Workload holds: `surely`, or `maybe`.
+fn most_pod_sets(settings: &Settings, holds: fn(Answer) -> bool) -> usize {
+    let limits = [(Behaviour::EighteenPodSets, 18), (Behaviour::TenPodSets, 10)];
+    limits.into_iter().find(|&(limit, _)| holds(settings.has(limit))).map_or(8, |(_, most)| most)
+}
+
+/// Kueue takes a group to be ready only while every member is Ready, which one that has succeeded never is again.
+fn finished_members(settings: &Settings, title: &str) -> Problem {
+    let message = format!(
+        "a member of {title} has succeeded, so waitForPodsReady would evict the rest after its recoveryTimeout"
+    );
+    match settings.config_known() {
+        true => Code::NotReady.waivable(message, "turn waitForPodsReady off, let the group finish"),
+        false => Code::FinishedMembers
+            .problem(message, "pass --kueue-config to find out whether that is on; from Kueue 0.19 it is by default"),
+    }
+}
+
+fn check_roles(settings: &Settings, group: &Group) -> Result<(), Problem> {
+    let unsupported =
+        |why: &str| Err(Code::Unsupported.problem(format!("{} {why}", group.title), "skip its pods with a rule"));
+    let (roles, most) = (group.roles(), most_pod_sets(settings, Answer::maybe));
+    if roles.len() > most {
+        return unsupported(&format!("has {} roles, and a Workload holds at most {most}", roles.len()));
+    }
+    if !names::is_subdomain(&group.gang.name) || roles.keys().any(|role| names::namespace(role).is_err()) {
+        return unsupported("has a name or a role that a Workload cannot have");
+    }
+    Ok(())
+}
+
+fn admission(kueue: &Kueue, group: &Group, pods: &[Judged]) -> Result<Admission, Problem> {
+    let first = &pods[group.in_scope[0]];
+    let placed: HashMap<&str, &Placement> =
+        group.in_scope.iter().filter_map(|&at| Some((&*pods[at].pod.name, pods[at].placement.as_deref()?))).collect();
+    let (mut sets, mut places) = (Vec::new(), Vec::new());
+    for (role, members) in group.roles() {
+        let running: Vec<&Placement> =
+            members.iter().filter_map(|member| placed.get(&*member.pod.name).copied()).collect();
+        let membership = members[0].membership.as_deref();
+        let placement = match membership.and_then(|place| place.succeeded.as_ref()) {
+            // A role whose members have all succeeded still needs flavors.
+            Some(succeeded) if running.is_empty() => {
+                let mut verdict = Verdict::allowing(first.verdict.allowed);
+                let placement = place(kueue, succeeded, first.queue().unwrap_or_default(), &mut verdict);
+                verdict.pass().map(|()| placement)?
+            }
+            _ => common(&group.title, &running)?,
+        };
+        // A serving group's members are replaced when they end, so their quota is kept.
+        let frees =
+            kueue.settings.has(Behaviour::ReclaimsPods).surely() && !membership.is_some_and(|place| place.serving);
+        let charged = members.iter().filter(|member| !(frees && member.finished())).count() as u32;
+        sets.push(PodSet { name: role.into(), count: members.len() as u32, charged, lines: placement.lines.clone() });
+        places.push(placement);
+    }
+    let priority = one_priority(&places, placed.into_values()).ok_or_else(|| group.disagree(keys::PRIORITY_CLASS))?;
+    Ok(Admission::new(Placement { priority, ..places.into_iter().next().unwrap_or_default() }, sets))
+}
+
+/// One priority serves the group: its label's, or else that of the first role with a class. `None` if the labels disagree.
+fn one_priority<'a>(roles: &[Placement], members: impl Iterator<Item = &'a Placement>) -> Option<Option<Priority>> {
+    let of_roles: Vec<&Priority> = roles.iter().filter_map(|role| role.priority.as_ref()).collect();
+    let is_labelled = of_roles.iter().any(|priority| matches!(priority.class, PriorityClass::Workload(_)));
+    let differs = |priority: &Priority| priority != of_roles[0];
+    if is_labelled
+        && (of_roles.iter().copied().any(differs) || members.filter_map(|m| m.priority.as_ref()).any(differs))
+    {
+        return None;
+    }
+    let with_class = of_roles.iter().find(|priority| priority.class != PriorityClass::None);
+    Some(with_class.or(of_roles.first()).copied().cloned())
+}
+
+/// Each pod is reported with the charge of its role.
+fn place_members(admission: &Admission, group: &Group, pods: &mut [Judged]) {
+    let of_role: HashMap<&str, Arc<Placement>> =
+        admission.sets.iter().map(|set| (&*set.name, Arc::new(admission.placement(set)))).collect();
+    let roles: HashMap<&str, &str> = group.counted().map(|member| (&*member.pod.name, role_of(member))).collect();
+    for &at in &group.in_scope {
+        pods[at].placement = roles.get(&*pods[at].pod.name).and_then(|role| of_role.get(role)).cloned();
+    }
+}
+
+/// Any Workload but one that an interrupted run of this same import left is a conflict.
+fn check_name_is_free(workloads: &Workloads, group: &Group, admission: &Admission) -> Result<(), Problem> {
+    let Group { namespace, gang, members, .. } = group;
+    let is_resumable = |workload: &Workload| {
+        let is_owned = workload.is_group && members.iter().any(|member| workload.owned_by(&member.pod.uid));
+        workload.name == gang.name && workload.is_resumable(Some(admission), is_owned)
+    };
+    let of_members = members.iter().flat_map(|member| workloads.naming(namespace, "Pod", &member.pod.name));
+    let mut rivals = workloads.named(namespace, &gang.name).into_iter().chain(of_members);
+    let Some(rival) = rivals.find(|workload| !is_resumable(workload)) else { return Ok(()) };
+    let is_left_over = if rival.is_group {
+        // No member is armed, and only members can run under a group's own Workload.
+        rival.name == gang.name && is_only_for(rival, |_| true)
+    } else {
+        is_only_for(rival, |name| members.iter().any(|member| &*member.pod.name == name))
+    };
+    Err(in_the_way(rival, is_left_over))
+}
+
+/// The sound Workload that an import made for a group of which some member is armed.
+fn imported_workload<'a>(workloads: &'a Workloads, group: &Group) -> Result<&'a Workload, Problem> {
+    let has_record = group.members.iter().any(|member| member.pod.has_record);
+    let why = match workloads.named(&group.namespace, &group.gang.name) {
+        Some(workload) if workload.run.is_some() && workload.sound() => return Ok(workload),
+        Some(workload) if workload.run.is_none() && !has_record => return Err(already_managed()),
+        Some(workload) => format!("its Workload {}", workload.doom().unwrap_or("is finished".into())),
+        None => "it has no Workload".into(),
+    };
+    Err(doomed(&group.title, &group.namespace, &why, has_record))
+}
+
+/// Members that are not armed were cut off by a crash, or have joined since. They go in only where the Workload has room.
+fn join(workload: &Workload, group: &Group, pods: &mut [Judged]) -> Option<Unit> {
+    let roles: HashMap<&str, &str> = group.members.iter().map(|member| (&*member.pod.name, role_of(member))).collect();
+    let role = |judged: &Judged| roles.get(&*judged.pod.name).copied();
+    let (armed, waiting): (Vec<usize>, Vec<usize>) = group.in_scope.iter().partition(|&&at| pods[at].pod.armed);
+    for at in armed {
+        let placement = workload.placement(role(&pods[at]));
+        pods[at].already_imported(placement);
+    }
+    spread(&waiting, pods);
+    if waiting.is_empty() || waiting.iter().any(|&at| !pods[at].importable()) {
+        return None;
+    }
+    let fits = |judged: &Judged| {
+        let charged = workload.placement(role(judged));
+        let merged = judged.placement.as_ref().and_then(|asked| common(&group.title, &[&charged, asked]).ok());
+        workload.set(role(judged)).is_some() && merged == Some(charged)
+    };
+    let unarmed = group.members.iter().filter(|member| !member.pod.armed && !member.finished() && !member.terminating);
+    if has_room(workload, group) && unarmed.count() == waiting.len() && waiting.iter().all(|&at| fits(&pods[at])) {
+        return Some(group.unit(&waiting, pods, workload.admission()));
+    }
+    let problem = Code::WorkloadConflict.problem(
+        format!(
+            "{} is imported, but its newer members are out of scope, too many, or do not fit its queue and charge",
+            group.title
+        ),
+        format!("Kueue deletes surplus members, so at once, {}", undo_and_import(&group.namespace)),
+    );
+    flag_all(&waiting, pods, problem);
+    None
+}
+
+fn has_room(workload: &Workload, group: &Group) -> bool {
+    let roles = group.roles();
+    workload.sets.iter().all(|set| roles.get(&*set.name).map_or(0, Vec::len) <= set.count as usize)
+        && group.members.iter().all(|member| member.max_seconds == workload.max_seconds)
+}

@@ -1,0 +1,104 @@
+//! A running owner as one unit. Its Workload has to be the very one that Kueue would make, or Kueue suspends it.
+
+mod check;
+
+use serde_json::{from_str, json};
+
+use super::adapter::{Adapter, Around, Frame, Intent, Work, pod_set};
+use super::arming::Arming;
+use super::kinds::Suspendable;
+use crate::k8s::blueprint::{Blueprint, Life, Replicas};
+use crate::k8s::object::{Bare, Meta};
+use crate::kueue::check::refusals::{refusals, unmatchable};
+use crate::kueue::install::behaviour::Behaviour;
+use crate::kueue::install::settings::Settings;
+use crate::kueue::workload::template::Containers;
+use crate::kueue::workload::{Set, Workload};
+use crate::kueue::{Kueue, keys};
+use crate::scheduler::protocol::{Subject, changed_since_check};
+use crate::verdict::judged::Judged;
+use crate::verdict::problem::Problem;
+use crate::verdict::sighting::Sighting;
+use crate::verdict::unit::Unit;
+
+pub struct WholeOwner(pub &'static dyn Suspendable);
+
+/// How few pods of the set would do, on a Kueue that admits a part.
+fn min_count(settings: &Settings, set: &Replicas) -> Option<u32> {
+    set.min_count.filter(|_| settings.has(Behaviour::PartialAdmission).maybe())
+}
+
+/// Kueue's `EquivalentToWorkload`. When this fails for a queued owner, the owner is suspended.
+pub fn is_equivalent(settings: &Settings, owner: &Meta, blueprint: &Blueprint, workload: &Workload) -> bool {
+    let is_same = |(stored, wanted): (&Set, &Replicas)| {
+        stored.containers == wanted.template.spec::<Containers>().running_digest()
+            && stored.count == wanted.count
+            && stored.min_count == min_count(settings, wanted)
+            && unmatchable(settings, &wanted.template.spec()).is_none()
+    };
+    workload.sets.len() == blueprint.sets.len()
+        && workload.sets.iter().zip(&blueprint.sets).all(is_same)
+        && workload.max_seconds == keys::max_seconds(owner)
+}
+
+impl Adapter for WholeOwner {
+    fn arming(&self) -> Arming {
+        Arming::Owner(self.0)
+    }
+
+    fn gather(&self, kueue: &Kueue, pods: &mut [Judged], around: &Around) -> Vec<Unit> {
+        let kind = self.0.resource();
+        let mut units = Vec::new();
+        for claim in around.claims.iter().filter(|claim| claim.owner.reference.is_a(&kind)) {
+            let workload_name = self.workload_name(&Work::new(&claim.owner.reference.name, &claim.owner.reference.uid));
+            units.extend(check::gather(kueue, self.0, claim, &workload_name, pods));
+        }
+        units
+    }
+
+    fn subject(&self, intent: &Intent, raw: &str) -> serde_json::Result<Option<Subject>> {
+        let Bare { metadata } = from_str(raw)?;
+        if !intent.counts(&metadata) {
+            return Ok(None);
+        }
+        let (blueprint, admission) = (self.0.read(raw)?, &intent.unit.admission);
+        let planned = admission.sets.iter().map(|set| (&set.name, set.count));
+        let is_same = blueprint.sets.iter().map(|set| (&set.name, set.count)).eq(planned)
+            && refusals(&intent.kueue.settings, &metadata, &admission.queue).is_empty();
+        let changed = match blueprint.life {
+            Life::Running => (!is_same).then(changed_since_check),
+            Life::Suspended | Life::Ended => Some(Problem::pod_gone()),
+        };
+        let arm = intent.edit().patch(&metadata, intent.run.id);
+        Ok(Some(Subject { changed, arm, ..Subject::new(metadata, raw) }))
+    }
+
+    fn frame(&self, intent: &Intent, subjects: &[&Subject]) -> serde_json::Result<Frame> {
+        let wanted = subjects.first().map(|owner| self.0.read(&owner.raw)).transpose()?.map(|blueprint| blueprint.sets);
+        let mut pod_sets = Vec::new();
+        for (set, replicas) in intent.unit.admission.sets.iter().zip(wanted.iter().flatten()) {
+            let mut written = pod_set(set, replicas.template.spec());
+            // Kueue restores the owner's template from these when it suspends the owner.
+            let Meta { labels, annotations, .. } = &replicas.template.metadata;
+            written["template"]["metadata"] = json!({"labels": labels, "annotations": annotations});
+            if let Some(least) = min_count(&intent.kueue.settings, replicas) {
+                written["minCount"] = least.into();
+            }
+            pod_sets.push(written);
+        }
+        Ok(Frame { pod_sets, is_shared: false })
+    }
+
+    fn equals(&self, intent: &Intent, workload: &Workload, subject: &Subject) -> serde_json::Result<bool> {
+        Ok(is_equivalent(&intent.kueue.settings, &subject.meta, &self.0.read(&subject.raw)?, workload))
+    }
+
+    fn recognise(&self, workload: &Workload) -> Option<Work> {
+        workload.sole_owner(&self.0.resource()).map(|owner| Work::new(&owner.name, &owner.uid))
+    }
+
+    fn candidates(&self, seen: &Sighting) -> Vec<Work> {
+        let owner = seen.pod.controller.iter().filter(|owner| owner.is_a(&self.0.resource()));
+        owner.map(|owner| Work::new(&owner.name, &owner.uid)).collect()
+    }
+}

@@ -1,0 +1,187 @@
+//! Finds what imports have left in Kueue, and what of that has to stay.
+
+use std::collections::BTreeMap;
+
+use super::undo::Undo;
+use crate::k8s::blueprint::Life;
+use crate::k8s::object::Meta;
+use crate::k8s::owner::Owner;
+use crate::k8s::resource::{Key, Resource};
+use crate::kueue::Kueue;
+use crate::kueue::owners::ADAPTERS;
+use crate::kueue::owners::adapter::{Adapter, Work};
+use crate::kueue::owners::arming::{Arming, cannot_leave};
+use crate::kueue::workload::Workload;
+use crate::scheduler::protocol::Protocol;
+use crate::scheduler::writer::Imported;
+use crate::verdict::problem::{Code, Problem};
+use crate::verdict::record::Record;
+use crate::verdict::sighting::Sighting;
+use crate::verdict::target::Target;
+use crate::verdict::trust;
+
+/// What one Workload was made for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Purpose {
+    /// Work of the kind that has this position among the adapters.
+    Known(usize, Work),
+    /// Work that a newer release imported, by its Workload's name.
+    Unknown(String),
+}
+
+/// All that is left of one import of one unit.
+#[derive(Default)]
+struct Remains<'a> {
+    workload: Option<&'a Workload>,
+    /// Absent unless it is what was armed, and still has our record or mark.
+    owner: Option<&'a Owner>,
+    /// Positions among the sightings.
+    pods: Vec<usize>,
+}
+
+/// `None` for a fence, which has no owner.
+fn purpose_of(workload: &Workload) -> Option<Purpose> {
+    let known = ADAPTERS
+        .iter()
+        .enumerate()
+        .find_map(|(kind, adapter)| Some(Purpose::Known(kind, adapter.recognise(workload)?)));
+    known.or_else(|| (!workload.owners.is_empty()).then(|| Purpose::Unknown(workload.name.clone())))
+}
+
+/// The units that a pod may have been imported in: those that arm its owner, or else those that arm the pod.
+fn candidates(seen: &Sighting, arms_owner: bool) -> Vec<Purpose> {
+    let mut found = Vec::new();
+    for (kind, adapter) in
+        ADAPTERS.iter().enumerate().filter(|(_, adapter)| adapter.arming().is_of_owner() == arms_owner)
+    {
+        found.extend(adapter.candidates(seen).into_iter().map(|work| Purpose::Known(kind, work)));
+    }
+    found
+}
+
+/// The units in which the pod itself may have been armed, the likeliest first. How Kueue reads it may have changed since.
+fn own_candidates(seen: &Sighting) -> Vec<Purpose> {
+    let mut found = candidates(seen, false);
+    found.extend(seen.group_names().cloned().map(Purpose::Unknown));
+    found
+}
+
+/// The unit that the pod would be armed in today: the group that it names, or itself.
+fn present_unit(seen: &Sighting) -> Option<Purpose> {
+    let work = match &seen.pod.group {
+        Some(group) => Work::new(&group.name, ""),
+        None => Work::new(&seen.pod.name, &seen.pod.uid),
+    };
+    candidates(seen, false).into_iter().find(|purpose| matches!(purpose, Purpose::Known(_, own) if *own == work))
+}
+
+/// `owners` are those that carry our record or mark.
+pub fn find(kueue: &Kueue, pods: &[Sighting], owners: &[(Resource, Owner)], namespaces: &[String]) -> Vec<Imported> {
+    let mut found = BTreeMap::<(&str, Purpose), Remains>::new();
+    for workload in kueue.workloads.within(namespaces).filter(|workload| workload.run.is_some()) {
+        if let Some(purpose) = purpose_of(workload) {
+            found.entry((&workload.namespace, purpose)).or_default().workload = Some(workload);
+        }
+    }
+    for (resource, owner) in owners {
+        let Meta { namespace, name, uid, .. } = &owner.metadata;
+        if let Some(kind) = ADAPTERS.iter().position(|adapter| adapter.arming().resource() == *resource) {
+            found.entry((namespace, Purpose::Known(kind, Work::new(name, uid)))).or_default().owner = Some(owner);
+        }
+    }
+    // A pod with a record is undone even if its Workload has gone.
+    for seen in pods.iter().filter(|seen| seen.imported_with(trust::keys_of(Target::Kueue)) || seen.sealed) {
+        let namespace = &*seen.pod.namespace;
+        let is_found = own_candidates(seen).into_iter().any(|purpose| found.contains_key(&(namespace, purpose)));
+        if let Some(purpose) = present_unit(seen).filter(|_| !is_found) {
+            found.entry((namespace, purpose)).or_default();
+        }
+    }
+    for (at, seen) in pods.iter().enumerate() {
+        let mut keys = own_candidates(seen)
+            .into_iter()
+            .chain(candidates(seen, true))
+            .map(|purpose| (&*seen.pod.namespace, purpose));
+        if let Some(key) = keys.find(|key| found.contains_key(key)) {
+            found.entry(key).or_default().pods.push(at);
+        }
+    }
+    found
+        .into_iter()
+        .map(|((namespace, purpose), remains)| describe(kueue, namespace, purpose, remains, pods))
+        .collect()
+}
+
+fn describe(kueue: &Kueue, namespace: &str, purpose: Purpose, remains: Remains, pods: &[Sighting]) -> Imported {
+    let members: Vec<&Sighting> = remains.pods.iter().map(|&at| &pods[at]).collect();
+    let of_owner = remains.owner.and_then(|owner| Record::run_of(&owner.metadata));
+    let mut runs: Vec<String> = members.iter().filter_map(|seen| seen.run.clone()).chain(of_owner).collect();
+    if runs.is_empty() {
+        runs.extend(remains.workload.and_then(|workload| workload.run.clone()));
+    }
+    let placements = members.iter().map(|seen| Some(remains.workload?.placement(seen.role()))).collect();
+    let (title, protocol) = match purpose {
+        Purpose::Known(kind, work) => way_out(kueue, namespace, &*ADAPTERS[kind], work, &remains, &members),
+        Purpose::Unknown(name) => {
+            let refusal =
+                trust::from_newer_release("the Workload is for a kind of work that this release does not import");
+            (format!("Workload {namespace}/{name}"), Err(refusal))
+        }
+    };
+    Imported { title, runs, placements, pods: remains.pods, protocol }
+}
+
+/// What to call the unit, and the protocol that takes it out or the reason why none can.
+fn way_out(
+    kueue: &Kueue,
+    namespace: &str,
+    adapter: &'static dyn Adapter,
+    work: Work,
+    remains: &Remains,
+    members: &[&Sighting],
+) -> (String, Result<Box<dyn Protocol>, Problem>) {
+    // The name is known even where no Workload was listed, so one made since is not overlooked.
+    let name = remains.workload.map_or_else(|| adapter.workload_name(&work), |workload| workload.name.clone());
+    let key = kueue.settings.version.workloads().key(namespace, &name);
+    let (title, refusal) = match adapter.arming() {
+        Arming::Pods => (key.to_string(), members.iter().find_map(|seen| seen.damage.as_deref().cloned())),
+        Arming::Owner(kind) => {
+            let (owner, has_pods) =
+                (kind.resource().key(namespace, &work.name), members.iter().any(|seen| !seen.finished()));
+            (owner.to_string(), must_stay(kueue, &owner, remains.owner, has_pods))
+        }
+    };
+    if let Some(problem) = refusal {
+        return (title, Err(problem));
+    }
+    let by_label = members.iter().all(|seen| seen.membership.as_ref().is_some_and(|place| place.by_label));
+    (title, Ok(Box::new(Undo { adapter, work, key, by_label, behaviours: kueue.settings.behaviours })))
+}
+
+/// Kueue suspends an owner that it is asked to queue and that has no Workload. `owner` is absent if it has no record of ours.
+fn must_stay(kueue: &Kueue, key: &Key, owner: Option<&Owner>, has_pods: bool) -> Option<Problem> {
+    let (settings, kind) = (&kueue.settings, &key.resource.kind);
+    if let Some(damage) = owner.and_then(|owner| trust::read(&kind.to_lowercase(), &owner.metadata).err()) {
+        return Some(damage);
+    }
+    let life = owner.and_then(|owner| Some(owner.blueprint.as_ref()?.life));
+    if life.map_or(!has_pods, |life| life == Life::Ended) {
+        return None;
+    }
+    let at_risk = |why: &str, hint: &str| {
+        Some(Code::OwnerQueued.problem(format!("{why} suspend {key} if it lost its Workload"), hint))
+    };
+    if settings.config.manage_jobs_without_queue_name && settings.watches(&key.namespace) {
+        return at_risk(
+            "under manageJobsWithoutQueueName, Kueue would",
+            &format!("turn that setting off, or let the {kind} finish"),
+        );
+    }
+    if kueue.signs().presence().is_live() && !settings.config_known() {
+        return at_risk(
+            "its configuration is unknown, and with manageJobsWithoutQueueName Kueue would",
+            "pass --kueue-config",
+        );
+    }
+    cannot_leave(kind, &owner?.metadata, life?, settings.behaviours)
+}

@@ -1,0 +1,74 @@
+//! What is kept of a pod as it was listed. Its spec is not, so a whole cluster fits in memory.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::record::has_record;
+use crate::k8s::object::OwnerRef;
+use crate::k8s::owner::{Link, Owners};
+use crate::k8s::pod::Pod;
+
+/// The name of pods that are imported together or not at all: a pod group, or all pods of one owner.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Gang {
+    pub kind: String,
+    pub name: String,
+}
+
+impl fmt::Display for Gang {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.kind, self.name)
+    }
+}
+
+/// Facts only: nothing here changes once the pod has been read.
+#[derive(Clone, Debug, Default)]
+pub struct Listed {
+    pub namespace: Box<str>,
+    pub name: Box<str>,
+    pub uid: Box<str>,
+    pub node: Box<str>,
+    pub controller: Option<Arc<OwnerRef>>,
+    /// The group that the pod names itself.
+    pub group: Option<Arc<Gang>>,
+    /// Which of its owner's pod sets it is in, where the owner has several.
+    pub set: Option<Arc<String>>,
+    pub ready: bool,
+    /// Whether it carries the mark that hands it to the scheduler.
+    pub armed: bool,
+    /// Whether it carries the importer's own record.
+    pub has_record: bool,
+    /// Whether it lacks a label for its queue. A webhook may forbid adding that.
+    pub lacks_queue_label: bool,
+    /// For an armed pod in no group, a digest of what its holder has to equal.
+    pub containers: u64,
+}
+
+impl Listed {
+    /// What is the same for every scheduler.
+    pub fn of(pod: &Pod) -> Self {
+        Self {
+            namespace: pod.metadata.namespace.as_str().into(),
+            name: pod.metadata.name.as_str().into(),
+            uid: pod.metadata.uid.as_str().into(),
+            node: pod.spec.node_name.as_str().into(),
+            controller: pod.metadata.controller().cloned().map(Arc::new),
+            ready: pod.status.ready,
+            has_record: has_record(&pod.metadata),
+            ..Self::default()
+        }
+    }
+
+    pub fn id(&self) -> (&str, &str) {
+        (&self.namespace, &self.name)
+    }
+
+    /// From its controller up to its top owner.
+    pub fn chain<'a>(&'a self, owners: &'a Owners) -> Vec<Link<'a>> {
+        self.controller.as_ref().map(|controller| owners.chain(&self.namespace, controller)).unwrap_or_default()
+    }
+
+    pub fn is_daemon(&self) -> bool {
+        self.controller.as_ref().is_some_and(|controller| controller.kind == "DaemonSet")
+    }
+}

@@ -274,7 +274,7 @@ fn with_unreadable_nodes_the_flavor_is_never_guessed() {
         pod("a", "ambiguous"),
     ]);
     let proxy = Proxy::new(&cluster);
-    proxy.before(|_, request| if request.resource() == "nodes" { Action::fail(403) } else { Action::Pass });
+    proxy.fail(403, |request| request.resource() == "nodes");
     let output =
         proxy.run(CHECK).exits(1).gives("contradicts", "NoMatchingFlavor").gives("ambiguous", "NoMatchingFlavor");
     assert_eq!(output.pod("selects")["flavors"]["cpu"], "h100");

@@ -115,6 +115,7 @@ pub fn documents(yaml: &str) -> Vec<Value> {
 }
 
 /// Makes one request in ten fail, each in one of the ways that busy clusters do. Counts them.
+#[track_caller]
 pub fn fail_a_tenth(proxy: &Proxy, seed: u64) -> std::sync::Arc<Mutex<usize>> {
     let random = Mutex::new(fastrand::Rng::with_seed(seed));
     let injected = std::sync::Arc::new(Mutex::new(0));

@@ -11,12 +11,13 @@ fn protocol(api: Api) {
     let proxy = Proxy::new(&cluster);
     let queued = Arc::new(Mutex::new(Vec::new()));
     let seen = queued.clone();
-    proxy.after(move |client, request, _| {
-        if request.writes("workloads") {
+    proxy.after(
+        |request| request.writes("workloads"),
+        move |client, _, _| {
             let waits = |workload: &Value| workload["spec"]["active"] != false && !workload.is("QuotaReserved");
             lock(&seen).extend(client.workloads().into_iter().filter(waits));
-        }
-    });
+        },
+    );
     proxy.run(IMPORT).exits(0).counts("imported", 4);
     cluster.assert_imported(&pods);
     assert_eq!(*lock(&queued), [] as [Value; 0], "Kueue's scheduler could have raced for these");
@@ -66,13 +67,12 @@ fn a_workload_preempted_during_the_fence_does_not_cost_its_pod() {
     let _kueue = StandIn::start(&cluster);
     let proxy = Proxy::new(&cluster);
     let victim = pods[0].clone();
-    proxy.once(is_fence, move |client| {
+    proxy.meddle(is_fence, move |client| {
         let workload = client.workload_of(&victim);
         let mut conditions = workload["status"]["conditions"].items().to_vec();
         conditions.retain(|condition| condition["type"] != "Evicted");
         conditions.push(condition("Evicted", "True", "Preempted"));
         client.set_status(&workload, json!({"conditions": conditions}));
-        Action::Pass
     });
     proxy.run(IMPORT).exits(3).gives("p0", "WorkloadConflict");
     assert_eq!(cluster.reload(&pods[0]), pods[0]);
@@ -138,10 +138,7 @@ fn without_the_right_to_see_webhooks_a_queues_status_means_that_kueue_runs() {
     cluster.set_status(&cluster_queue("main"), json!({"conditions": [condition("Active", "True", "Ready")]}));
     let _kueue = StandIn::start(&cluster);
     let proxy = Proxy::new(&cluster);
-    proxy.before(|_, request| match request.resource().ends_with("webhookconfigurations") {
-        true => Action::fail(403),
-        false => Action::Pass,
-    });
+    proxy.fail(403, |request| request.resource().ends_with("webhookconfigurations"));
     proxy.run(IMPORT).exits(0);
     cluster.assert_imported(&pods);
     assert_eq!(proxy.count(is_fence), 1);

@@ -10,17 +10,13 @@ fn second_page(request: &Request) -> bool {
     request.lists("pods") && request.query("continue").is_some_and(|token| !token.is_empty())
 }
 
-fn fail_always(proxy: &Proxy, status: u16, wanted: impl Fn(&Request) -> bool + Send + Sync + 'static) {
-    proxy.before(move |_, request| if wanted(request) { Action::fail(status) } else { Action::Pass });
-}
-
 #[test]
 fn a_forbidden_pod_list_is_never_a_success() {
     let cluster = Cluster::kueue();
     cluster.add_team("secret");
     cluster.add_pods("a", 1);
     let proxy = Proxy::new(&cluster);
-    fail_always(&proxy, 403, |request| request.lists("pods") && request.namespace() != Some("a"));
+    proxy.fail(403, |request| request.lists("pods") && request.namespace() != Some("a"));
     for command in [CHECK, &format!("{IMPORT} --keep-going"), VERIFY, UNDO, "snapshot -n a", "suggest -n a"] {
         proxy.run(&format!("{command} -n secret")).exits(2).says("secret");
     }
@@ -33,7 +29,7 @@ fn a_second_page_that_keeps_failing_is_never_a_success() {
     cluster.add_team("paged");
     cluster.add_pods("paged", 3);
     let proxy = Proxy::new(&cluster);
-    fail_always(&proxy, 500, second_page);
+    proxy.fail(500, second_page);
     proxy.run("import -n paged --queuelabel queue --yes --chunk-size 2").exits(2).says("paged");
     assert_eq!(proxy.writes().len(), 0);
     assert!((2..=8).contains(&proxy.count(second_page)));
@@ -45,7 +41,7 @@ fn queues_that_cannot_be_listed_are_not_taken_as_absent() {
     cluster.add_pods("a", 1);
     let proxy = Proxy::new(&cluster);
     for resource in ["localqueues", "clusterqueues", "resourceflavors", "workloads"] {
-        fail_always(&proxy, 403, move |request| request.lists(resource));
+        proxy.fail(403, move |request| request.lists(resource));
         proxy.run(IMPORT).exits(2).never_says("NotFound");
     }
     assert_eq!(proxy.writes().len(), 0);
@@ -59,10 +55,10 @@ fn an_expired_continue_token_loses_and_repeats_no_pod() {
         let proxy = Proxy::new(&cluster);
         // Once for the check, and once more for the pass that writes.
         let (before_probes, after_probes, probed) = (Fired::default(), Fired::default(), Fired::default());
-        let fired = before_probes.clone();
+        let expired = [before_probes.clone(), after_probes.clone()];
         proxy.before(move |_, request| {
             if request.is_dry_run() {
-                probed.first();
+                probed.set();
             }
             let pass = if probed.get() { &after_probes } else { &before_probes };
             if !(second_page(request) && pass.first()) {
@@ -75,7 +71,7 @@ fn an_expired_continue_token_loses_and_repeats_no_pod() {
             Action::Reply(gone)
         });
         let output = proxy.run(&format!("{IMPORT} --chunk-size 2")).exits(0).counts("total", 7).counts("imported", 7);
-        assert!(fired.get());
+        assert_eq!(expired.map(|fired| fired.get()), [true, true]);
         assert_eq!(output.json()["pods"].items().len(), 7);
         cluster.assert_imported(&pods);
     }
@@ -98,6 +94,7 @@ fn a_tenth_of_requests_failing_changes_nothing() {
 }
 
 /// Cuts the connection after each distinct write is applied for the first time.
+#[track_caller]
 pub fn cut_after_each_write(proxy: &Proxy) {
     let seen = Mutex::new(HashSet::new());
     proxy.before(move |_, request| {
@@ -138,7 +135,7 @@ fn a_silent_server_is_given_up_on() {
     let cluster = Cluster::kueue();
     cluster.add_pods("a", 1);
     let proxy = Proxy::new(&cluster);
-    proxy.before(|_, request| if request.lists("pods") { Action::Hang } else { Action::Pass });
+    proxy.each(|request| request.lists("pods"), |_| Action::Hang);
     proxy.run(&format!("{IMPORT} --request-timeout 1s")).exits(2).says("--request-timeout");
     assert!(proxy.count(|request| request.lists("pods")) <= 3);
     assert_eq!(proxy.writes().len(), 0);
@@ -149,9 +146,8 @@ fn a_write_that_hangs_once_is_tried_again() {
     let cluster = Cluster::kueue();
     let pods = cluster.add_pods("a", 1);
     let proxy = Proxy::new(&cluster);
-    let fired = proxy.once(|request| request.writes("pods"), |_| Action::Hang);
+    proxy.once(|request| request.writes("pods"), |_| Action::Hang);
     proxy.run(&format!("{IMPORT} --request-timeout 2s")).exits(0);
-    assert!(fired.get());
     cluster.assert_imported(&pods);
 }
 
@@ -160,9 +156,8 @@ fn a_bare_pod_whose_first_patch_conflicts_is_imported() {
     let cluster = Cluster::kueue();
     let bare = cluster.create(pod("a", "p").merged(json!({"metadata": {"labels": null}})));
     let proxy = Proxy::new(&cluster);
-    let fired = proxy.once(|request| request.writes("pods"), |_| Action::fail(409));
+    proxy.once(|request| request.writes("pods"), |_| Action::fail(409));
     proxy.importer("import -n a --mapping all.yaml --yes").file("all.yaml", "- toQueue: q").run().exits(0);
-    assert!(fired.get());
     let pods = [bare];
     cluster.assert_imported(&pods);
     proxy.run(UNDO).exits(0);
@@ -174,11 +169,10 @@ fn another_writers_change_is_kept() {
     let cluster = Cluster::kueue();
     let pods = cluster.add_pods("a", 1);
     let proxy = Proxy::new(&cluster);
-    proxy.once(
+    proxy.meddle(
         |request| request.writes("pods"),
         |client| {
             client.patch(&pod("a", "p0"), json!({"metadata": {"labels": {"theirs": "kept"}}}));
-            Action::Pass
         },
     );
     proxy.run(IMPORT).exits(0);
@@ -193,7 +187,7 @@ fn a_pod_that_cannot_be_labelled_fails_alone_and_holds_no_quota() {
         let pods = cluster.add_pods("a", 3);
         let proxy = Proxy::new(&cluster);
         let stubborn = |request: &Request| request.writes("pods") && request.name() == Some("p2");
-        fail_always(&proxy, status, stubborn);
+        proxy.fail(status, stubborn);
         let output = proxy.run(IMPORT).exits(3).counts("imported", 2).counts("failed", 1);
         assert!(["WriteFailed", "CannotWrite"].contains(&output.pod("p2")["code"].text()), "{output}");
         assert!(proxy.count(stubborn) <= most_tries, "{status} was tried {} times", proxy.count(stubborn));
@@ -207,7 +201,7 @@ fn a_workload_that_cannot_be_admitted_is_removed() {
     let cluster = Cluster::kueue();
     let pods = cluster.add_pods("a", 1);
     let proxy = Proxy::new(&cluster);
-    fail_always(&proxy, 422, |request| request.is_write() && request.is_status());
+    proxy.fail(422, |request| request.is_write() && request.is_status());
     proxy.run(IMPORT).exits(3).gives("p0", "WriteFailed");
     cluster.assert_restored(&pods);
 }
@@ -217,15 +211,8 @@ fn meddled(cluster: &Cluster, resource: &'static str, meddle: fn(&Client)) -> (V
     let pods = cluster.add_pods("a", 2);
     let proxy = Proxy::new(cluster);
     let concerns_p0 = |request: &Request| request.name() == Some("p0") || request.json().name().contains("p0");
-    let fired = proxy.once(
-        move |request| request.writes(resource) && concerns_p0(request),
-        move |client| {
-            meddle(client);
-            Action::Pass
-        },
-    );
+    proxy.meddle(move |request| request.writes(resource) && concerns_p0(request), meddle);
     let output = proxy.run(IMPORT);
-    assert!(fired.get(), "{output}");
     cluster.assert_imported(&pods[1..]);
     assert_eq!(cluster.workloads().len(), 1, "a Workload was left");
     (pods, output)
@@ -281,12 +268,17 @@ fn an_unknown_container_field_is_copied_and_its_pruning_is_noticed() {
     let pods = cluster.add_pods("a", 1);
     let proxy = Proxy::new(&cluster);
     // Plays a Kubernetes that is newer than both the importer and the Workload CRD.
-    proxy.after(|_, request, response| {
-        if request.resource() == "pods" && response.body.starts_with(b"{") {
-            response.body =
-                response.text().replace(r#""imagePullPolicy":"#, r#""futureField":{"x":1},"imagePullPolicy":"#).into();
-        }
-    });
+    proxy.after(
+        |request| request.resource() == "pods",
+        |_, _, response| {
+            if response.body.starts_with(b"{") {
+                response.body = response
+                    .text()
+                    .replace(r#""imagePullPolicy":"#, r#""futureField":{"x":1},"imagePullPolicy":"#)
+                    .into();
+            }
+        },
+    );
     let output = proxy.run(IMPORT).gives("p0", "TemplateMismatch");
     assert!(matches!(output.status, Some(1 | 3)), "{output}");
     let create =

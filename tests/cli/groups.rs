@@ -231,11 +231,8 @@ fn a_member_that_cannot_be_labelled_leaves_no_other_in_danger() {
     let cluster = Cluster::kueue();
     let members = cluster.create_all(two_roles("a"));
     let proxy = Proxy::new(&cluster);
-    proxy.before(|_, request| {
-        match request.writes("pods") && request.name() == Some("worker-1") && request.json().label(MANAGED).is_some() {
-            true => Action::fail(403),
-            false => Action::Pass,
-        }
+    proxy.fail(403, |request| {
+        request.writes("pods") && request.name() == Some("worker-1") && request.json().label(MANAGED).is_some()
     });
     proxy.run(IMPORT).exits(3);
     Proxy::new(&cluster).run(IMPORT).exits(0);

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::TcpStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use sha2::{Digest, Sha512};
@@ -33,6 +34,44 @@ fn the_proxy_catches_a_pod_that_is_managed_too_early() {
     containers[0]["image"] = "another".into();
     let image = json!({"spec": {"containers": containers}});
     assert!(violations_after("PATCH", &cluster.path(&pod), image).contains("other containers"));
+}
+
+#[test]
+fn a_hook_that_never_fires_fails_its_test() {
+    let cluster = Cluster::kueue();
+    let hooks: [fn(&Proxy); 5] = [
+        |proxy| proxy.before(|_, request| if request.is_write() { Action::DropBefore } else { Action::Pass }),
+        |proxy| proxy.fail(403, Request::is_write),
+        |proxy| proxy.meddle(Request::is_write, |_| ()),
+        |proxy| proxy.after(Request::is_write, |_, _, _| ()),
+        // One that fires does not excuse the one that it replaced.
+        |proxy| {
+            proxy.fail(403, Request::is_write);
+            proxy.meddle(|_| true, |_| ());
+        },
+    ];
+    for set in hooks {
+        let proxy = Proxy::new(&cluster);
+        set(&proxy);
+        proxy.run("status").exits(0);
+        assert!(complaint_on_drop(proxy).contains("harness.rs"));
+    }
+    assert!(complaint_on_drop(webhook::Mutator::start(&cluster, |_| None)).contains("never changed"));
+}
+
+#[test]
+fn an_assertion_inside_a_hook_fails_its_test() {
+    let cluster = Cluster::kueue();
+    let proxy = Proxy::new(&cluster);
+    proxy.meddle(|request| request.lists("pods"), |client| assert_eq!(client.workloads().len(), 1));
+    proxy.run("status").exits(0);
+    assert!(complaint_on_drop(proxy).contains("panicked"));
+}
+
+fn complaint_on_drop<T>(guard: T) -> String {
+    let panic = catch_unwind(AssertUnwindSafe(|| drop(guard))).unwrap_err();
+    let literal = panic.downcast_ref::<&str>().map(|text| text.to_string());
+    literal.unwrap_or_else(|| *panic.downcast().unwrap())
 }
 
 #[test]

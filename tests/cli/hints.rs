@@ -119,23 +119,17 @@ fn a_pod_that_starts_between_two_lists_is_not_taken_for_gone() {
         let pods = cluster.add_pods("a", 1);
         let (proxy, listed) = (Proxy::new(&cluster), proxy::Fired::default());
         let flag = listed.clone();
-        proxy.after(move |_, request, _| {
-            if request.lists("pods") {
-                flag.first();
-            }
-        });
-        let fired = proxy.once(
+        proxy.after(|request| request.lists("pods"), move |_, _, _| flag.set());
+        proxy.meddle(
             |request| request.lists("workloads"),
             move |client| {
                 eventually("the pods to be listed", || listed.get());
                 client.delete(&pods[0]);
                 let native = client.create(pod("a", name).labelled(MANAGED, "true").labelled(QUEUE_NAME, "q"));
                 client.create(workload("native", &native).with("/status", admitted(json!({"cpu": "1"}))));
-                Action::Pass
             },
         );
         proxy.run(command).exits(1).says("again").never_says("kubectl");
-        assert!(fired.get());
     }
 }
 

@@ -256,9 +256,8 @@ fn a_pod_that_appears_after_the_check_is_left_alone() {
     let cluster = Cluster::kueue();
     let checked = cluster.add_pods("a", 1);
     let proxy = Proxy::new(&cluster);
-    proxy.once(Request::is_dry_run, |client| {
+    proxy.meddle(Request::is_dry_run, |client| {
         client.create(pod("a", "late"));
-        Action::Pass
     });
     proxy.run(IMPORT).exits(0).counts("imported", 1);
     cluster.assert_imported(&checked);

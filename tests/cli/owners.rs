@@ -111,7 +111,7 @@ fn owners_are_never_read_once_for_each_pod() {
 fn an_owner_that_cannot_be_read_is_not_checked() {
     let cluster = Cluster::holding(Api::Kueue, kueue_with(under(job_set())));
     let proxy = Proxy::new(&cluster);
-    proxy.before(|_, request| if request.resource() == "jobsets" { Action::fail(403) } else { Action::Pass });
+    proxy.fail(403, |request| request.resource() == "jobsets");
     assert_not_checked(&proxy.run(CHECK).exits(0), "jobset");
 }
 

@@ -102,11 +102,8 @@ fn webhooks_that_are_half_gone_or_cannot_be_read_still_call_for_an_answer() {
     let pods = cluster.add_pods("a", 1);
     let proxy = Proxy::new(&cluster);
     proxy.run(&format!("{IMPORT} --fence-timeout 11s")).exits(3).gives("p0", "WriteFailed");
-    proxy.before(|_, request| {
-        match request.resource().ends_with("webhookconfigurations") || request.resource() == "deployments" {
-            true => Action::fail(403),
-            false => Action::Pass,
-        }
+    proxy.fail(403, |request| {
+        request.resource().ends_with("webhookconfigurations") || request.resource() == "deployments"
     });
     assert_eq!(proxy.run(CHECK).json()["kueue"]["controller"], "presumed");
     assert_eq!(cluster.reload(&pods[0]), pods[0]);
@@ -119,11 +116,7 @@ fn a_fence_that_cannot_be_set_in_one_namespace_is_set_in_another_and_undo_can_do
     let pods = cluster.create_all([pod("a", "p"), pod("b", "p")]);
     let _kueue = StandIn::start(&cluster);
     let proxy = Proxy::new(&cluster);
-    proxy.before(
-        |_, request| {
-            if is_fence(request) && request.namespace() == Some("a") { Action::fail(403) } else { Action::Pass }
-        },
-    );
+    proxy.fail(403, |request| is_fence(request) && request.namespace() == Some("a"));
     proxy.run(&format!("{IMPORT} -n b")).exits(0);
     cluster.assert_imported(&pods);
     assert_not_checked(&proxy.run(UNDO).exits(0), "no fence could be set");
@@ -149,14 +142,9 @@ fn webhooks_that_stay_down_stop_the_run() {
     cluster.add_pods("a", 20);
     let kueue = Arc::new(StandIn::start(&cluster));
     let (proxy, dying) = (Proxy::new(&cluster), kueue.clone());
-    proxy.after(move |_, request, _| {
-        if request.is_write() {
-            dying.scale_to_zero();
-        }
-    });
+    proxy.after(Request::is_write, move |_, _, _| dying.scale_to_zero());
     let output = proxy.run(&format!("{IMPORT} -c 1 --fence-timeout 300ms")).exits(3).says("did not come back");
     assert!(output.json()["summary"]["importable"].as_u64() > Some(10), "{output}");
-    proxy.after(|_, _, _| ());
 }
 
 #[test]
@@ -166,16 +154,15 @@ fn a_controller_that_starts_in_mid_run_gets_new_workloads_and_a_fence() {
     let proxy = Proxy::new(&cluster);
     let controller = Arc::new(Mutex::new(None));
     let started = controller.clone();
-    let fired = proxy.once(
+    proxy.meddle(
         |request| request.is_write() && request.is_status(),
         move |client| {
             client.set_status(&reconciled(), reconciled()["status"].take());
             *lock(&started) = Some(Reconciler::start(client, evict_inactive));
-            Action::Pass
         },
     );
     proxy.run(IMPORT).exits(0).counts("imported", 2).says("controller is starting");
-    assert!(fired.get() && proxy.count(creates_active_workload) > 0);
+    assert!(proxy.count(creates_active_workload) > 0);
     cluster.assert_imported(&pods);
     // Its scheduler may have seen the first ones waiting, so they were replaced by ones that were made inactive.
     assert!(cluster.workloads().iter().all(|workload| workload["metadata"]["generation"] == 2));
@@ -189,11 +176,10 @@ fn a_controller_that_starts_during_an_undo_is_waited_for() {
     cluster.run(IMPORT).exits(0);
     let _controller = Reconciler::start(&cluster, evict_inactive);
     let proxy = Proxy::new(&cluster);
-    proxy.once(
+    proxy.meddle(
         |request| request.writes("pods"),
         |client| {
             client.create(lease("leader", Timestamp::now()));
-            Action::Pass
         },
     );
     proxy.run(UNDO).exits(0);
@@ -225,16 +211,15 @@ fn a_restart_of_the_controller_is_waited_out() {
     let proxy = Proxy::new(&cluster);
     let (restarting, writes) = (kueue.clone(), AtomicUsize::new(0));
     // It is down for more tries than any other failure gets.
-    proxy.before(move |_, request| {
-        match request.is_write().then(|| writes.fetch_add(1, SeqCst)) {
-            Some(4) => restarting.scale_to_zero(),
-            Some(20) => restarting.scale_up(),
+    proxy.each(Request::is_write, move |_| {
+        match writes.fetch_add(1, SeqCst) {
+            4 => restarting.scale_to_zero(),
+            20 => restarting.scale_up(),
             _ => {}
         }
         Action::Pass
     });
     proxy.run(IMPORT).exits(0).counts("imported", 3).says("webhooks are down");
-    proxy.before(|_, _| Action::Pass);
     cluster.assert_imported(&pods);
 }
 
@@ -244,9 +229,8 @@ fn a_new_leader_has_to_answer_a_fence_of_its_own() {
     let pods = cluster.add_pods("a", 1);
     let _kueue = StandIn::start(&cluster);
     let proxy = Proxy::new(&cluster);
-    proxy.once(is_fence, |client| {
+    proxy.meddle(is_fence, |client| {
         client.patch(&lease("", Timestamp::now()), json!({"spec": {"holderIdentity": "second"}}));
-        Action::Pass
     });
     proxy.run(IMPORT).exits(0);
     cluster.assert_imported(&pods);
@@ -260,10 +244,7 @@ fn the_roles_of_the_first_release_still_import_and_undo() {
     let pods = cluster.add_pods("a", 2);
     let _kueue = StandIn::start(&cluster);
     let proxy = Proxy::new(&cluster);
-    proxy.before(|_, request| match ["leases", "deviceclasses", "replicasets"].contains(&request.resource()) {
-        true => Action::fail(403),
-        false => Action::Pass,
-    });
+    proxy.fail(403, |request| ["leases", "deviceclasses", "replicasets"].contains(&request.resource()));
     proxy.run(IMPORT).exits(0);
     cluster.assert_imported(&pods);
     proxy.run(UNDO).exits(0);

@@ -49,9 +49,8 @@ fn close_leaves_a_draining_queue_as_it_is() {
 fn a_drain_that_starts_meanwhile_is_not_overwritten() {
     let cluster = Cluster::kueue();
     let proxy = Proxy::new(&cluster);
-    proxy.once(Request::is_write, |client| {
+    proxy.meddle(Request::is_write, |client| {
         client.patch(&cluster_queue("main"), json!({"spec": {"stopPolicy": "HoldAndDrain"}}));
-        Action::Pass
     });
     proxy.run("queue close main").exits(0);
     assert_eq!(policy(&cluster), "HoldAndDrain");

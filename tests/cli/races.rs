@@ -14,18 +14,18 @@ struct Held {
 
 impl Held {
     fn at(cluster: &Cluster, args: &str, wanted: fn(&Request) -> bool) -> Self {
-        Self::with(Proxy::new(cluster), args, wanted, |_| false)
+        Self::with(Proxy::new(cluster), args, wanted, || Action::Pass)
     }
 
-    /// Requests that `refused` picks fail for good.
-    fn with(proxy: Proxy, args: &str, wanted: fn(&Request) -> bool, refused: fn(&Request) -> bool) -> Self {
+    /// Every request that `wanted` picks meets this `fate`, the first once it is released.
+    fn with(proxy: Proxy, args: &str, wanted: fn(&Request) -> bool, fate: fn() -> Action) -> Self {
         let (gate, reached) = (Arc::new(Barrier::new(2)), proxy::Fired::default());
         let (held, flag) = (gate.clone(), reached.clone());
-        proxy.before(move |_, request| {
-            if wanted(request) && flag.first() {
+        proxy.each(wanted, move |_| {
+            if flag.first() {
                 held.wait();
             }
-            if refused(request) { Action::fail(403) } else { Action::Pass }
+            fate()
         });
         let running = proxy.importer(&format!("{args} --request-timeout 3m")).spawn();
         eventually("the run to get there", || reached.get());
@@ -89,15 +89,12 @@ fn an_import_that_gives_up_leaves_the_workload_to_one_that_labels_just_then() {
     let cluster = Cluster::kueue();
     let pods = cluster.add_pods("a", 1);
     // The first makes the Workload, the second joins it, and the first is refused its label.
-    let failing = Held::with(Proxy::new(&cluster), IMPORT, arms, arms);
+    let failing = Held::with(Proxy::new(&cluster), IMPORT, arms, || Action::fail(403));
     let labelling = Held::at(&cluster, IMPORT, arms);
     let gate = Arc::new(Barrier::new(2));
-    let (held, reached) = (gate.clone(), proxy::Fired::default());
-    let flag = reached.clone();
-    failing.proxy.before(move |_, request| {
-        if seals(request) && flag.first() {
-            held.wait();
-        }
+    let held = gate.clone();
+    let reached = failing.proxy.once(seals, move |_| {
+        held.wait();
         Action::Pass
     });
     failing.gate.wait();
@@ -113,7 +110,7 @@ fn an_import_that_gives_up_leaves_the_workload_to_one_that_labels_just_then() {
 fn an_import_that_gives_up_first_shuts_out_the_label_of_another() {
     let cluster = Cluster::kueue();
     let pods = cluster.add_pods("a", 1);
-    let failing = Held::with(Proxy::new(&cluster), IMPORT, arms, arms);
+    let failing = Held::with(Proxy::new(&cluster), IMPORT, arms, || Action::fail(403));
     let labelling = Held::at(&cluster, IMPORT, arms);
     failing.release().exits(3).gives("p0", "CannotWrite");
     cluster.assert_restored(&pods);

@@ -1,6 +1,8 @@
 //! Plans, records and replies come back from outside, so none of them is taken on trust.
 
+use std::collections::BTreeSet;
 use std::fs::File;
+use std::sync::{Arc, Mutex};
 
 use crate::common::*;
 
@@ -119,6 +121,11 @@ fn a_pod_is_in_one_scheduler_at_a_time() {
     }
 }
 
+fn is_about_one_object(request: &Request) -> bool {
+    let in_namespace = request.namespace() == Some("a") && request.resource() != "namespaces";
+    in_namespace && (request.is_write() || request.name().is_some())
+}
+
 #[test]
 fn a_reply_that_cannot_be_understood_is_a_lost_reply() {
     type Garble = fn(&mut Response);
@@ -133,18 +140,20 @@ fn a_reply_that_cannot_be_understood_is_a_lost_reply() {
         let pods = cluster.add_pods("a", 1);
         for garble in garbles {
             // The first reply to each kind of request about one object is garbled.
-            let (proxy, met) = (Proxy::new(&cluster), std::sync::Mutex::new(std::collections::BTreeSet::new()));
-            proxy.after(move |_, request, response| {
-                let is_ours = request.namespace() == Some("a") && (request.is_write() || request.name().is_some());
+            let (proxy, met) = (Proxy::new(&cluster), Arc::new(Mutex::new(BTreeSet::new())));
+            let garbled = met.clone();
+            proxy.after(is_about_one_object, move |_, request, response| {
                 let kind =
                     (request.method.clone(), request.resource().to_string(), request.is_status(), request.is_write());
-                if is_ours && request.resource() != "namespaces" && response.is_success() && lock(&met).insert(kind) {
+                if response.is_success() && lock(&met).insert(kind) {
                     garble(response);
                 }
             });
             proxy.run(IMPORT).exits(0).counts("imported", 1);
             cluster.assert_imported(&pods);
+            let by_import = lock(&garbled).len();
             proxy.run(undo).exits(0).counts("undone", 1);
+            assert!(0 < by_import && by_import < lock(&garbled).len(), "a run met no garbled reply");
             cluster.assert_restored(&pods);
         }
     }
@@ -172,10 +181,8 @@ fn a_report_that_cannot_be_written_still_tells_that_the_cluster_was_changed() {
 fn a_server_that_repeats_a_page_ends_the_run() {
     let cluster = Cluster::kueue();
     let proxy = Proxy::new(&cluster);
-    proxy.before(|_, request| match request.lists("pods") {
-        true => Action::Reply(Response::new(200, &json!({"metadata": {"continue": "again"}, "items": []}))),
-        false => Action::Pass,
-    });
+    let page = json!({"metadata": {"continue": "again"}, "items": []});
+    proxy.each(|request| request.lists("pods"), move |_| Action::Reply(Response::new(200, &page)));
     proxy.run(CHECK).exits(2).says("same page again");
 }
 
@@ -185,11 +192,10 @@ fn a_namespace_that_is_deleted_in_mid_import_is_named_as_the_cause() {
     cluster.add_team("doomed");
     cluster.add_pods("doomed", 1);
     let proxy = Proxy::new(&cluster);
-    proxy.once(Request::is_write, |client| {
+    proxy.meddle(Request::is_write, |client| {
         client.delete(&namespace("doomed"));
         let probe = "/api/v1/namespaces/doomed/pods?dryRun=All";
         eventually("admission to know", || client.call("POST", probe, &pod("doomed", "new")).status == 403);
-        Action::Pass
     });
     let output = proxy.run("import -n doomed --queuelabel queue --yes -o json").exits(0).gives("p0", "Terminating");
     output.says("namespace doomed is being deleted").never_says("grant the right");

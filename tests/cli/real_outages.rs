@@ -18,8 +18,8 @@ fn electing() -> Value {
 fn disturbed(cluster: &Cluster, args: &str, at: &[usize], mut act: impl FnMut()) -> Output {
     let (proxy, writes) = (Proxy::unguarded(cluster), Arc::new(AtomicUsize::new(0)));
     let counter = writes.clone();
-    proxy.after(move |_, request, response| {
-        counter.fetch_add(usize::from(request.is_write() && response.is_success()), SeqCst);
+    proxy.after(Request::is_write, move |_, _, response| {
+        counter.fetch_add(usize::from(response.is_success()), SeqCst);
     });
     let mut running = proxy.importer(args).spawn();
     for &count in at {

@@ -158,11 +158,7 @@ fn no_report_or_log_holds_an_env_value_or_the_token() {
     }
     // An answer that does not parse is where a client is most tempted to print it.
     let proxy = Proxy::new(&cluster);
-    proxy.after(|_, request, response| {
-        if request.lists("pods") {
-            response.body.truncate(response.body.len() - 5);
-        }
-    });
+    proxy.after(|request| request.lists("pods"), |_, _, response| response.body.truncate(response.body.len() - 5));
     proxy.run(&format!("{CHECK} -v=9")).exits(2).never_says("hunter2");
 }
 
@@ -201,10 +197,8 @@ fn env_values_that_the_server_echoes_are_not_printed() {
     let env = json!([{"name": "KEY", "value": "hunter2-first-line\nhunter2-second-line"}]);
     cluster.create(pod("a", "p").with("/spec/containers/0/env", env));
     let proxy = Proxy::new(&cluster);
-    proxy.after(|_, request, response| {
-        if request.is_dry_run() {
-            response.headers.push(("warning".into(), r#"299 - "policy dislikes hunter2-first-line""#.into()));
-        }
+    proxy.after(Request::is_dry_run, |_, _, response| {
+        response.headers.push(("warning".into(), r#"299 - "policy dislikes hunter2-first-line""#.into()));
     });
     proxy.run(CHECK).exits(0).says("warn").never_says("hunter2");
     proxy.before(|_, request| {

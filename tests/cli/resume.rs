@@ -101,13 +101,11 @@ impl Gate {
     fn at_write(proxy: &Proxy, nth: usize) -> Self {
         let shared = Arc::new((Mutex::new((0, false)), Condvar::new()));
         let gate = Self(shared.clone());
-        proxy.before(move |_, request| {
-            if request.is_write() {
-                let mut state = lock(&shared.0);
-                state.0 += 1;
-                if state.0 >= nth {
-                    drop(shared.1.wait_while(state, |(_, open)| !*open));
-                }
+        proxy.each(Request::is_write, move |_| {
+            let mut state = lock(&shared.0);
+            state.0 += 1;
+            if state.0 >= nth {
+                drop(shared.1.wait_while(state, |(_, open)| !*open));
             }
             Action::Pass
         });

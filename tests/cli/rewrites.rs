@@ -48,7 +48,7 @@ fn neither_a_refusal_nor_a_busy_member_hides_the_rest_of_a_group() {
         let is_busy = request.is_dry_run() && request.name() == Some("p1") && conflicts.fetch_add(1, SeqCst) < 6;
         if is_busy { Action::fail(409) } else { Action::Pass }
     });
-    let harmless = Mutator::start(&cluster, |_| None);
+    let harmless = Mutator::start(&cluster, |_| Some(("/spec/restartPolicy", "Never".into())));
     proxy.run(IMPORT).exits(0);
     cluster.assert_imported(&pods);
     drop(harmless);
@@ -77,10 +77,7 @@ fn each_patch_is_tried_again_just_before_it_is_made() {
     let is_late = checked.clone();
     let _mirror = Mutator::start(&cluster, move |request| mirror(request).filter(|_| is_late.get()));
     let proxy = Proxy::new(&cluster);
-    proxy.once(Request::is_write, move |_| {
-        checked.first();
-        Action::Pass
-    });
+    proxy.meddle(Request::is_write, move |_| checked.set());
     proxy.run(IMPORT).exits(3).gives("p3", "WebhookRewrites").counts("imported", 3);
     cluster.assert_restored(&pods[3..]);
 }
@@ -91,9 +88,7 @@ fn with_no_right_to_see_the_webhooks_every_patch_is_tried() {
     cluster.add_pods("a", 5);
     let _mirror = Mutator::start(&cluster, mirror);
     let proxy = Proxy::new(&cluster);
-    proxy.before(
-        |_, request| if request.lists("mutatingwebhookconfigurations") { Action::fail(403) } else { Action::Pass },
-    );
+    proxy.fail(403, |request| request.lists("mutatingwebhookconfigurations"));
     proxy.run(CHECK).exits(1).gives("p3", "WebhookRewrites");
 }
 

@@ -105,12 +105,8 @@ fn a_snapshot_that_failed_part_way_cannot_be_checked() {
     let cluster = Cluster::kueue();
     cluster.add_pods("a", 3);
     let proxy = Proxy::new(&cluster);
-    proxy.before(|_, request| {
-        match request.lists("pods") && request.query("continue").is_some_and(|token| !token.is_empty()) {
-            true => Action::fail(403),
-            false => Action::Pass,
-        }
-    });
+    proxy
+        .fail(403, |request| request.lists("pods") && request.query("continue").is_some_and(|token| !token.is_empty()));
     let partial = proxy.run("snapshot -n a --chunk-size 2").exits(2).stdout;
     Importer::new(&format!("{CHECK} -f -")).stdin(partial).run().exits(2);
 }

@@ -91,10 +91,7 @@ fn a_pod_that_cannot_be_disarmed_keeps_its_workload() {
     let pods = cluster.add_pods("a", 2);
     cluster.run(IMPORT).exits(0);
     let proxy = Proxy::new(&cluster);
-    proxy.before(|_, request| match request.writes("pods") && request.name() == Some("p1") {
-        true => Action::fail(403),
-        false => Action::Pass,
-    });
+    proxy.fail(403, |request| request.writes("pods") && request.name() == Some("p1"));
     proxy.run(UNDO).exits(3).counts("undone", 1).counts("failed", 1);
     cluster.assert_restored(&pods[..1]);
     cluster.assert_imported(&pods[1..]);
@@ -110,15 +107,13 @@ fn a_workload_is_finished_before_it_is_deleted_under_a_running_controller() {
     // A controller whose cache still shows the pod as managed spares it only if the Workload finished.
     let proxy = Proxy::new(&cluster);
     let (held, name) = (workload.clone(), workload.name().to_string());
-    let fired = proxy.once(
+    proxy.meddle(
         move |request| request.method == "DELETE" && request.is_write() && request.name() == Some(&name),
         move |client| {
             assert!(client.reload(&held).is("Finished"));
-            Action::Pass
         },
     );
     proxy.run(UNDO).exits(0);
-    assert!(fired.get());
     let delete = proxy
         .writes()
         .into_iter()
@@ -155,15 +150,13 @@ fn undo_beside_an_import_that_is_about_to_label_leaves_no_pod_without_a_workload
     let proxy = Proxy::unguarded(&cluster);
     // The other importer's last write lands just as the Workload is finished.
     let armed = json!({"metadata": {"labels": {MANAGED: "true", QUEUE_NAME: "q"}}});
-    let fired = proxy.once(
+    proxy.meddle(
         |request| request.is_write() && request.is_status(),
         move |client| {
             client.patch(&pod("a", "p0"), armed.clone());
-            Action::Pass
         },
     );
     proxy.run(UNDO).concludes();
-    assert!(fired.get());
     // Kueue leaves a pod alone whose Workload has finished, but not one that has none.
     let finished = cluster.workloads().iter().any(|workload| workload.is("Finished"));
     assert!(finished || cluster.reload(&pods[0]).label(MANAGED).is_none());

@@ -29,10 +29,7 @@ fn a_pod_that_cannot_be_annotated_leaves_no_pod_group() {
     let cluster = Cluster::volcano();
     let pods = cluster.add_pods("a", 2);
     let proxy = Proxy::new(&cluster);
-    proxy.before(|_, request| match request.writes("pods") && request.name() == Some("p1") {
-        true => Action::fail(422),
-        false => Action::Pass,
-    });
+    proxy.fail(422, |request| request.writes("pods") && request.name() == Some("p1"));
     proxy.run(IMPORT).exits(3).gives("p1", "WriteFailed");
     cluster.assert_imported(&pods[..1]);
     cluster.assert_restored(&pods[1..]);
@@ -52,15 +49,8 @@ fn a_pod_replaced_or_grouped_by_another_meanwhile_leaves_no_pod_group() {
         let cluster = Cluster::volcano();
         cluster.add_pods("a", 1);
         let proxy = Proxy::new(&cluster);
-        let fired = proxy.once(
-            |request| request.writes("pods"),
-            move |client| {
-                meddle(client);
-                Action::Pass
-            },
-        );
+        proxy.meddle(|request| request.writes("pods"), meddle);
         proxy.run(IMPORT).counts("imported", 0);
-        assert!(fired.get());
         assert_eq!(cluster.pod("a", "p0")["metadata"]["annotations"], annotations);
         assert_eq!(pod_groups(&cluster), groups);
     }
@@ -71,11 +61,12 @@ fn a_pod_group_that_admission_moved_to_another_queue_is_taken_back() {
     let cluster = Cluster::volcano();
     let pods = cluster.add_pods("a", 1);
     let proxy = Proxy::new(&cluster);
-    proxy.after(|client, request, response| {
-        if request.writes("podgroups") && request.method == "POST" && response.is_success() {
+    proxy.after(
+        |request| request.writes("podgroups") && request.method == "POST",
+        |client, _, response| {
             response.body = client.patch(&response.json(), json!({"spec": {"queue": "root"}})).to_string().into();
-        }
-    });
+        },
+    );
     proxy.run(IMPORT).exits(3).counts("failed", 1);
     cluster.assert_restored(&pods);
 }

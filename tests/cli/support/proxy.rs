@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufReader};
 use std::net::TcpStream;
+use std::panic::Location;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -36,6 +37,11 @@ impl Action {
     }
 }
 
+/// Tells which requests a hook is for.
+pub trait Picker: Fn(&Request) -> bool + Send + Sync + 'static {}
+
+impl<T: Fn(&Request) -> bool + Send + Sync + 'static> Picker for T {}
+
 type Before = Arc<dyn Fn(&Client, &Request) -> Action + Send + Sync>;
 type After = Arc<dyn Fn(&Client, &Request, &mut Response) + Send + Sync>;
 
@@ -54,9 +60,13 @@ struct State {
     frozen: AtomicBool,
 }
 
-/// Dropping it fails the test if any write left a pod or Job for Kueue to stop.
+/// Dropping it fails the test if any write left a pod or Job for Kueue to stop, or if a hook never fired.
+///
+/// It has one hook before the API server and one after it. A new hook replaces the one on its side.
 pub struct Proxy {
     state: Arc<State>,
+    /// Where each hook was set, replaced ones included.
+    hooks: Mutex<Vec<(&'static Location<'static>, Fired)>>,
     server: Server,
 }
 
@@ -83,29 +93,78 @@ impl Proxy {
             frozen: AtomicBool::new(false),
         });
         let served = state.clone();
-        Self { state, server: Server::start(move |socket| served.serve(socket)) }
+        Self { state, hooks: Mutex::default(), server: Server::start(move |socket| served.serve(socket)) }
     }
 
-    /// Decides the fate of each request. The client goes straight to the API server.
-    pub fn before(&self, decide: impl Fn(&Client, &Request) -> Action + Send + Sync + 'static) {
-        *lock(&self.state.before) = Arc::new(decide);
-    }
-
-    /// Calls `act` for the first request that `wanted` picks, and passes all others.
-    pub fn once(
-        &self,
-        wanted: impl Fn(&Request) -> bool + Send + Sync + 'static,
-        act: impl Fn(&Client) -> Action + Send + Sync + 'static,
-    ) -> Fired {
+    /// A flag that must be set by the time the proxy is dropped.
+    #[track_caller]
+    fn expect_to_fire(&self) -> Fired {
         let fired = Fired::default();
-        let flag = fired.clone();
-        self.before(move |client, request| if wanted(request) && flag.first() { act(client) } else { Action::Pass });
+        lock(&self.hooks).push((Location::caller(), fired.clone()));
         fired
     }
 
-    /// Sees, and may change, each answer of the API server.
-    pub fn after(&self, see: impl Fn(&Client, &Request, &mut Response) + Send + Sync + 'static) {
-        *lock(&self.state.after) = Arc::new(see);
+    /// Decides the fate of each request, and must do something but pass for at least one.
+    /// The client goes straight to the API server.
+    #[track_caller]
+    pub fn before(&self, decide: impl Fn(&Client, &Request) -> Action + Send + Sync + 'static) {
+        let fired = self.expect_to_fire();
+        *lock(&self.state.before) = Arc::new(move |client, request| {
+            let action = decide(client, request);
+            if !matches!(action, Action::Pass) {
+                fired.set();
+            }
+            action
+        });
+    }
+
+    /// Calls `act` for each request that `wanted` picks, and passes all others.
+    #[track_caller]
+    pub fn each(&self, wanted: impl Picker, act: impl Fn(&Client) -> Action + Send + Sync + 'static) -> Fired {
+        let fired = self.expect_to_fire();
+        let flag = fired.clone();
+        *lock(&self.state.before) = Arc::new(move |client, request| {
+            if !wanted(request) {
+                return Action::Pass;
+            }
+            flag.set();
+            act(client)
+        });
+        fired
+    }
+
+    /// Calls `act` for the first request that `wanted` picks, and passes all others.
+    #[track_caller]
+    pub fn once(&self, wanted: impl Picker, act: impl Fn(&Client) -> Action + Send + Sync + 'static) -> Fired {
+        let met = Fired::default();
+        self.each(move |request| wanted(request) && met.first(), act)
+    }
+
+    /// Changes the cluster just before the first request that `wanted` picks, which then passes.
+    #[track_caller]
+    pub fn meddle(&self, wanted: impl Picker, change: impl Fn(&Client) + Send + Sync + 'static) {
+        self.once(wanted, move |client| {
+            change(client);
+            Action::Pass
+        });
+    }
+
+    /// Answers with this status each request that `wanted` picks.
+    #[track_caller]
+    pub fn fail(&self, status: u16, wanted: impl Picker) {
+        self.each(wanted, move |_| Action::fail(status));
+    }
+
+    /// Sees, and may change, the API server's answer to each request that `wanted` picks.
+    #[track_caller]
+    pub fn after(&self, wanted: impl Picker, see: impl Fn(&Client, &Request, &mut Response) + Send + Sync + 'static) {
+        let fired = self.expect_to_fire();
+        *lock(&self.state.after) = Arc::new(move |client, request, response| {
+            if wanted(request) {
+                fired.set();
+                see(client, request, response);
+            }
+        });
     }
 
     pub fn url(&self) -> String {
@@ -155,8 +214,14 @@ impl Proxy {
 
 impl Drop for Proxy {
     fn drop(&mut self) {
+        if thread::panicking() {
+            return;
+        }
         let violations = self.take_violations();
-        assert!(violations.is_empty() || thread::panicking(), "unsafe writes: {violations:#?}");
+        assert!(violations.is_empty(), "unsafe writes: {violations:#?}");
+        for (place, fired) in lock(&self.hooks).iter() {
+            assert!(fired.get(), "the hook set at {place} never fired");
+        }
     }
 }
 
@@ -215,6 +280,10 @@ impl State {
 pub struct Fired(Arc<AtomicBool>);
 
 impl Fired {
+    pub fn set(&self) {
+        self.0.store(true, SeqCst);
+    }
+
     /// Sets it, and tells whether this was the first time.
     pub fn first(&self) -> bool {
         !self.0.swap(true, SeqCst)
@@ -242,7 +311,8 @@ pub fn kill_after_each_write<T>(
         let prepared = prepare(&namespace);
         let ended = Proxy::new(cluster).run_until_write(&format!("{args} -n {namespace}"), writes);
         if let Some(output) = ended {
-            output.exits(0);
+            let output = output.exits(0);
+            assert!(writes > 1, "there was no write to kill {output}");
             return writes - 1;
         }
         eprintln!("killed after write {writes}, in {namespace}");

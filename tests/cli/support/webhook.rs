@@ -11,6 +11,7 @@ use super::cluster::Cluster;
 use super::eventually;
 use super::http::{Request, Response, Server};
 use super::objects::*;
+use super::proxy::Fired;
 
 /// Answers each admission request with what `judge` returns. With `None` it hangs up.
 pub fn serve(cluster: &Cluster, judge: impl Fn(&Value) -> Option<Value> + Send + Sync + 'static) -> Server {
@@ -28,19 +29,24 @@ pub fn serve(cluster: &Cluster, judge: impl Fn(&Value) -> Option<Value> + Send +
 }
 
 /// Someone else's mutating webhook, which sees every write of a pod, a Job or a ClusterQueue.
+/// Dropping it fails the test if it never changed one.
 pub struct Mutator {
     client: Client,
+    changed: Fired,
     _server: Server,
 }
 
 impl Mutator {
     /// `change` gets the admission request, and returns the path and the value to set, if any.
     pub fn start(cluster: &Cluster, change: impl Fn(&Value) -> Option<(&str, Value)> + Send + Sync + 'static) -> Self {
+        let changed = Fired::default();
+        let flag = changed.clone();
         let server = serve(cluster, move |request| {
             if request["object"].name() == "canary" {
                 return Some(json!({"allowed": false}));
             }
             let Some((path, value)) = change(request) else { return Some(json!({"allowed": true})) };
+            flag.set();
             let patch = json!([{"op": "add", "path": path, "value": value}]).to_string();
             Some(json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch)}))
         });
@@ -49,7 +55,7 @@ impl Mutator {
             "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"],
                 "resources": ["pods", "jobs", "clusterqueues"]}]});
         cluster.create(object("MutatingWebhookConfiguration", "", "mirror").with("/webhooks", json!([hook])));
-        let mutator = Self { client: Client::clone(cluster), _server: server };
+        let mutator = Self { client: Client::clone(cluster), changed, _server: server };
         eventually("the webhook to be called", || mutator.is_called());
         mutator
     }
@@ -65,6 +71,7 @@ impl Drop for Mutator {
         if !std::thread::panicking() {
             self.client.delete(&object("MutatingWebhookConfiguration", "", "mirror"));
             eventually("the webhook to be forgotten", || !self.is_called());
+            assert!(self.changed.get(), "the webhook never changed anything");
         }
     }
 }

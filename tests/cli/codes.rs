@@ -322,7 +322,5 @@ fn a_skip_outranks_errors_and_errors_go_in_the_documented_order() {
 #[test]
 fn a_code_that_guards_a_pods_life_cannot_be_allowed() {
     let draining = main_queue(json!({"stopPolicy": "HoldAndDrain"}));
-    let output = check([draining], "--allow QueueDraining");
-    assert!(matches!(output.status, Some(1 | 2)), "{output}");
-    output.says("QueueDraining");
+    check([draining], "--allow QueueDraining").exits(2).says("QueueDraining");
 }

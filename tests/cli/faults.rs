@@ -279,8 +279,7 @@ fn an_unknown_container_field_is_copied_and_its_pruning_is_noticed() {
             }
         },
     );
-    let output = proxy.run(IMPORT).gives("p0", "TemplateMismatch");
-    assert!(matches!(output.status, Some(1 | 3)), "{output}");
+    proxy.run(IMPORT).exits(3).gives("p0", "TemplateMismatch");
     let create =
         proxy.requests().into_iter().find(|request| request.method == "POST" && request.resource() == "workloads");
     assert_eq!(

@@ -104,11 +104,11 @@ fn the_mapping_samples_read_the_same_however_they_are_saved() {
 #[test]
 fn a_mappings_second_document_is_never_ignored() {
     let mapping = "- match: {labels: {team: x}}\n  skip: true\n---\n- toQueue: q\n";
-    let output = offline("check --mapping two.yaml -o json", &objects()).file("two.yaml", mapping).run();
-    match output.status {
-        Some(2) => output.says("two.yaml"),
-        _ => output.counts("importable", 3),
-    };
+    offline("check --mapping two.yaml -o json", &objects())
+        .file("two.yaml", mapping)
+        .run()
+        .exits(0)
+        .counts("importable", 3);
 }
 
 #[test]
@@ -201,16 +201,13 @@ fn a_file_that_is_no_dump_is_named() {
 
 #[test]
 fn an_empty_dump_does_not_pass() {
-    let output = Importer::new("check --queuelabel queue -f empty.json").file("empty.json", "").run();
-    assert!(matches!(output.status, Some(1 | 2)), "{output}");
+    Importer::new("check --queuelabel queue -f empty.json").file("empty.json", "").run().exits(2).says("empty.json");
 }
 
 #[test]
 fn a_bad_quantity_names_its_pod_and_is_never_read_as_zero() {
     for bad in ["lots", "Gi", "1.2.3"] {
-        let output = offline(CHECK, &kueue_with([pod("a", "odd").requesting(json!({"cpu": bad}))])).run();
-        assert!(matches!(output.status, Some(1 | 2)), "{output}");
-        output.says("odd");
+        offline(CHECK, &kueue_with([pod("a", "odd").requesting(json!({"cpu": bad}))])).run().exits(2).says("odd");
     }
 }
 

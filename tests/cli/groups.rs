@@ -219,11 +219,8 @@ fn undo_of_part_of_a_group_never_strands_the_rest() {
     let cluster = Cluster::kueue();
     let members = cluster.create_all(changed(0, |leader| leader.labelled("role", "leader")));
     cluster.run(IMPORT).exits(0);
-    let output = Proxy::new(&cluster).run(&format!("{UNDO} -l role=leader")).concludes();
-    match output.status {
-        Some(0) => cluster.assert_restored(&members),
-        _ => cluster.assert_imported(&members),
-    }
+    Proxy::new(&cluster).run(&format!("{UNDO} -l role=leader")).exits(0).counts("undone", 3);
+    cluster.assert_restored(&members);
 }
 
 #[test]

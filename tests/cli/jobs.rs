@@ -96,7 +96,7 @@ fn a_job_that_has_a_queue_label_is_refused_or_adopted_whole() {
     cluster.read(VERIFY).exits(0);
 
     // Without its Workload, Kueue would suspend a Job that is still labelled.
-    Proxy::new(&cluster).run(UNDO).concludes();
+    Proxy::new(&cluster).run(UNDO).exits(1);
     assert!(safety::endangered(&cluster, "a").is_empty());
 }
 
@@ -122,7 +122,7 @@ fn a_job_whose_pods_were_imported_singly_is_not_counted_twice() {
     let cluster = Cluster::kueue();
     let made = start(&cluster, job("a", "train", 2), 2);
     cluster.run(IMPORT).exits(0);
-    cluster.read(&import()).concludes();
+    cluster.read(&import()).exits(0);
     cluster.assert_imported(&made[1..]);
     cluster.assert_restored(&made[..1]);
 }
@@ -144,8 +144,7 @@ fn undo_never_takes_the_workload_from_a_job_that_stays_labelled() {
     cluster.create(config_map(&configuration(json!({}))));
     let kueue = StandIn::start(&cluster);
     kueue.guard_queue_label();
-    let output = Proxy::new(&cluster).run(UNDO).counts("undone", 0).counts("failed", 2);
-    assert!(matches!(output.status, Some(1 | 3)), "{output}");
+    Proxy::new(&cluster).run(UNDO).exits(1).counts("undone", 0).counts("failed", 2);
     cluster.assert_imported(&made[..1]);
 }
 

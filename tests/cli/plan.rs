@@ -59,7 +59,7 @@ fn a_pod_that_the_plan_did_not_pass_is_not_imported_once_it_would() {
     let pods = cluster.create_all([pod("a", "good"), pod("a", "lost").labelled("queue", "late")]);
     let plan = cluster.read(CHECK).exits(1).stdout;
     cluster.create(local_queue("a", "late", "main"));
-    import(&cluster, &plan, "--keep-going").concludes();
+    import(&cluster, &plan, "--keep-going").exits(0);
     cluster.assert_imported(&pods[..1]);
     cluster.assert_restored(&pods[1..]);
 }

@@ -61,8 +61,7 @@ fn an_unknown_queue_or_a_refused_write_is_no_success() {
     let cluster = Cluster::kueue();
     cluster.read("queue close mian").exits(2).says("mian");
     cluster.grant("reader", &["get", "list"], &["*"]);
-    let output = cluster.read("queue close main --as reader");
-    assert!(matches!(output.status, Some(1 | 2)), "{output}");
+    cluster.read("queue close main --as reader").exits(1);
 }
 
 #[test]

@@ -211,7 +211,8 @@ fn a_fence_that_times_out_does_not_cost_the_pod_that_another_importer_labelled()
     let workload = cluster.workload_of(&pods[0]);
     kueue.stall(true);
     drop(gate);
-    overtaken.wait().concludes();
+    // It wrote, and then stopped early.
+    overtaken.wait().exits(3).counts("alreadyImported", 1).says("could not be waited for");
     assert_eq!(cluster.workload_of(&pods[0]), workload);
     assert_eq!(cluster.reload(&pods[0]).label(MANAGED), Some("true"));
 }

@@ -156,8 +156,7 @@ fn undo_beside_an_import_that_is_about_to_label_leaves_no_pod_without_a_workload
             client.patch(&pod("a", "p0"), armed.clone());
         },
     );
-    proxy.run(UNDO).concludes();
-    // Kueue leaves a pod alone whose Workload has finished, but not one that has none.
-    let finished = cluster.workloads().iter().any(|workload| workload.is("Finished"));
-    assert!(finished || cluster.reload(&pods[0]).label(MANAGED).is_none());
+    proxy.run(UNDO).exits(0);
+    assert_eq!(cluster.reload(&pods[0]).label(MANAGED), None);
+    assert_eq!(cluster.workloads().len(), 0);
 }

@@ -81,8 +81,7 @@ fn queues_that_are_each_others_parent_are_refused() {
 fn a_queue_that_is_not_open_is_refused_and_that_cannot_be_allowed() {
     for state in ["Closed", "Closing", "Unknown"] {
         let cluster = error("QueueClosed", "q", [volcano_queue("q").with("/status/state", state)]);
-        let output = cluster.read(&format!("{IMPORT} --allow QueueClosed"));
-        assert!(matches!(output.status, Some(1 | 2)), "{output}");
+        cluster.read(&format!("{IMPORT} --allow QueueClosed")).exits(1);
     }
 }
 

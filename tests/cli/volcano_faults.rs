@@ -129,7 +129,7 @@ fn undo_keeps_a_pod_group_that_another_pod_has_joined() {
     cluster.run(IMPORT).exits(0);
     let name = cluster.reload(&pods[0]).annotation(POD_GROUP).unwrap().to_string();
     cluster.create(pod("a", "joined").annotated(POD_GROUP, &name));
-    Proxy::new(&cluster).run(VOLCANO_UNDO).concludes();
+    Proxy::new(&cluster).run(VOLCANO_UNDO).exits(1);
     assert_eq!(pod_groups(&cluster), 1);
 }
 

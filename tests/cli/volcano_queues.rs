@@ -95,8 +95,7 @@ fn closing_a_busy_queue_says_how_many_pod_groups_remain() {
 #[test]
 fn with_no_controller_no_command_is_left_to_fire_later() {
     let cluster = Cluster::volcano();
-    let output = cluster.read("queue close q --timeout 500ms").says("controller");
-    assert_ne!(output.status, Some(0), "{output}");
+    cluster.read("queue close q --timeout 500ms").exits(1).says("controller");
 }
 
 #[test]
@@ -104,8 +103,7 @@ fn a_command_whose_answer_was_lost_is_not_left_behind_either() {
     let cluster = Cluster::volcano();
     let proxy = Proxy::new(&cluster);
     proxy.once(|request| request.writes("commands"), |_| Action::DropAfter);
-    let output = cluster.unchanged_by(|| proxy.run("queue close q --timeout 500ms"));
-    assert!(output.status != Some(0), "{output}");
+    cluster.unchanged_by(|| proxy.run("queue close q --timeout 500ms")).exits(1);
 }
 
 #[test]
@@ -115,9 +113,8 @@ fn what_the_controller_would_drop_is_refused_at_once() {
         volcano_with([closed(volcano_queue("research")), closed(volcano_queue("q").with("/spec/parent", "research"))]);
     let cluster = Cluster::holding(Api::Volcano, objects);
     let proxy = Proxy::new(&cluster);
-    for (args, culprit) in [("close root", "root"), ("open q", "research"), ("close absent", "absent")] {
-        let output = proxy.run(&format!("queue {args} --timeout 500ms")).says(culprit);
-        assert!(matches!(output.status, Some(1 | 2)), "{output}");
+    for (args, exit, culprit) in [("close root", 1, "root"), ("open q", 1, "research"), ("close absent", 2, "absent")] {
+        proxy.run(&format!("queue {args} --timeout 500ms")).exits(exit).says(culprit);
     }
     assert_eq!(proxy.writes().len(), 0);
 }

@@ -183,13 +183,6 @@ impl Output {
         self
     }
 
-    /// Asserts that it got as far as a verdict, where any verdict will do.
-    #[track_caller]
-    pub fn concludes(self) -> Self {
-        assert!(matches!(self.status, Some(0 | 1 | 3)), "expected a verdict from {self}");
-        self
-    }
-
     /// Asserts that either stream holds `text`.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {

@@ -41,6 +41,7 @@ mod snapshot;
 mod status;
 mod suggest;
 mod support;
+mod twins;
 mod undo;
 mod usage;
 mod verify;

@@ -5,12 +5,13 @@
 //!     cargo test --test cli -- --ignored --test-threads 1 real_kueue
 //! ```
 //!
-//! Add `KUEUE_API=v1beta1` for a Kueue up to v0.14.
+//! Add `KUEUE_API=v1beta1` for a Kueue up to v0.14. The test of twins also needs `KUEUE_VERSION`.
 
 use std::collections::BTreeMap;
 
 use crate::common::*;
 use crate::support::controllers::{Kueue, is_gated, submitted};
+use crate::twins::{self, Case};
 
 type Usage = BTreeMap<(String, String), i128>;
 
@@ -141,7 +142,7 @@ fn random_spec(random: &mut fastrand::Rng) -> Value {
 }
 
 #[test]
-#[ignore = "needs KUEUE_CONTROLLER"]
+#[ignore = "needs KUEUE_CONTROLLER and KUEUE_VERSION"]
 fn two_hundred_random_pods_are_charged_as_their_native_twins() {
     let cluster = Kueue::cluster();
     let quota = json!({"cpu": "1M", "memory": "1Pi", GPU: "1M", "ephemeral-storage": "1Pi", "example.com/credits": "1M", "pods": "1M"});
@@ -164,6 +165,7 @@ fn two_hundred_random_pods_are_charged_as_their_native_twins() {
     };
     let shapes: Vec<_> = (0..200).map(&mut shape).collect();
     let pods = cluster.create_all(shapes.clone());
+    let case = Case::of("random", &cluster);
 
     let transformations = json!([{"input": "example.com/slice", "strategy": "Replace", "outputs": {"example.com/credits": "1500m"}},
         {"input": GPU, "strategy": "Retain", "outputs": {"example.com/credits": "10"}}]);
@@ -177,8 +179,9 @@ fn two_hundred_random_pods_are_charged_as_their_native_twins() {
     cluster.assert_imported(&pods);
 
     let workloads = cluster.workloads();
+    let workload_of = |pod: &Value| workloads.iter().find(|workload| workload.is_owned_by(pod)).unwrap();
     let charge = |pod: &Value| {
-        let workload = workloads.iter().find(|workload| workload.is_owned_by(pod)).unwrap();
+        let workload = workload_of(pod);
         let assignment = &assignments(workload)[0];
         let priority = ["priority", "priorityClassRef", "priorityClassName", "priorityClassSource"]
             .map(|key| workload["spec"][key].clone());
@@ -192,6 +195,7 @@ fn two_hundred_random_pods_are_charged_as_their_native_twins() {
     for (pod, twin) in pods.iter().zip(&twins) {
         assert_eq!(charge(pod), charge(twin), "{:#}", pod["spec"]);
     }
+    case.hold_to_record(&cluster, |pod| twins::charge(workload_of(&cluster.pod("native", pod.name()))));
 }
 
 #[test]

@@ -2,9 +2,10 @@
 
 use crate::common::*;
 use crate::support::controllers::{Kueue, is_gated, submitted};
+use crate::twins::{Case, charge};
 
 fn release_flag() -> String {
-    format!("--kueue-version {}", std::env::var("KUEUE_VERSION").expect("this test needs KUEUE_VERSION"))
+    format!("--kueue-version {}", Kueue::version())
 }
 
 #[test]
@@ -19,6 +20,7 @@ fn verify_foretells_which_jobs_the_controller_suspends() {
         job("a", "plain", 1),
     ];
     cluster.create_all(jobs.iter().flat_map(|job| [job.clone(), pods_of(job, 1).remove(0)]));
+    let case = Case::of("jobs", &cluster);
     let leaving_out = json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["outside", "kube-system", "kueue-system"]});
     let settings = json!({"managedJobsNamespaceSelector": {"matchExpressions": [leaving_out]}});
     let verify = cluster.importer(&format!("{VERIFY} -n outside --kueue-config next.json {}", release_flag()));
@@ -31,6 +33,10 @@ fn verify_foretells_which_jobs_the_controller_suspends() {
         let foretold = verify.pod(&format!("{}/{}-0", job.namespace(), job.name()))["code"] == "WouldBeDeleted";
         assert_eq!(cluster.reload(job)["spec"]["suspend"], foretold, "{}/{}", job.namespace(), job.name());
     }
+    case.hold_to_record(&cluster, |pod| {
+        let job = cluster.get("Job", pod.namespace(), pod["metadata"]["ownerReferences"][0]["name"].text());
+        json!({"suspended": job["spec"]["suspend"]})
+    });
 }
 
 #[test]
@@ -65,6 +71,7 @@ fn fractions_and_devices_are_charged_as_their_native_twins() {
         pod(namespace, "p").requesting(json!({"cpu": "250m", GPU: "2"})).with("/spec/nodeSelector/gpu", "h100")
     };
     let pod = cluster.create(shape("a"));
+    let case = Case::of("devices", &cluster);
     let resources = json!({"transformations": [{"input": "cpu", "strategy": "Retain", "outputs": {"example.com/credits": "10"}}],
         "deviceClassMappings": [{"name": "gpus", "deviceClassNames": ["gpu.example.com"]}]});
     let _kueue = Kueue::start_exempted(&cluster, json!({"resources": resources}));
@@ -74,4 +81,5 @@ fn fractions_and_devices_are_charged_as_their_native_twins() {
     let [ours, theirs] = [&pod, &twin].map(|pod| amounts(&assignments(&cluster.workload_of(pod))[0]["resourceUsage"]));
     assert_eq!(ours, theirs);
     cluster.run(&format!("{VERIFY} -n native {}", release_flag())).exits(0);
+    case.hold_to_record(&cluster, |_| charge(&cluster.workload_of(&twin)));
 }

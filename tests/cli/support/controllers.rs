@@ -52,6 +52,11 @@ impl Kueue {
         named_binary("KUEUE_CONTROLLER", "Kueue's controller (with KUEUE_API=v1beta1 up to v0.14)")
     }
 
+    /// The release that the binary behaves as.
+    pub fn version() -> String {
+        std::env::var("KUEUE_VERSION").expect("this test needs KUEUE_VERSION")
+    }
+
     /// A cluster of its own that holds [`kueue_basics`] and suits the controller, not yet started.
     pub fn cluster() -> Cluster {
         Self::cluster_with(&[])

@@ -100,8 +100,7 @@ fn sidecars_init_containers_and_overhead_add_up_as_the_scheduler_adds_them() {
     let sidecar = || container("sidecar", json!({"cpu": "200m"})).with("/restartPolicy", "Always");
     let init = |cpu| container("init", json!({"cpu": cpu}));
     let overhead = json!({"cpu": "250m"});
-    let runtime =
-        object("RuntimeClass", "", "sandbox").merged(json!({"handler": "sandbox", "overhead": {"podFixed": overhead}}));
+    let runtime = runtime_class("sandbox", overhead.clone());
     for (inits, cpu) in [
         ([sidecar(), init("1000m")], "1450m"),
         ([init("1000m"), sidecar()], "1250m"),

@@ -136,6 +136,51 @@ pub fn fail_a_tenth(proxy: &Proxy, seed: u64) -> std::sync::Arc<Mutex<usize>> {
     injected
 }
 
+/// Imports these pods through the proxy and undoes that, and asserts the cluster's state after each.
+#[track_caller]
+pub fn assert_round_trip(cluster: &Cluster, proxy: &Proxy, pods: &[Value], import: &str) {
+    proxy.run(import).exits(0).counts("imported", pods.len());
+    cluster.assert_imported(pods);
+    proxy.run(undo_for(cluster)).exits(0).counts("undone", pods.len());
+    cluster.assert_restored(pods);
+}
+
+fn undo_for(cluster: &Cluster) -> &'static str {
+    if cluster.api.is_kueue() { UNDO } else { VOLCANO_UNDO }
+}
+
+/// Kills an import of this many pods after each write, and asserts that the same command finishes it. Counts the kills.
+pub fn finish_killed_imports(cluster: &Cluster, pods: usize) -> usize {
+    let prepare = |namespace: &str| cluster.add_pods(namespace, pods);
+    kill_after_each_write(cluster, IMPORT, prepare, |namespace, pods| {
+        Proxy::new(cluster).run(&format!("{IMPORT} -n {namespace}")).exits(0);
+        cluster.assert_imported(&pods);
+    })
+}
+
+/// The same for an undo, of the work that `start` puts in a namespace and `import` queues.
+pub fn finish_killed_undos(cluster: &Cluster, import: &str, start: impl Fn(&str) -> Vec<Value>) -> usize {
+    let prepare = |namespace: &str| {
+        let work = start(namespace);
+        cluster.run(&format!("{import} -n {namespace}")).exits(0);
+        work
+    };
+    let undo = undo_for(cluster);
+    kill_after_each_write(cluster, undo, prepare, |namespace, work| {
+        Proxy::new(cluster).run(&format!("{undo} -n {namespace}")).exits(0);
+        cluster.assert_restored(&work);
+    })
+}
+
+/// Gives each flavor of the ClusterQueue `main` this quota.
+pub fn set_quota(cluster: &Cluster, quota: Value) {
+    cluster.patch(&cluster_queue("main"), json!({"spec": cluster_queue_with("main", quota)["spec"]}));
+}
+
+pub fn is_later_page_of_pods(request: &Request) -> bool {
+    request.lists("pods") && request.query("continue").is_some_and(|token| !token.is_empty())
+}
+
 pub fn is_fence(request: &Request) -> bool {
     request.writes("workloads") && request.json().label(FENCE) == Some("true")
 }

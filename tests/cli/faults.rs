@@ -6,10 +6,6 @@ use std::sync::Mutex;
 use crate::common::*;
 use crate::support::proxy::Fired;
 
-fn second_page(request: &Request) -> bool {
-    request.lists("pods") && request.query("continue").is_some_and(|token| !token.is_empty())
-}
-
 #[test]
 fn a_forbidden_pod_list_is_never_a_success() {
     let cluster = Cluster::kueue();
@@ -29,10 +25,10 @@ fn a_second_page_that_keeps_failing_is_never_a_success() {
     cluster.add_team("paged");
     cluster.add_pods("paged", 3);
     let proxy = Proxy::new(&cluster);
-    proxy.fail(500, second_page);
+    proxy.fail(500, is_later_page_of_pods);
     proxy.run("import -n paged --queuelabel queue --yes --chunk-size 2").exits(2).says("paged");
     assert_eq!(proxy.writes().len(), 0);
-    assert!((2..=8).contains(&proxy.count(second_page)));
+    assert!((2..=8).contains(&proxy.count(is_later_page_of_pods)));
 }
 
 #[test]
@@ -61,7 +57,7 @@ fn an_expired_continue_token_loses_and_repeats_no_pod() {
                 probed.set();
             }
             let pass = if probed.get() { &after_probes } else { &before_probes };
-            if !(second_page(request) && pass.first()) {
+            if !(is_later_page_of_pods(request) && pass.first()) {
                 return Action::Pass;
             }
             let mut gone = Response::failure(410);
@@ -85,10 +81,7 @@ fn a_tenth_of_requests_failing_changes_nothing() {
         let _kueue = live.then(|| StandIn::start(&cluster));
         let proxy = Proxy::new(&cluster);
         let injected = fail_a_tenth(&proxy, 1);
-        proxy.run(&format!("{IMPORT} --chunk-size 5")).exits(0).counts("imported", 15);
-        cluster.assert_imported(&pods);
-        proxy.run(UNDO).exits(0).counts("undone", 15);
-        cluster.assert_restored(&pods);
+        assert_round_trip(&cluster, &proxy, &pods, &format!("{IMPORT} --chunk-size 5"));
         assert!(*lock(&injected) >= 5);
     }
 }
@@ -123,10 +116,7 @@ fn a_write_whose_answer_was_lost_is_recognised_as_done() {
         let _kueue = live.then(|| StandIn::start(&cluster));
         let proxy = Proxy::new(&cluster);
         cut_after_each_write(&proxy);
-        proxy.run(IMPORT).exits(0).counts("imported", 2);
-        cluster.assert_imported(&pods);
-        proxy.run(UNDO).exits(0).counts("undone", 2);
-        cluster.assert_restored(&pods);
+        assert_round_trip(&cluster, &proxy, &pods, IMPORT);
     }
 }
 

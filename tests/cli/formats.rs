@@ -64,7 +64,10 @@ fn whatever_kubectl_prints_as_yaml_reads_as_its_json() {
         report["pods"].items().iter().map(|row| row["node"].clone()).collect::<Vec<_>>()
     });
     assert_eq!(nodes[0].len(), values.len());
-    nodes[0].iter().zip(&nodes[1]).for_each(|(json, yaml)| assert_eq!(json, yaml));
+    assert_eq!(nodes[1].len(), values.len());
+    for (json, yaml) in nodes[0].iter().zip(&nodes[1]) {
+        assert_eq!(json, yaml);
+    }
 }
 
 #[test]

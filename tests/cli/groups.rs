@@ -182,15 +182,7 @@ fn a_kill_at_each_write_is_harmless() {
 #[test]
 fn a_kill_at_each_write_of_undo_is_harmless() {
     let cluster = Cluster::kueue();
-    let prepare = |namespace: &str| {
-        let members = cluster.create_all(two_roles(namespace));
-        cluster.run(&format!("{IMPORT} -n {namespace}")).exits(0);
-        members
-    };
-    let kills = kill_after_each_write(&cluster, UNDO, prepare, |namespace, members| {
-        Proxy::new(&cluster).run(&format!("{UNDO} -n {namespace}")).exits(0);
-        cluster.assert_restored(&members);
-    });
+    let kills = finish_killed_undos(&cluster, IMPORT, |namespace| cluster.create_all(two_roles(namespace)));
     assert!(kills >= 4);
 }
 

@@ -169,15 +169,7 @@ fn a_kill_at_each_write_is_harmless() {
     });
     assert!(kills >= 7);
 
-    let imported = |namespace: &str| {
-        let made = prepare(namespace);
-        cluster.run(&format!("{} -n {namespace}", import())).exits(0);
-        made
-    };
-    let kills = kill_after_each_write(&cluster, UNDO, imported, |namespace, made| {
-        Proxy::new(&cluster).run(&format!("{UNDO} -n {namespace}")).exits(0);
-        cluster.assert_restored(&made);
-    });
+    let kills = finish_killed_undos(&cluster, &import(), prepare);
     assert!(kills >= 3);
 }
 

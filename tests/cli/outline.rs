@@ -19,8 +19,7 @@ fn outlines_give_the_verdicts_of_whole_pods() {
         "/spec",
         json!({"nodeLabels": {"gpu": "a100"}, "nodeTaints": [{"key": "k", "value": "v", "effect": "NoSchedule"}]}),
     );
-    let runtime =
-        object("RuntimeClass", "", "vm").merged(json!({"handler": "vm", "overhead": {"podFixed": {"cpu": "250m"}}}));
+    let runtime = runtime_class("vm", json!({"cpu": "250m"}));
     let cluster =
         Cluster::holding(Api::Kueue, kueue_with([tainted, runtime, priority_class("PriorityClass", "low", -7)]));
     let adrift = |name| pod("a", name).with("/spec/nodeName", "unknown");

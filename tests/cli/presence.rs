@@ -245,8 +245,5 @@ fn the_roles_of_the_first_release_still_import_and_undo() {
     let _kueue = StandIn::start(&cluster);
     let proxy = Proxy::new(&cluster);
     proxy.fail(403, |request| ["leases", "deviceclasses", "replicasets"].contains(&request.resource()));
-    proxy.run(IMPORT).exits(0);
-    cluster.assert_imported(&pods);
-    proxy.run(UNDO).exits(0);
-    cluster.assert_restored(&pods);
+    assert_round_trip(&cluster, &proxy, &pods, IMPORT);
 }

@@ -78,7 +78,9 @@ fn undo_leaves_alone_what_a_newer_release_imported() {
     cluster.run(&format!("{IMPORT} -l !{GROUP_NAME}")).exits(0);
     cluster.run(&format!("{UNDO} --keep-going")).exits(3).counts("undone", 1);
     cluster.assert_restored(&pods);
-    made.iter().for_each(|object| assert_eq!(cluster.reload(object), *object));
+    for object in made {
+        assert_eq!(cluster.reload(&object), object);
+    }
 }
 
 /// A cluster with both schedulers' CRDs, and a queue `q` in each.

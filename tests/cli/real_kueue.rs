@@ -146,11 +146,10 @@ fn random_spec(random: &mut fastrand::Rng) -> Value {
 fn two_hundred_random_pods_are_charged_as_their_native_twins() {
     let cluster = Kueue::cluster();
     let quota = json!({"cpu": "1M", "memory": "1Pi", GPU: "1M", "ephemeral-storage": "1Pi", "example.com/credits": "1M", "pods": "1M"});
-    cluster.patch(&cluster_queue("main"), json!({"spec": cluster_queue_with("main", quota)["spec"]}));
+    set_quota(&cluster, quota);
     cluster.add_team("native");
     cluster.create_all([
-        object("RuntimeClass", "", "sandbox")
-            .merged(json!({"handler": "sandbox", "overhead": {"podFixed": {"cpu": "250m", "memory": "120Mi"}}})),
+        runtime_class("sandbox", json!({"cpu": "250m", "memory": "120Mi"})),
         priority_class("PriorityClass", "batch", 100),
         priority_class("WorkloadPriorityClass", "urgent", 900),
     ]);
@@ -232,7 +231,9 @@ fn pods_survive_the_pod_integration_starting_after_the_readiness_timeout() {
         let preview = preview(&cluster.run(IMPORT).exits(0));
         // Lets that timeout pass.
         std::thread::sleep(std::time::Duration::from_secs(3));
-        without_pods.into_iter().for_each(Kueue::uninstall);
+        if let Some(kueue) = without_pods {
+            kueue.uninstall();
+        }
         let kueue = Kueue::start(&cluster, Kueue::POD_INTEGRATION, impatient);
         kueue.catch_up();
         eventually("Kueue's usage to equal the preview", || usage(&cluster) == preview);

@@ -37,7 +37,7 @@ fn there_and_back(with_webhooks: bool, settings: Value, kills: [&[usize]; 2]) {
     let cluster = Kueue::cluster();
     // Far over quota, so that the scheduler would write "does not fit" on any Workload that it got hold of.
     let quota = json!({"cpu": "10", "memory": "100Ti", GPU: "10k"});
-    cluster.patch(&cluster_queue("main"), json!({"spec": cluster_queue_with("main", quota)["spec"]}));
+    set_quota(&cluster, quota);
     let pods = thousand_pods(&cluster);
     let mut kueue = Kueue::start_exempted(&cluster, settings);
     if !with_webhooks {

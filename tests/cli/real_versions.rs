@@ -64,7 +64,7 @@ fn annotated_groups_and_running_stateful_sets_are_imported_as_the_controller_rea
 fn fractions_and_devices_are_charged_as_their_native_twins() {
     let cluster = Kueue::cluster_with(&["--feature-gates=DRAExtendedResource=true"]);
     let quota = json!({"cpu": "99", "memory": "1Ti", GPU: "99", "gpus": "99", "example.com/credits": "1M"});
-    cluster.patch(&cluster_queue("main"), json!({"spec": cluster_queue_with("main", quota)["spec"]}));
+    set_quota(&cluster, quota);
     cluster.add_team("native");
     cluster.create(object("DeviceClass", "", "gpu.example.com").with("/spec/extendedResourceName", GPU));
     let shape = |namespace| {

@@ -7,24 +7,16 @@ use rustix::process::Signal;
 use crate::common::*;
 use crate::support::importer::Running;
 
-fn kills_are_harmless(cluster: &Cluster, pods: usize) -> usize {
-    let prepare = |namespace: &str| cluster.add_pods(namespace, pods);
-    kill_after_each_write(cluster, IMPORT, prepare, |namespace, pods| {
-        Proxy::new(cluster).run(&format!("{IMPORT} -n {namespace}")).exits(0);
-        cluster.assert_imported(&pods);
-    })
-}
-
 #[test]
 fn the_same_command_finishes_a_killed_import() {
-    assert_eq!(kills_are_harmless(&Cluster::kueue(), 2), 6);
+    assert_eq!(finish_killed_imports(&Cluster::kueue(), 2), 6);
 }
 
 #[test]
 fn the_same_command_finishes_an_import_killed_under_a_running_controller() {
     let cluster = Cluster::kueue();
     let _kueue = StandIn::start(&cluster);
-    assert!(kills_are_harmless(&cluster, 1) >= 7);
+    assert!(finish_killed_imports(&cluster, 1) >= 7);
 }
 
 #[test]
@@ -60,15 +52,8 @@ fn undo_cleans_up_after_a_killed_import() {
 #[test]
 fn the_same_command_finishes_a_killed_undo() {
     let cluster = Cluster::kueue();
-    let prepare = |namespace: &str| {
-        let pods = cluster.add_pods(namespace, 1);
-        cluster.run(&format!("{IMPORT} -n {namespace} --add-labels added=yes")).exits(0);
-        pods
-    };
-    let kills = kill_after_each_write(&cluster, UNDO, prepare, |namespace, pods| {
-        Proxy::new(&cluster).run(&format!("{UNDO} -n {namespace}")).exits(0);
-        cluster.assert_restored(&pods);
-    });
+    let import = format!("{IMPORT} --add-labels added=yes");
+    let kills = finish_killed_undos(&cluster, &import, |namespace| cluster.add_pods(namespace, 1));
     assert!(kills >= 3);
 }
 

@@ -47,8 +47,7 @@ fn shapes() -> Vec<(&'static str, Value, &'static str)> {
 }
 
 fn prerequisites() -> [Value; 2] {
-    let runtime = json!({"handler": "sandbox", "overhead": {"podFixed": {"cpu": "250m", "memory": "120Mi"}}});
-    [priority_class("PriorityClass", "batch", 100), object("RuntimeClass", "", "sandbox").merged(runtime)]
+    [priority_class("PriorityClass", "batch", 100), runtime_class("sandbox", json!({"cpu": "250m", "memory": "120Mi"}))]
 }
 
 fn lone_member(name: &str, spec: &Value) -> Value {

@@ -105,8 +105,7 @@ fn a_snapshot_that_failed_part_way_cannot_be_checked() {
     let cluster = Cluster::kueue();
     cluster.add_pods("a", 3);
     let proxy = Proxy::new(&cluster);
-    proxy
-        .fail(403, |request| request.lists("pods") && request.query("continue").is_some_and(|token| !token.is_empty()));
+    proxy.fail(403, is_later_page_of_pods);
     let partial = proxy.run("snapshot -n a --chunk-size 2").exits(2).stdout;
     Importer::new(&format!("{CHECK} -f -")).stdin(partial).run().exits(2);
 }

@@ -8,7 +8,9 @@ const STATUS: &str = "status -A -o json";
 fn workloads_are_counted_by_phase_and_only_those_that_hold_quota_use_it() {
     let with = |name: &str, more: &[Value]| {
         let mut status = admitted(json!({"cpu": "1"}));
-        more.iter().for_each(|condition| status["conditions"].push(condition.clone()));
+        for condition in more {
+            status["conditions"].push(condition.clone());
+        }
         workload(name, &job("a", name, 1)).with("/status", status)
     };
     let waiting = |name| workload(name, &job("a", name, 1));

@@ -17,10 +17,7 @@ fn failing_requests_and_lost_answers_change_nothing() {
             true => cut_after_each_write(&proxy),
             false => drop(fail_a_tenth(&proxy, 2)),
         }
-        proxy.run(IMPORT).exits(0).counts("imported", 12);
-        cluster.assert_imported(&pods);
-        proxy.run(VOLCANO_UNDO).exits(0).counts("undone", 12);
-        cluster.assert_restored(&pods);
+        assert_round_trip(&cluster, &proxy, &pods, IMPORT);
     }
 }
 
@@ -82,31 +79,13 @@ fn missing_rights_are_found_before_any_write() {
 
 #[test]
 fn the_same_command_finishes_a_killed_import() {
-    let cluster = Cluster::volcano();
-    let kills = kill_after_each_write(
-        &cluster,
-        IMPORT,
-        |namespace| cluster.add_pods(namespace, 2),
-        |namespace, pods| {
-            Proxy::new(&cluster).run(&format!("{IMPORT} -n {namespace}")).exits(0);
-            cluster.assert_imported(&pods);
-        },
-    );
-    assert_eq!(kills, 4);
+    assert_eq!(finish_killed_imports(&Cluster::volcano(), 2), 4);
 }
 
 #[test]
 fn the_same_command_finishes_a_killed_undo() {
     let cluster = Cluster::volcano();
-    let prepare = |namespace: &str| {
-        let pods = cluster.add_pods(namespace, 2);
-        cluster.run(&format!("{IMPORT} -n {namespace}")).exits(0);
-        pods
-    };
-    let kills = kill_after_each_write(&cluster, VOLCANO_UNDO, prepare, |namespace, pods| {
-        Proxy::new(&cluster).run(&format!("{VOLCANO_UNDO} -n {namespace}")).exits(0);
-        cluster.assert_restored(&pods);
-    });
+    let kills = finish_killed_undos(&cluster, IMPORT, |namespace| cluster.add_pods(namespace, 2));
     assert!(kills >= 4);
 }
 

@@ -64,13 +64,19 @@ fn a_client_key_that_cannot_be_used_is_explained() {
     with(importer(), &unsupported).run().exits(2).says("reissued");
 }
 
+/// A chain that leads to the cluster's authority through an intermediate, and that intermediate.
+fn chained(cluster: &Cluster, subject: CertificateParams) -> (Identity, String) {
+    let [middle_key, key] = [(); 2].map(|()| KeyPair::generate().unwrap());
+    let middle = CertifiedIssuer::signed_by(params("middle", &[], true), middle_key, &issuer(cluster)).unwrap();
+    let certificate = subject.signed_by(&key, &middle).unwrap().pem() + &middle.pem();
+    (Identity { certificate, key: key.serialize_pem() }, middle.pem())
+}
+
 #[test]
 fn a_client_certificate_from_an_intermediate() {
     let cluster = Cluster::kueue();
-    let [middle_key, key] = [(); 2].map(|()| KeyPair::generate().unwrap());
-    let middle = CertifiedIssuer::signed_by(params("middle", &[], true), middle_key, &issuer(&cluster)).unwrap();
-    let chain = administrator().signed_by(&key, &middle).unwrap().pem() + &middle.pem();
-    both_connect(|command| using(command, &direct(&cluster), &holding(&chain, &key.serialize_pem())));
+    let (identity, _) = chained(&cluster, administrator());
+    both_connect(|command| using(command, &direct(&cluster), &holding(&identity.certificate, &identity.key)));
 }
 
 #[test]
@@ -81,7 +87,11 @@ fn a_version_1_client_certificate() {
         |der: &[u8]| yasna::parse_der(der, |reader| reader.collect_sequence_of(|part| part.read_der())).unwrap();
     let joined = |parts: &[Vec<u8>]| {
         yasna::construct_der(|writer| {
-            writer.write_sequence(|all| parts.iter().for_each(|part| all.next().write_der(part)))
+            writer.write_sequence(|all| {
+                for part in parts {
+                    all.next().write_der(part);
+                }
+            })
         })
     };
     let mut certificate = parts(administrator().signed_by(&key, &issuer).unwrap().der());
@@ -137,13 +147,11 @@ fn a_server_certificate_that_is_its_own_authority() {
 #[test]
 fn server_chains_and_bundles() {
     let cluster = Cluster::kueue();
-    let [middle_key, key] = [(); 2].map(|()| KeyPair::generate().unwrap());
-    let middle = CertifiedIssuer::signed_by(params("middle", &[], true), middle_key, &issuer(&cluster)).unwrap();
-    let certificate = params("server", &["127.0.0.1"], false).signed_by(&key, &middle).unwrap().pem() + &middle.pem();
-    let front = gateway(&cluster, &Identity { certificate, key: key.serialize_pem() }, Ok);
+    let (identity, middle) = chained(&cluster, params("server", &["127.0.0.1"], false));
+    let front = gateway(&cluster, &identity, Ok);
     let junk = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
     let bundle = format!("# old\n{}{junk}# new\n{}", Authority::generate().pem(), cluster.plane().authority.pem());
-    for trusted in [bundle, middle.pem()] {
+    for trusted in [bundle, middle] {
         both_connect(|command| using(command, &trusting(front.port, &trusted), &admin(&cluster)));
     }
 }

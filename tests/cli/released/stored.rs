@@ -101,9 +101,15 @@ fn a_releases_snapshot_gives_the_verdicts_that_the_release_gave() {
 #[track_caller]
 fn assert_holds(today: &Value, then: &Value) {
     match then {
-        Value::Object(fields) => fields.iter().for_each(|(key, value)| assert_holds(&today[key], value)),
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                assert_holds(&today[key], value);
+            }
+        }
         Value::Array(items) if today.items().len() == items.len() => {
-            today.items().iter().zip(items).for_each(|(today, then)| assert_holds(today, then));
+            for (today, then) in today.items().iter().zip(items) {
+                assert_holds(today, then);
+            }
         }
         _ => assert_eq!(today, then),
     }

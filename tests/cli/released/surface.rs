@@ -66,14 +66,15 @@ fn keys(path: &str, value: &Value, facts: &mut Facts) {
     let is_free_form = [".flavors", ".usage", ".requests", ".addLabels"].iter().any(|map| path.ends_with(map));
     let shape = match value {
         Value::Object(fields) => {
-            fields
-                .iter()
-                .filter(|_| !is_free_form)
-                .for_each(|(key, field)| keys(&format!("{path}.{key}"), field, facts));
+            for (key, field) in fields.iter().filter(|_| !is_free_form) {
+                keys(&format!("{path}.{key}"), field, facts);
+            }
             "an object"
         }
         Value::Array(items) => {
-            items.iter().for_each(|item| keys(&format!("{path}[]"), item, facts));
+            for item in items {
+                keys(&format!("{path}[]"), item, facts);
+            }
             "a list"
         }
         Value::String(_) => "a string",

@@ -145,7 +145,11 @@ impl Client {
         let next = || lock(&objects).next();
         thread::scope(|scope| {
             for _ in 0..8 {
-                scope.spawn(|| std::iter::from_fn(next).for_each(|object| drop(self.create(object))));
+                scope.spawn(|| {
+                    while let Some(object) = next() {
+                        self.create(object);
+                    }
+                });
             }
         });
     }

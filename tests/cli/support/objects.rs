@@ -264,6 +264,11 @@ pub fn priority_class(kind: &str, name: &str, value: i32) -> Value {
     object(kind, "", name).with("/value", value)
 }
 
+/// A RuntimeClass that adds this overhead to each pod.
+pub fn runtime_class(name: &str, overhead: Value) -> Value {
+    object("RuntimeClass", "", name).merged(json!({"handler": name, "overhead": {"podFixed": overhead}}))
+}
+
 /// A pending Workload that Kueue might have made for a [`pod`], or for an owner of one.
 pub fn workload(name: &str, owner: &Value) -> Value {
     let spec = match owner.kind() {

@@ -182,15 +182,7 @@ fn a_kill_at_each_write_is_harmless() {
 #[test]
 fn a_kill_at_each_write_of_undo_is_harmless() {
     let cluster = Cluster::kueue();
-    let prepare = |namespace: &str| {
-        let members = cluster.create_all(two_roles(namespace));
-        cluster.run(&format!("{IMPORT} -n {namespace}")).exits(0);
-        members
-    };
-    let kills = kill_after_each_write(&cluster, UNDO, prepare, |namespace, members| {
-        Proxy::new(&cluster).run(&format!("{UNDO} -n {namespace}")).exits(0);
-        cluster.assert_restored(&members);
-    });
+    let kills = finish_killed_undos(&cluster, IMPORT, |namespace| cluster.create_all(two_roles(namespace)));
     assert!(kills >= 4);
 }
 
@@ -219,11 +211,8 @@ fn undo_of_part_of_a_group_never_strands_the_rest() {
     let cluster = Cluster::kueue();
     let members = cluster.create_all(changed(0, |leader| leader.labelled("role", "leader")));
     cluster.run(IMPORT).exits(0);
-    let output = Proxy::new(&cluster).run(&format!("{UNDO} -l role=leader")).concludes();
-    match output.status {
-        Some(0) => cluster.assert_restored(&members),
-        _ => cluster.assert_imported(&members),
-    }
+    Proxy::new(&cluster).run(&format!("{UNDO} -l role=leader")).exits(0).counts("undone", 3);
+    cluster.assert_restored(&members);
 }
 
 #[test]
@@ -231,11 +220,8 @@ fn a_member_that_cannot_be_labelled_leaves_no_other_in_danger() {
     let cluster = Cluster::kueue();
     let members = cluster.create_all(two_roles("a"));
     let proxy = Proxy::new(&cluster);
-    proxy.before(|_, request| {
-        match request.writes("pods") && request.name() == Some("worker-1") && request.json().label(MANAGED).is_some() {
-            true => Action::fail(403),
-            false => Action::Pass,
-        }
+    proxy.fail(403, |request| {
+        request.writes("pods") && request.name() == Some("worker-1") && request.json().label(MANAGED).is_some()
     });
     proxy.run(IMPORT).exits(3);
     Proxy::new(&cluster).run(IMPORT).exits(0);

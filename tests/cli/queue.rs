@@ -49,9 +49,8 @@ fn close_leaves_a_draining_queue_as_it_is() {
 fn a_drain_that_starts_meanwhile_is_not_overwritten() {
     let cluster = Cluster::kueue();
     let proxy = Proxy::new(&cluster);
-    proxy.once(Request::is_write, |client| {
+    proxy.meddle(Request::is_write, |client| {
         client.patch(&cluster_queue("main"), json!({"spec": {"stopPolicy": "HoldAndDrain"}}));
-        Action::Pass
     });
     proxy.run("queue close main").exits(0);
     assert_eq!(policy(&cluster), "HoldAndDrain");
@@ -62,8 +61,7 @@ fn an_unknown_queue_or_a_refused_write_is_no_success() {
     let cluster = Cluster::kueue();
     cluster.read("queue close mian").exits(2).says("mian");
     cluster.grant("reader", &["get", "list"], &["*"]);
-    let output = cluster.read("queue close main --as reader");
-    assert!(matches!(output.status, Some(1 | 2)), "{output}");
+    cluster.read("queue close main --as reader").exits(1);
 }
 
 #[test]

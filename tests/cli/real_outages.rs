@@ -18,8 +18,8 @@ fn electing() -> Value {
 fn disturbed(cluster: &Cluster, args: &str, at: &[usize], mut act: impl FnMut()) -> Output {
     let (proxy, writes) = (Proxy::unguarded(cluster), Arc::new(AtomicUsize::new(0)));
     let counter = writes.clone();
-    proxy.after(move |_, request, response| {
-        counter.fetch_add(usize::from(request.is_write() && response.is_success()), SeqCst);
+    proxy.after(Request::is_write, move |_, _, response| {
+        counter.fetch_add(usize::from(response.is_success()), SeqCst);
     });
     let mut running = proxy.importer(args).spawn();
     for &count in at {
@@ -37,7 +37,7 @@ fn there_and_back(with_webhooks: bool, settings: Value, kills: [&[usize]; 2]) {
     let cluster = Kueue::cluster();
     // Far over quota, so that the scheduler would write "does not fit" on any Workload that it got hold of.
     let quota = json!({"cpu": "10", "memory": "100Ti", GPU: "10k"});
-    cluster.patch(&cluster_queue("main"), json!({"spec": cluster_queue_with("main", quota)["spec"]}));
+    set_quota(&cluster, quota);
     let pods = thousand_pods(&cluster);
     let mut kueue = Kueue::start_exempted(&cluster, settings);
     if !with_webhooks {

@@ -7,24 +7,16 @@ use rustix::process::Signal;
 use crate::common::*;
 use crate::support::importer::Running;
 
-fn kills_are_harmless(cluster: &Cluster, pods: usize) -> usize {
-    let prepare = |namespace: &str| cluster.add_pods(namespace, pods);
-    kill_after_each_write(cluster, IMPORT, prepare, |namespace, pods| {
-        Proxy::new(cluster).run(&format!("{IMPORT} -n {namespace}")).exits(0);
-        cluster.assert_imported(&pods);
-    })
-}
-
 #[test]
 fn the_same_command_finishes_a_killed_import() {
-    assert_eq!(kills_are_harmless(&Cluster::kueue(), 2), 6);
+    assert_eq!(finish_killed_imports(&Cluster::kueue(), 2), 6);
 }
 
 #[test]
 fn the_same_command_finishes_an_import_killed_under_a_running_controller() {
     let cluster = Cluster::kueue();
     let _kueue = StandIn::start(&cluster);
-    assert!(kills_are_harmless(&cluster, 1) >= 7);
+    assert!(finish_killed_imports(&cluster, 1) >= 7);
 }
 
 #[test]
@@ -60,15 +52,8 @@ fn undo_cleans_up_after_a_killed_import() {
 #[test]
 fn the_same_command_finishes_a_killed_undo() {
     let cluster = Cluster::kueue();
-    let prepare = |namespace: &str| {
-        let pods = cluster.add_pods(namespace, 1);
-        cluster.run(&format!("{IMPORT} -n {namespace} --add-labels added=yes")).exits(0);
-        pods
-    };
-    let kills = kill_after_each_write(&cluster, UNDO, prepare, |namespace, pods| {
-        Proxy::new(&cluster).run(&format!("{UNDO} -n {namespace}")).exits(0);
-        cluster.assert_restored(&pods);
-    });
+    let import = format!("{IMPORT} --add-labels added=yes");
+    let kills = finish_killed_undos(&cluster, &import, |namespace| cluster.add_pods(namespace, 1));
     assert!(kills >= 3);
 }
 
@@ -101,13 +86,11 @@ impl Gate {
     fn at_write(proxy: &Proxy, nth: usize) -> Self {
         let shared = Arc::new((Mutex::new((0, false)), Condvar::new()));
         let gate = Self(shared.clone());
-        proxy.before(move |_, request| {
-            if request.is_write() {
-                let mut state = lock(&shared.0);
-                state.0 += 1;
-                if state.0 >= nth {
-                    drop(shared.1.wait_while(state, |(_, open)| !*open));
-                }
+        proxy.each(Request::is_write, move |_| {
+            let mut state = lock(&shared.0);
+            state.0 += 1;
+            if state.0 >= nth {
+                drop(shared.1.wait_while(state, |(_, open)| !*open));
             }
             Action::Pass
         });
@@ -213,7 +196,8 @@ fn a_fence_that_times_out_does_not_cost_the_pod_that_another_importer_labelled()
     let workload = cluster.workload_of(&pods[0]);
     kueue.stall(true);
     drop(gate);
-    overtaken.wait().concludes();
+    // It wrote, and then stopped early.
+    overtaken.wait().exits(3).counts("alreadyImported", 1).says("could not be waited for");
     assert_eq!(cluster.workload_of(&pods[0]), workload);
     assert_eq!(cluster.reload(&pods[0]).label(MANAGED), Some("true"));
 }

@@ -17,10 +17,7 @@ fn failing_requests_and_lost_answers_change_nothing() {
             true => cut_after_each_write(&proxy),
             false => drop(fail_a_tenth(&proxy, 2)),
         }
-        proxy.run(IMPORT).exits(0).counts("imported", 12);
-        cluster.assert_imported(&pods);
-        proxy.run(VOLCANO_UNDO).exits(0).counts("undone", 12);
-        cluster.assert_restored(&pods);
+        assert_round_trip(&cluster, &proxy, &pods, IMPORT);
     }
 }
 
@@ -29,10 +26,7 @@ fn a_pod_that_cannot_be_annotated_leaves_no_pod_group() {
     let cluster = Cluster::volcano();
     let pods = cluster.add_pods("a", 2);
     let proxy = Proxy::new(&cluster);
-    proxy.before(|_, request| match request.writes("pods") && request.name() == Some("p1") {
-        true => Action::fail(422),
-        false => Action::Pass,
-    });
+    proxy.fail(422, |request| request.writes("pods") && request.name() == Some("p1"));
     proxy.run(IMPORT).exits(3).gives("p1", "WriteFailed");
     cluster.assert_imported(&pods[..1]);
     cluster.assert_restored(&pods[1..]);
@@ -52,15 +46,8 @@ fn a_pod_replaced_or_grouped_by_another_meanwhile_leaves_no_pod_group() {
         let cluster = Cluster::volcano();
         cluster.add_pods("a", 1);
         let proxy = Proxy::new(&cluster);
-        let fired = proxy.once(
-            |request| request.writes("pods"),
-            move |client| {
-                meddle(client);
-                Action::Pass
-            },
-        );
+        proxy.meddle(|request| request.writes("pods"), meddle);
         proxy.run(IMPORT).counts("imported", 0);
-        assert!(fired.get());
         assert_eq!(cluster.pod("a", "p0")["metadata"]["annotations"], annotations);
         assert_eq!(pod_groups(&cluster), groups);
     }
@@ -71,11 +58,12 @@ fn a_pod_group_that_admission_moved_to_another_queue_is_taken_back() {
     let cluster = Cluster::volcano();
     let pods = cluster.add_pods("a", 1);
     let proxy = Proxy::new(&cluster);
-    proxy.after(|client, request, response| {
-        if request.writes("podgroups") && request.method == "POST" && response.is_success() {
+    proxy.after(
+        |request| request.writes("podgroups") && request.method == "POST",
+        |client, _, response| {
             response.body = client.patch(&response.json(), json!({"spec": {"queue": "root"}})).to_string().into();
-        }
-    });
+        },
+    );
     proxy.run(IMPORT).exits(3).counts("failed", 1);
     cluster.assert_restored(&pods);
 }
@@ -91,31 +79,13 @@ fn missing_rights_are_found_before_any_write() {
 
 #[test]
 fn the_same_command_finishes_a_killed_import() {
-    let cluster = Cluster::volcano();
-    let kills = kill_after_each_write(
-        &cluster,
-        IMPORT,
-        |namespace| cluster.add_pods(namespace, 2),
-        |namespace, pods| {
-            Proxy::new(&cluster).run(&format!("{IMPORT} -n {namespace}")).exits(0);
-            cluster.assert_imported(&pods);
-        },
-    );
-    assert_eq!(kills, 4);
+    assert_eq!(finish_killed_imports(&Cluster::volcano(), 2), 4);
 }
 
 #[test]
 fn the_same_command_finishes_a_killed_undo() {
     let cluster = Cluster::volcano();
-    let prepare = |namespace: &str| {
-        let pods = cluster.add_pods(namespace, 2);
-        cluster.run(&format!("{IMPORT} -n {namespace}")).exits(0);
-        pods
-    };
-    let kills = kill_after_each_write(&cluster, VOLCANO_UNDO, prepare, |namespace, pods| {
-        Proxy::new(&cluster).run(&format!("{VOLCANO_UNDO} -n {namespace}")).exits(0);
-        cluster.assert_restored(&pods);
-    });
+    let kills = finish_killed_undos(&cluster, IMPORT, |namespace| cluster.add_pods(namespace, 2));
     assert!(kills >= 4);
 }
 
@@ -138,7 +108,7 @@ fn undo_keeps_a_pod_group_that_another_pod_has_joined() {
     cluster.run(IMPORT).exits(0);
     let name = cluster.reload(&pods[0]).annotation(POD_GROUP).unwrap().to_string();
     cluster.create(pod("a", "joined").annotated(POD_GROUP, &name));
-    Proxy::new(&cluster).run(VOLCANO_UNDO).concludes();
+    Proxy::new(&cluster).run(VOLCANO_UNDO).exits(1);
     assert_eq!(pod_groups(&cluster), 1);
 }
 

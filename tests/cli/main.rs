@@ -37,6 +37,7 @@ mod reports;
 mod resume;
 mod rewrites;
 mod role_hashes;
+mod runbook;
 mod snapshot;
 mod status;
 mod suggest;

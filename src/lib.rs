@@ -1,15 +1,18 @@
 //! Puts running pods into Kueue or Volcano queues without disturbing them.
 //!
-//! This library is the `importer` program, and exports only its entry point. A module uses only the layers below it:
+//! This library is the `importer` program, and exports only its entry point. Each module uses only those that come
+//! after it here, which `tests/layout.rs` checks against this very list:
 //!
 //! ```text
-//! 4  cli  commands                                 flags, and the wiring of each command
-//! 3  source  execute  cluster  dump                all I/O; names no target
-//!    files  terminal  stop
-//! 2  target  resolve  plan  mapping                decisions: no network, no async, no clock
-//!    adoption  suggest  report
-//! 1  model                                         the vocabulary
+//! commands  cli                                            flags, and the wiring of each command
+//! execute  survey  dump  cluster  terminal  files  stop    all I/O; names neither Kueue nor Volcano
+//! report  suggest  snapshot  policy  mapping               decisions that are the same for every scheduler
+//! kueue  volcano                                           what each scheduler would do, and which writes it takes
+//! scheduler                                                what is asked of a scheduler
+//! verdict  k8s  text                                       the vocabulary
 //! ```
+//!
+//! Below the second line there is no network, no async and no clock. `docs/architecture.md` follows one pod through.
 
 mod cli;
 mod cluster;
@@ -27,6 +30,8 @@ mod snapshot;
 mod stop;
 mod suggest;
 mod survey;
+#[cfg(test)]
+mod tables;
 mod terminal;
 #[cfg(test)]
 mod testing;

@@ -1,0 +1,7 @@
+//! Tests that feed objects to the decisions and assert on what is decided. They need no cluster, and take no time.
+
+mod audits;
+mod charges;
+mod kinds;
+mod scene;
+mod verdicts;

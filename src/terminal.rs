@@ -1,6 +1,8 @@
 //! Standard output for results; standard error for logs, progress and questions.
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{
+    BufWriter, IsTerminal, Write, {self},
+};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -41,7 +43,9 @@ pub fn start_logging(verbosity: u32) {
 }
 
 pub fn say(text: &str) {
-    text.lines().for_each(|line| drop(AboveBars.write_all(format!("{}\n", clean(line)).as_bytes())));
+    for line in text.lines() {
+        let _ = AboveBars.write_all(format!("{}\n", clean(line)).as_bytes());
+    }
 }
 
 /// A bar over `total` pods, or a counter where the total is not known yet.

@@ -66,7 +66,7 @@ impl Scope {
 
 #[derive(Args)]
 #[command(next_help_heading = "Mapping")]
-pub struct Mapping {
+pub struct MappingFlags {
     /// The label that chooses the queue; pods without it are out of scope
     #[arg(long, value_name = "KEY", value_parser = names::label_key)]
     pub queuelabel: Option<String>,
@@ -80,7 +80,7 @@ pub struct Mapping {
     pub file: Option<PathBuf>,
 }
 
-impl Mapping {
+impl MappingFlags {
     pub fn spelt(&self) -> String {
         spelt("--queuelabel", &self.queuelabel)
             + &spelt("--queuemapping", pairs(&self.queuemapping))
@@ -194,7 +194,7 @@ pub struct Files {
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
-pub struct Connection {
+pub struct ConnectionFlags {
     /// The kubeconfig file [default: $KUBECONFIG, else ~/.kube/config, else the pod's ServiceAccount]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
@@ -232,7 +232,7 @@ pub struct Connection {
     pub burst: Option<u32>,
 }
 
-impl Connection {
+impl ConnectionFlags {
     fn cluster(&self) -> String {
         spelt("--kubeconfig", self.kubeconfig.iter().map(|file| file.display())) + &spelt("--context", &self.context)
     }

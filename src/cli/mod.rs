@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use self::flags::{Connection, Consent, Files, Gate, Import, Mapping, Scope, TargetFlags};
+use self::flags::{ConnectionFlags, Consent, Files, Gate, Import, MappingFlags, Scope, TargetFlags};
 use crate::k8s::names;
 use crate::verdict::target::Target;
 
@@ -60,7 +60,7 @@ pub struct Survey {
     #[command(flatten)]
     pub scope: Scope,
     #[command(flatten)]
-    pub mapping: Mapping,
+    pub mapping: MappingFlags,
     #[command(flatten)]
     pub import: Import,
     #[command(flatten)]
@@ -68,7 +68,7 @@ pub struct Survey {
     #[command(flatten)]
     pub gate: Gate,
     #[command(flatten)]
-    pub connection: Connection,
+    pub connection: ConnectionFlags,
 }
 
 #[derive(Args)]
@@ -104,7 +104,7 @@ pub struct VerifyArgs {
     #[command(flatten)]
     pub gate: Gate,
     #[command(flatten)]
-    pub connection: Connection,
+    pub connection: ConnectionFlags,
     #[command(flatten)]
     pub files: Files,
 }
@@ -133,7 +133,7 @@ pub struct UndoArgs {
     #[command(flatten)]
     pub gate: Gate,
     #[command(flatten)]
-    pub connection: Connection,
+    pub connection: ConnectionFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -155,7 +155,7 @@ pub struct StatusArgs {
     #[command(flatten)]
     pub target: TargetFlags,
     #[command(flatten)]
-    pub connection: Connection,
+    pub connection: ConnectionFlags,
     #[command(flatten)]
     pub files: Files,
 }
@@ -183,7 +183,7 @@ pub struct QueueArgs {
     pub target: Option<Target>,
 
     #[command(flatten)]
-    pub connection: Connection,
+    pub connection: ConnectionFlags,
 }
 
 #[derive(Args)]
@@ -209,7 +209,7 @@ pub struct SuggestArgs {
     #[command(flatten)]
     pub target: TargetFlags,
     #[command(flatten)]
-    pub connection: Connection,
+    pub connection: ConnectionFlags,
     #[command(flatten)]
     pub files: Files,
 }
@@ -224,7 +224,7 @@ pub struct SnapshotArgs {
     pub target: Option<Target>,
 
     #[command(flatten)]
-    pub connection: Connection,
+    pub connection: ConnectionFlags,
 }
 
 /// What the user types to start us.

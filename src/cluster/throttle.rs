@@ -87,7 +87,9 @@ mod tests {
         let later = Instant::now() + Duration::from_secs(3600);
         throttle.busy();
         assert_eq!([(); 3].map(|()| throttle.book(later).as_millis()), [0, 50, 100]);
-        (0..30).for_each(|_| throttle.served());
+        for _ in 0..30 {
+            throttle.served();
+        }
         assert_eq!([(); 2].map(|()| throttle.book(later + WIDEST_GAP).as_millis()), [0, 0]);
     }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 
 use super::installed::{Installed, Wishes, choose};
 use super::scope;
-use crate::cli::flags::{Connection, REQUEST_TIMEOUT, Scope};
+use crate::cli::flags::{ConnectionFlags, REQUEST_TIMEOUT, Scope};
 use crate::cluster::connect::Identity;
 use crate::cluster::{Cluster, Limits};
 use crate::dump::Dump;
@@ -36,11 +36,11 @@ use crate::verdict::sighting::Sighting;
 
 const FENCE_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub async fn open(connection: &Connection, files: &[PathBuf]) -> Result<Source> {
+pub async fn open(connection: &ConnectionFlags, files: &[PathBuf]) -> Result<Source> {
     if !files.is_empty() {
         return Ok(Source::Dump(Arc::new(Dump::load(files)?)));
     }
-    let Connection { kubeconfig, context, user, groups, qps, .. } = connection;
+    let ConnectionFlags { kubeconfig, context, user, groups, qps, .. } = connection;
     let identity = Identity {
         kubeconfig: kubeconfig.clone(),
         context: context.clone(),
@@ -76,7 +76,7 @@ impl Session {
     /// Finds the target, but no scope.
     pub async fn locate(
         source: Source,
-        connection: &Connection,
+        connection: &ConnectionFlags,
         wishes: &Wishes,
         stop: &Stop,
         record: &mut Sink<'_>,
@@ -97,7 +97,7 @@ impl Session {
 
     pub async fn start(
         source: Source,
-        connection: &Connection,
+        connection: &ConnectionFlags,
         scope: &Scope,
         wishes: &Wishes,
         stop: &Stop,

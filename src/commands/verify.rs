@@ -8,7 +8,7 @@ use super::session::{
 };
 use super::{Exit, ending};
 use crate::cli::VerifyArgs;
-use crate::cli::flags::{Connection, Files, Scope, TargetFlags};
+use crate::cli::flags::{ConnectionFlags, Files, Scope, TargetFlags};
 use crate::report::{Command, Report};
 use crate::stop::Stop;
 use crate::verdict::listed::Listed;
@@ -26,7 +26,7 @@ pub struct Audit {
 pub async fn audit(
     scope: &Scope,
     target: &TargetFlags,
-    connection: &Connection,
+    connection: &ConnectionFlags,
     files: &Files,
     allow: Codes,
     stop: &Stop,

@@ -13,10 +13,9 @@ const LONGEST_MESSAGE: usize = 600;
 
 fn env_values<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
     found.extend(value["env"].as_array().into_iter().flatten().filter_map(|variable| variable["value"].as_str()));
-    match value {
-        Value::Array(items) => items.iter().for_each(|item| env_values(item, found)),
-        Value::Object(fields) => fields.values().for_each(|field| env_values(field, found)),
-        _ => {}
+    let fields = value.as_object().into_iter().flat_map(|fields| fields.values());
+    for inner in fields.chain(value.as_array().into_iter().flatten()) {
+        env_values(inner, found);
     }
 }
 

@@ -65,7 +65,9 @@ impl Index {
         }
         let all: Vec<_> = rules.iter().map(|rule| demands(&rule.when)).collect();
         let mut shared_by = HashMap::<_, usize>::new();
-        all.iter().flatten().for_each(|demand| *shared_by.entry(demand).or_default() += 1);
+        for demand in all.iter().flatten() {
+            *shared_by.entry(demand).or_default() += 1;
+        }
 
         let (mut index, any) = (Self::default(), vec![Trait::Any]);
         for (position, (rule, demands)) in rules.iter().zip(&all).enumerate() {

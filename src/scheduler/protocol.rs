@@ -86,7 +86,7 @@ impl Locator {
     }
 }
 
-/// A running object that a unit changes: a pod or a Job.
+/// A running object that a unit changes: a pod or an owner.
 #[derive(Clone, Debug)]
 pub struct Subject {
     pub meta: Meta,

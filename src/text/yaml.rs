@@ -191,7 +191,9 @@ impl Anchors {
 
     fn pass(&mut self, token: Token, writer: &mut Writer<impl Write>) -> Result<()> {
         self.spend(token.size() * self.open.len())?;
-        self.open.iter_mut().for_each(|(_, _, tokens)| tokens.push(token.clone()));
+        for (_, _, tokens) in &mut self.open {
+            tokens.push(token.clone());
+        }
         writer.take(token)?;
         if let Some((id, _, tokens)) = self.open.pop_if(|(_, depth, _)| *depth == writer.frames.len()) {
             self.done.insert(id, tokens);

@@ -198,12 +198,15 @@ mod tests {
             let mut meta = before.clone();
             for wanted in &maps[2..] {
                 let edit = Edit { labels: wanted.clone(), annotations: wanted.clone(), finalizer: Some("added") };
-                edit.patch(&meta, "run").iter().for_each(|patch| apply(&mut meta, patch));
+                if let Some(patch) = edit.patch(&meta, "run") {
+                    apply(&mut meta, &patch);
+                }
                 prop_assert!(edit.patch(&meta, "other").is_none());
             }
             for kept in [if keep { &["a"][..] } else { &[] }, &[]] {
-                let patch = Record::of(&meta).unwrap().and_then(|record| record.restore(&meta, kept));
-                patch.iter().for_each(|patch| apply(&mut meta, patch));
+                if let Some(patch) = Record::of(&meta).unwrap().and_then(|record| record.restore(&meta, kept)) {
+                    apply(&mut meta, &patch);
+                }
             }
             prop_assert_eq!((meta.labels, meta.annotations, meta.finalizers), (before.labels, before.annotations, before.finalizers));
         }

@@ -1,4 +1,4 @@
-//! What an import may write on a pod or Job, and so what its record may say.
+//! What an import may write on a pod or an owner, and so what its record may say.
 //!
 //! Anyone who can edit a pod can edit its record, and `undo` writes what the record says. So a record that is read back
 //! has to pass the checks that a flag would, and one that fails them is never acted on.

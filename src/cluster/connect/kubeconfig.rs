@@ -3,7 +3,9 @@
 //! These types hold credentials, so none is `Debug`, and no error quotes a file.
 
 use std::collections::HashMap;
-use std::io::{self, Read};
+use std::io::{
+    Read, {self},
+};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -149,9 +151,15 @@ fn drop_unset(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null() && field != "");
-            fields.iter_mut().filter(|(name, _)| *name != "extension").for_each(|(_, field)| drop_unset(field));
+            for (_, field) in fields.iter_mut().filter(|(name, _)| *name != "extension") {
+                drop_unset(field);
+            }
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_unset),
+        Value::Array(items) => {
+            for item in items {
+                drop_unset(item);
+            }
+        }
         _ => {}
     }
 }
@@ -177,13 +185,19 @@ impl File {
         let path = std::path::absolute(path)?;
         let folder = path.parent().unwrap_or(&path);
         let resolve = |path: &mut PathBuf| *path = folder.join(&path);
-        file.clusters.iter_mut().flat_map(|named| &mut named.entry.certificate_authority).for_each(resolve);
+        for path in file.clusters.iter_mut().flat_map(|named| &mut named.entry.certificate_authority) {
+            resolve(path);
+        }
         for Named { entry: user, .. } in &mut file.users {
             let paths = [&mut user.client_certificate, &mut user.client_key, &mut user.token_file];
-            paths.into_iter().flatten().for_each(resolve);
+            for path in paths.into_iter().flatten() {
+                resolve(path);
+            }
             // A bare name is looked for on PATH.
             let commands = user.exec.iter_mut().map(|plugin| &mut plugin.command);
-            commands.filter(|command| command.components().count() > 1).for_each(resolve);
+            for path in commands.filter(|command| command.components().count() > 1) {
+                resolve(path);
+            }
         }
         Ok(file)
     }

@@ -27,7 +27,7 @@ pub static ADAPTERS: LazyLock<Vec<Box<dyn Adapter>>> = LazyLock::new(|| {
     for &kind in kinds::ALL {
         adapters.push(Box::new(whole::WholeOwner(kind)));
     }
-    adapters.push(Box::new(group::PodGroup));
+    adapters.push(Box::new(group::GroupOfPods));
     adapters
 });
 

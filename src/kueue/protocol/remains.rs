@@ -22,7 +22,7 @@ use crate::verdict::trust;
 
 /// What one Workload was made for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Purpose {
+enum MadeFor {
     /// Work of the kind that has this position among the adapters.
     Known(usize, Work),
     /// Work that a newer release imported, by its Workload's name.
@@ -40,79 +40,74 @@ struct Remains<'a> {
 }
 
 /// `None` for a fence, which has no owner.
-fn purpose_of(workload: &Workload) -> Option<Purpose> {
+fn made_for(workload: &Workload) -> Option<MadeFor> {
     let known = ADAPTERS
         .iter()
         .enumerate()
-        .find_map(|(kind, adapter)| Some(Purpose::Known(kind, adapter.recognise(workload)?)));
-    known.or_else(|| (!workload.owners.is_empty()).then(|| Purpose::Unknown(workload.name.clone())))
+        .find_map(|(kind, adapter)| Some(MadeFor::Known(kind, adapter.recognise(workload)?)));
+    known.or_else(|| (!workload.owners.is_empty()).then(|| MadeFor::Unknown(workload.name.clone())))
 }
 
 /// The units that a pod may have been imported in: those that arm its owner, or else those that arm the pod.
-fn candidates(seen: &Sighting, arms_owner: bool) -> Vec<Purpose> {
+fn candidates(seen: &Sighting, arms_owner: bool) -> Vec<MadeFor> {
     let mut found = Vec::new();
     for (kind, adapter) in
         ADAPTERS.iter().enumerate().filter(|(_, adapter)| adapter.arming().is_of_owner() == arms_owner)
     {
-        found.extend(adapter.candidates(seen).into_iter().map(|work| Purpose::Known(kind, work)));
+        found.extend(adapter.candidates(seen).into_iter().map(|work| MadeFor::Known(kind, work)));
     }
     found
 }
 
 /// The units in which the pod itself may have been armed, the likeliest first. How Kueue reads it may have changed since.
-fn own_candidates(seen: &Sighting) -> Vec<Purpose> {
+fn own_candidates(seen: &Sighting) -> Vec<MadeFor> {
     let mut found = candidates(seen, false);
-    found.extend(seen.group_names().cloned().map(Purpose::Unknown));
+    found.extend(seen.group_names().cloned().map(MadeFor::Unknown));
     found
 }
 
 /// The unit that the pod would be armed in today: the group that it names, or itself.
-fn present_unit(seen: &Sighting) -> Option<Purpose> {
+fn present_unit(seen: &Sighting) -> Option<MadeFor> {
     let work = match &seen.pod.group {
         Some(group) => Work::new(&group.name, ""),
         None => Work::new(&seen.pod.name, &seen.pod.uid),
     };
-    candidates(seen, false).into_iter().find(|purpose| matches!(purpose, Purpose::Known(_, own) if *own == work))
+    candidates(seen, false).into_iter().find(|unit| matches!(unit, MadeFor::Known(_, own) if *own == work))
 }
 
 /// `owners` are those that carry our record or mark.
 pub fn find(kueue: &Kueue, pods: &[Sighting], owners: &[(Resource, Owner)], namespaces: &[String]) -> Vec<Imported> {
-    let mut found = BTreeMap::<(&str, Purpose), Remains>::new();
+    let mut found = BTreeMap::<(&str, MadeFor), Remains>::new();
     for workload in kueue.workloads.within(namespaces).filter(|workload| workload.run.is_some()) {
-        if let Some(purpose) = purpose_of(workload) {
-            found.entry((&workload.namespace, purpose)).or_default().workload = Some(workload);
+        if let Some(unit) = made_for(workload) {
+            found.entry((&workload.namespace, unit)).or_default().workload = Some(workload);
         }
     }
     for (resource, owner) in owners {
         let Meta { namespace, name, uid, .. } = &owner.metadata;
         if let Some(kind) = ADAPTERS.iter().position(|adapter| adapter.arming().resource() == *resource) {
-            found.entry((namespace, Purpose::Known(kind, Work::new(name, uid)))).or_default().owner = Some(owner);
+            found.entry((namespace, MadeFor::Known(kind, Work::new(name, uid)))).or_default().owner = Some(owner);
         }
     }
     // A pod with a record is undone even if its Workload has gone.
     for seen in pods.iter().filter(|seen| seen.imported_with(trust::keys_of(Target::Kueue)) || seen.sealed) {
         let namespace = &*seen.pod.namespace;
-        let is_found = own_candidates(seen).into_iter().any(|purpose| found.contains_key(&(namespace, purpose)));
-        if let Some(purpose) = present_unit(seen).filter(|_| !is_found) {
-            found.entry((namespace, purpose)).or_default();
+        let is_found = own_candidates(seen).into_iter().any(|unit| found.contains_key(&(namespace, unit)));
+        if let Some(unit) = present_unit(seen).filter(|_| !is_found) {
+            found.entry((namespace, unit)).or_default();
         }
     }
     for (at, seen) in pods.iter().enumerate() {
-        let mut keys = own_candidates(seen)
-            .into_iter()
-            .chain(candidates(seen, true))
-            .map(|purpose| (&*seen.pod.namespace, purpose));
+        let mut keys =
+            own_candidates(seen).into_iter().chain(candidates(seen, true)).map(|unit| (&*seen.pod.namespace, unit));
         if let Some(key) = keys.find(|key| found.contains_key(key)) {
             found.entry(key).or_default().pods.push(at);
         }
     }
-    found
-        .into_iter()
-        .map(|((namespace, purpose), remains)| describe(kueue, namespace, purpose, remains, pods))
-        .collect()
+    found.into_iter().map(|((namespace, unit), remains)| describe(kueue, namespace, unit, remains, pods)).collect()
 }
 
-fn describe(kueue: &Kueue, namespace: &str, purpose: Purpose, remains: Remains, pods: &[Sighting]) -> Imported {
+fn describe(kueue: &Kueue, namespace: &str, unit: MadeFor, remains: Remains, pods: &[Sighting]) -> Imported {
     let members: Vec<&Sighting> = remains.pods.iter().map(|&at| &pods[at]).collect();
     let of_owner = remains.owner.and_then(|owner| Record::run_of(&owner.metadata));
     let mut runs: Vec<String> = members.iter().filter_map(|seen| seen.run.clone()).chain(of_owner).collect();
@@ -120,9 +115,9 @@ fn describe(kueue: &Kueue, namespace: &str, purpose: Purpose, remains: Remains, 
         runs.extend(remains.workload.and_then(|workload| workload.run.clone()));
     }
     let placements = members.iter().map(|seen| Some(remains.workload?.placement(seen.role()))).collect();
-    let (title, protocol) = match purpose {
-        Purpose::Known(kind, work) => way_out(kueue, namespace, &*ADAPTERS[kind], work, &remains, &members),
-        Purpose::Unknown(name) => {
+    let (title, protocol) = match unit {
+        MadeFor::Known(kind, work) => way_out(kueue, namespace, &*ADAPTERS[kind], work, &remains, &members),
+        MadeFor::Unknown(name) => {
             let refusal =
                 trust::from_newer_release("the Workload is for a kind of work that this release does not import");
             (format!("Workload {namespace}/{name}"), Err(refusal))

@@ -27,14 +27,14 @@ use crate::verdict::record::{Edit, Record, has_record};
 use crate::verdict::sighting::Sighting;
 use crate::verdict::unit::Unit;
 
-pub struct PodGroup;
+pub struct GroupOfPods;
 
 /// The group that a pod names.
 pub fn named_by(pod: &Meta, settings: &Settings) -> Option<Gang> {
     settings.name_in(pod, keys::GROUP_NAME).map(|name| Gang { kind: "PodGroup".into(), name: name.into() })
 }
 
-impl PodGroup {
+impl GroupOfPods {
     /// Why a member can no longer be imported as it was checked. Our own labels are no such reason.
     fn change(&self, intent: &Intent, pod: &Pod, raw: &str, is_counted: bool) -> serde_json::Result<Option<Problem>> {
         let meta = &pod.metadata;
@@ -51,7 +51,7 @@ impl PodGroup {
     }
 }
 
-impl Adapter for PodGroup {
+impl Adapter for GroupOfPods {
     fn arming(&self) -> Arming {
         Arming::Pods
     }

@@ -123,17 +123,7 @@ pub async fn run(args: &QueueArgs, to: Position, stop: &Stop) -> Result<Exit> {
         outcome => outcome?,
     };
     match outcome {
-        Ok(state) => {
-            let already = if wrote || withdrawn { "" } else { "already " };
-            let line = format!("{key} is {already}{state}.");
-            match terminal::print(|_, out| writeln!(out, "{}", clean(&line))) {
-                Err(error) if wrote => {
-                    terminal::say(&format!("error: {}\n{line}", describe(&error)));
-                    Ok(Exit::Partial)
-                }
-                printed => printed.map(|()| Exit::Clean),
-            }
-        }
+        Ok(state) => succeed(&format!("{key} is {}{state}.", if wrote || withdrawn { "" } else { "already " }), wrote),
         Err(why) => {
             let left = if withdrawn {
                 ". No controller took the Command, so it was removed and nothing has changed"
@@ -143,5 +133,16 @@ pub async fn run(args: &QueueArgs, to: Position, stop: &Stop) -> Result<Exit> {
             terminal::say(&format!("error: {key} {why}{left}"));
             Ok(if wrote { Exit::Partial } else { Exit::Errors })
         }
+    }
+}
+
+/// Exit 2 would say that nothing was written, so a failure to print is no such error after a write.
+fn succeed(line: &str, wrote: bool) -> Result<Exit> {
+    match terminal::print(|_, out| writeln!(out, "{}", clean(line))) {
+        Err(error) if wrote => {
+            terminal::say(&format!("error: {}\n{line}", describe(&error)));
+            Ok(Exit::Partial)
+        }
+        printed => printed.map(|()| Exit::Clean),
     }
 }

@@ -15,7 +15,7 @@ use crate::cli::flags::{duration, spelt, switch};
 use crate::cli::{
     UndoArgs, {self},
 };
-use crate::execute::{Executor, Task};
+use crate::execute::{Executed, Executor, Task};
 use crate::k8s::object::Bare;
 use crate::k8s::owner::{Owner, Owners};
 use crate::k8s::query::Query;
@@ -142,27 +142,51 @@ async fn find(args: &UndoArgs, stop: &Stop) -> Result<Surveyed> {
     Ok(surveyed)
 }
 
+fn end_with_nothing(mut report: Report, args: &UndoArgs) -> Result<Exit> {
+    let which = args.run.as_ref().map_or("an import".into(), |run| format!("run {run}"));
+    let why =
+        if report.fails() { "mend the problems above".into() } else { format!("nothing in scope is from {which}") };
+    report.closing = vec![format!("Nothing was written, with or without --yes: {why}.")];
+    report.executed = args.consent.given() && !report.fails();
+    ending::unwritten(&report, &args.gate)
+}
+
+fn question(pods: usize, removals: &[Removal]) -> String {
+    let also = match removals.iter().filter(|removal| removal.rows.is_empty()).count() {
+        0 => String::new(),
+        leftovers => format!(", and remove {} of pods that have ended", count(leftovers, "leftover")),
+    };
+    format!("Take {} out of their queues{also}? They keep running.", count(pods, "pod"))
+}
+
+async fn execute(surveyed: &mut Surveyed, args: &UndoArgs) -> Result<Executed> {
+    let Surveyed { session, report, removals, protocols, mutators } = surveyed;
+    let (id, bar) = (new_run_id(), terminal::progress("Undoing", Some(report.summary().undoable)));
+    let executor = Executor {
+        cluster: session.cluster()?,
+        workers: session.workers,
+        lookout: session.lookout(&id, args.fence_timeout),
+        mutators,
+        pause: args.wait.unwrap_or(WAIT),
+        stop: &session.stop,
+        bar: &bar,
+    };
+    if let Some(protocol) = protocols.first() {
+        executor.settle_doubt(&protocol.holder().namespace).await;
+    }
+    let tasks = protocols.drain(..).enumerate().map(|(unit, protocol)| Ok(Task::new(unit, protocol)));
+    let executed = executor.run(stream::iter(tasks), |unit| removals[unit].rows.len()).await;
+    bar.finish_and_clear();
+    Ok(executed)
+}
+
 pub async fn run(args: &UndoArgs, stop: &Stop) -> Result<Exit> {
     let UndoArgs { scope, consent, gate, connection, .. } = args;
-    let Surveyed { session, mut report, removals, protocols, mutators } =
-        ending::reading(Command::Undo, gate, stop, find(args, stop)).await?;
-    let flags = scope.spelt() + &args.target.spelt() + &connection.spelt();
-    if removals.is_empty() && !session.has_leftovers() {
-        let which = args.run.as_ref().map_or("an import".into(), |run| format!("run {run}"));
-        let why =
-            if report.fails() { "mend the problems above".into() } else { format!("nothing in scope is from {which}") };
-        report.closing = vec![format!("Nothing was written, with or without --yes: {why}.")];
-        report.executed = consent.given() && !report.fails();
-        return ending::unwritten(&report, gate);
+    let mut surveyed = ending::reading(Command::Undo, gate, stop, find(args, stop)).await?;
+    if surveyed.removals.is_empty() && !surveyed.session.has_leftovers() {
+        return end_with_nothing(surveyed.report, args);
     }
-    let leftovers = removals.iter().filter(|unit| unit.rows.is_empty()).count();
-    let also = if leftovers > 0 {
-        format!(", and remove {} of pods that have ended", count(leftovers, "leftover"))
-    } else {
-        String::new()
-    };
-    let question =
-        format!("Take {} out of their queues{also}? They keep running.", count(report.summary().undoable, "pod"));
+    let flags = scope.spelt() + &args.target.spelt() + &connection.spelt();
     let again = format!("{} undo", cli::program())
         + &spelt("--run", &args.run)
         + &flags
@@ -170,28 +194,15 @@ pub async fn run(args: &UndoArgs, stop: &Stop) -> Result<Exit> {
         + &duration("--wait", args.wait)
         + &duration("--fence-timeout", args.fence_timeout)
         + &switch("--keep-going", consent.keep_going);
-    if let Err(exit) = ending::consented(&mut report, consent, gate, stop, &question, &again).await? {
+    let question = question(surveyed.report.summary().undoable, &surveyed.removals);
+    if let Err(exit) = ending::consented(&mut surveyed.report, consent, gate, stop, &question, &again).await? {
         return Ok(exit);
     }
 
-    let bar = terminal::progress("Undoing", Some(report.summary().undoable));
-    let id = new_run_id();
-    let executor = Executor {
-        cluster: session.cluster()?,
-        workers: session.workers,
-        lookout: session.lookout(&id, args.fence_timeout),
-        mutators: &mutators,
-        pause: args.wait.unwrap_or(WAIT),
-        stop,
-        bar: &bar,
-    };
-    if let Some(protocol) = protocols.first() {
-        executor.settle_doubt(&protocol.holder().namespace).await;
-    }
-    let tasks = protocols.into_iter().enumerate().map(|(unit, protocol)| Ok(Task::new(unit, protocol)));
-    let executed = executor.run(stream::iter(tasks), |unit| removals[unit].rows.len()).await;
-    bar.finish_and_clear();
-    for (Removal { title, rows }, ending) in executed.endings.iter().map(|(unit, ending)| (&removals[*unit], ending)) {
+    let executed = execute(&mut surveyed, args).await?;
+    let Surveyed { session, mut report, removals, .. } = surveyed;
+    for (unit, ending) in &executed.endings {
+        let Removal { title, rows } = &removals[*unit];
         ending::conclude(&mut report.rows, rows, ending);
         let problem = ending.problem.clone().filter(|problem| rows.is_empty() && !gate.allowed().has(problem.code));
         report.findings.extend(problem.map(|problem| Finding { problem, object: Some(title.clone()) }));

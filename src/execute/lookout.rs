@@ -27,7 +27,7 @@ const AGAIN: Duration = Duration::from_secs(1);
 
 /// A fence that has not been answered yet.
 #[derive(Clone)]
-struct Standing {
+struct Fence {
     key: Key,
     since: Instant,
 }
@@ -56,7 +56,7 @@ pub struct Lookout<'a> {
     outlook: RefCell<Outlook>,
     /// Whether it has been seen to act. From then on its silence is an outage, and never its absence.
     has_acted: Cell<bool>,
-    standing: RefCell<Option<Standing>>,
+    standing: RefCell<Option<Fence>>,
     down_since: Cell<Option<Instant>>,
     /// Why it could not be waited for. Nobody waits a second time.
     failure: RefCell<Option<Problem>>,
@@ -120,29 +120,29 @@ impl<'a> Lookout<'a> {
     }
 
     async fn take_down(&self) {
-        if let Some(Standing { key, .. }) = self.standing.take() {
+        if let Some(Fence { key, .. }) = self.standing.take() {
             self.discard(&key).await;
         }
     }
 
     /// Each fence has a new name, so one that "already exists" was still made after the writes that it vouches for.
-    async fn put_up_in(&self, namespace: &str) -> Result<Standing, Failure> {
+    async fn put_up_in(&self, namespace: &str) -> Result<Fence, Failure> {
         let write = self.controller.fence(namespace, self.serial.replace(self.serial.get() + 1));
         // It is on record before it is sent, as it may arrive even if no answer does.
-        self.standing.replace(Some(Standing { key: write.key.clone(), since: Instant::now() }));
+        self.standing.replace(Some(Fence { key: write.key.clone(), since: Instant::now() }));
         if let Some(failure) = self.cluster.write(&write).await.err().filter(|failure| !failure.is(409)) {
-            if let Some(Standing { key, .. }) = self.standing.take().filter(|_| failure.unclear()) {
+            if let Some(Fence { key, .. }) = self.standing.take().filter(|_| failure.unclear()) {
                 self.discard(&key).await;
             }
             return Err(failure);
         }
-        let fence = Standing { key: write.key, since: Instant::now() };
+        let fence = Fence { key: write.key, since: Instant::now() };
         self.standing.replace(Some(fence.clone()));
         Ok(fence)
     }
 
     /// Any namespace will do, so one that is being deleted or is over a quota holds nothing up. `namespaces` is not empty.
-    async fn put_up(&self, mut namespaces: &[&str], purpose: Purpose) -> Result<Standing, Failure> {
+    async fn put_up(&self, mut namespaces: &[&str], purpose: Purpose) -> Result<Fence, Failure> {
         loop {
             match self.put_up_in(namespaces[0]).await {
                 Err(failure) if self.controller.is_down(&failure.to_string()) && purpose == Purpose::Arming => {
@@ -160,7 +160,7 @@ impl<'a> Lookout<'a> {
         }
     }
 
-    async fn listen(&self, fence: &Standing) -> Result<Heard> {
+    async fn listen(&self, fence: &Fence) -> Result<Heard> {
         let (mut wait, mut looked) = (Duration::from_millis(10), Instant::now());
         loop {
             sleep(wait).await;

@@ -7,11 +7,10 @@ pub mod rewrite;
 mod surroundings;
 mod task;
 
-use std::cell::Cell;
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use futures::stream::FuturesUnordered;
 use futures::{Stream, StreamExt};
 use indicatif::ProgressBar;
@@ -83,16 +82,30 @@ impl<'t> Waiting<'t> {
     /// The next batch to hold. Fences are passed as batches fill, and a wait is made once for all, when nothing else is left.
     fn next_batch(&mut self, idle: bool, live: bool) -> Option<(Barrier, Vec<Task<'t>>)> {
         let is_overdue = !live && self.first_fenced.is_some_and(|first| first.elapsed() > FILLING);
-        let (barrier, tasks) = match () {
-            () if self.fenced.len() >= BATCH || is_overdue || (idle && !self.fenced.is_empty()) => {
-                self.first_fenced = None;
-                (Barrier::Fence, &mut self.fenced)
-            }
-            () if idle && !self.catching_up.is_empty() => (Barrier::CatchUp, &mut self.catching_up),
-            () if idle && !self.paused.is_empty() => (Barrier::Pause, &mut self.paused),
-            () => return None,
+        let (barrier, tasks) = if self.fenced.len() >= BATCH || is_overdue || (idle && !self.fenced.is_empty()) {
+            self.first_fenced = None;
+            (Barrier::Fence, &mut self.fenced)
+        } else if idle && !self.catching_up.is_empty() {
+            (Barrier::CatchUp, &mut self.catching_up)
+        } else if idle && !self.paused.is_empty() {
+            (Barrier::Pause, &mut self.paused)
+        } else {
+            return None;
         };
         Some((barrier, std::mem::take(tasks)))
+    }
+}
+
+/// Why no further unit should be started after one that ended so. `failures` counts those in a row that failed.
+fn reason_to_stop(ending: &Ending, failures: &mut usize, around: &Surroundings) -> Option<anyhow::Error> {
+    let has_failed = ending.problem.as_ref().is_some_and(|problem| problem.code == Code::WriteFailed);
+    *failures = if has_failed { *failures + 1 } else { 0 };
+    if *failures == MOST_IN_A_ROW {
+        Some(anyhow!("{MOST_IN_A_ROW} writes in a row failed"))
+    } else if ending.problem.is_some() && around.lookout.is_some_and(Lookout::is_lost) {
+        Some(anyhow!("the controller's webhooks did not come back"))
+    } else {
+        around.was_rewritten.get().then(|| anyhow!("a webhook has rewritten a patch"))
     }
 }
 
@@ -134,14 +147,7 @@ impl Executor<'_> {
         pods_of: impl Fn(usize) -> usize,
     ) -> Executed {
         let mut feed = std::pin::pin!(feed);
-        let around = &Surroundings {
-            cluster: self.cluster,
-            lookout: self.lookout.as_ref(),
-            mutators: self.mutators,
-            stop: self.stop,
-            wrote: Cell::new(false),
-            was_rewritten: Cell::new(false),
-        };
+        let around = &Surroundings::new(self.cluster, self.lookout.as_ref(), self.mutators, self.stop);
         let drive = |mut task: Task<'t>| async move { (task.run(around).await, task) };
         let (mut running, mut barriers) = (FuturesUnordered::new(), FuturesUnordered::new());
         let (mut released, mut waiting, mut executed) = (VecDeque::new(), Waiting::default(), Executed::default());
@@ -165,7 +171,7 @@ impl Executor<'_> {
                 biased;
                 Some((tasks, passed)) = barriers.next() => {
                     if passed.is_err() {
-                        executed.cut_short.get_or_insert(anyhow::anyhow!("the controller could not be waited for"));
+                        executed.cut_short.get_or_insert(anyhow!("the controller could not be waited for"));
                     }
                     for mut task in tasks {
                         task.release(passed.as_ref().copied(), around.is_live());
@@ -175,16 +181,8 @@ impl Executor<'_> {
                 Some((pause, task)) = running.next() => match pause {
                     Pause::At(barrier) => waiting.add(barrier, task),
                     Pause::Over(ending) => {
-                        let failed = ending.problem.as_ref().is_some_and(|problem| problem.code == Code::WriteFailed);
-                        failures = if failed { failures + 1 } else { 0 };
-                        if failures == MOST_IN_A_ROW {
-                            executed.cut_short.get_or_insert(anyhow::anyhow!("{MOST_IN_A_ROW} writes in a row failed"));
-                        }
-                        if ending.problem.is_some() && self.lookout.as_ref().is_some_and(Lookout::is_lost) {
-                            executed.cut_short.get_or_insert(anyhow::anyhow!("the controller's webhooks did not come back"));
-                        }
-                        if around.was_rewritten.get() {
-                            executed.cut_short.get_or_insert(anyhow::anyhow!("a webhook has rewritten a patch"));
+                        if let Some(reason) = reason_to_stop(&ending, &mut failures, around) {
+                            executed.cut_short.get_or_insert(reason);
                         }
                         self.bar.inc(pods_of(task.id) as u64);
                         executed.endings.push((task.id, ending));

@@ -18,7 +18,11 @@ pub struct Surroundings<'a> {
     pub was_rewritten: Cell<bool>,
 }
 
-impl Surroundings<'_> {
+impl<'a> Surroundings<'a> {
+    pub fn new(cluster: &'a Cluster, lookout: Option<&'a Lookout<'a>>, mutators: &'a Mutators, stop: &'a Stop) -> Self {
+        Self { cluster, lookout, mutators, stop, wrote: Cell::new(false), was_rewritten: Cell::new(false) }
+    }
+
     pub fn is_live(&self) -> bool {
         self.lookout.is_some_and(|lookout| lookout.presence().is_live())
     }

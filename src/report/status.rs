@@ -22,6 +22,7 @@ use crate::verdict::placement::Placement;
 use crate::verdict::problem::Code;
 use crate::verdict::row::{Outcome, Row};
 use crate::verdict::target::Target;
+use crate::verdict::totals::Quota;
 
 pub struct Status {
     pub target: Target,
@@ -31,6 +32,21 @@ pub struct Status {
     /// From `verify`, which knows what no queue counts.
     pub rows: Vec<Row>,
     pub not_checked: BTreeSet<String>,
+}
+
+struct Table {
+    header: Vec<String>,
+    rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    fn new(header: &[&str]) -> Self {
+        Self { header: header.iter().map(|&title| title.into()).collect(), rows: Vec::new() }
+    }
+}
+
+fn state(pen: Pen, text: &str, is_good: bool) -> String {
+    pen.paint(if is_good { Style::new().green() } else { Style::new().yellow() }, text)
 }
 
 fn is_outside(row: &&Row) -> bool {
@@ -96,65 +112,77 @@ impl Status {
         lines
     }
 
-    pub fn write_text(&self, colour: bool, out: &mut dyn Write) -> io::Result<()> {
-        let pen = Pen { colour };
-        let Overview { queues, flavors, runs } = &self.overview;
-        let state =
-            |text: &str, good: bool| pen.paint(if good { Style::new().green() } else { Style::new().yellow() }, text);
-        let mut gap = "";
-        let mut section = |title: &str, header: &[&str], rows: Vec<Vec<String>>| {
-            writeln!(out, "{}{}", std::mem::replace(&mut gap, "\n"), pen.bold(title))?;
-            if rows.is_empty() { writeln!(out, "  none") } else { pen.table(header, &rows, out) }
-        };
-        let cohorts = self.target == Target::Kueue && queues.iter().any(|queue| queue.parent.is_some());
-        let phases: Vec<String> =
-            queues.iter().take(1).flat_map(|queue| &queue.counts).map(|(phase, _)| phase.to_uppercase()).collect();
-        let header: Vec<&str> = ["QUEUE", "STATE"]
-            .into_iter()
-            .chain(cohorts.then_some("COHORT"))
-            .chain(phases.iter().map(String::as_str))
-            .collect();
-        let tree = self.tree();
-        let rows = tree.iter().map(|(lead, queue)| {
-            let named = [format!("{lead}{}", cell(&queue.name)), state(&queue.state, queue.state == "Open")];
-            let cohort = cohorts.then(|| cell(queue.parent.as_deref().unwrap_or_default()));
-            named.into_iter().chain(cohort).chain(queue.counts.iter().map(|(_, n)| n.to_string())).collect()
-        });
-        section("Queues", &header, rows.collect())?;
-
-        let quotas = tree
-            .iter()
-            .flat_map(|(_, queue)| &queue.quota)
-            .filter(|quota| quota.used > 0 || quota.nominal.or(quota.deserved) > Some(0));
-        let (header, rows) = quota_table(quotas, pen);
-        section("Quota", &header, rows)?;
-
-        if self.target == Target::Kueue {
-            let rows = flavors.iter().map(|flavor| {
-                let shown = state(&format!("{:?}", flavor.state), flavor.state == FlavorState::Active);
-                vec![
-                    cell(&flavor.name),
-                    shown,
-                    cell(&flavor.cluster_queues.join(", ")),
-                    cell(&flavor.held_by.join(", ")),
-                ]
-            });
-            section("Flavors", &["FLAVOR", "STATE", "USED BY", "HELD BY"], rows.collect())?;
+    fn queue_table(&self, tree: &[(String, &QueueStatus)], pen: Pen) -> Table {
+        let queues = &self.overview.queues;
+        let has_cohorts = self.target == Target::Kueue && queues.iter().any(|queue| queue.parent.is_some());
+        let mut table = Table::new(&["QUEUE", "STATE"]);
+        table.header.extend(has_cohorts.then(|| "COHORT".into()));
+        table
+            .header
+            .extend(queues.iter().take(1).flat_map(|queue| &queue.counts).map(|(phase, _)| phase.to_uppercase()));
+        for (lead, queue) in tree {
+            let mut cells =
+                vec![format!("{lead}{}", cell(&queue.name)), state(pen, &queue.state, queue.state == "Open")];
+            cells.extend(has_cohorts.then(|| cell(queue.parent.as_deref().unwrap_or_default())));
+            cells.extend(queue.counts.iter().map(|(_, n)| n.to_string()));
+            table.rows.push(cells);
         }
+        table
+    }
 
-        let scope =
-            if self.namespaces.is_empty() { String::new() } else { format!(", in {}", some_of(&self.namespaces, 3)) };
-        let rows = self.unqueued().into_iter().map(|(namespace, pods, asked)| {
+    fn flavor_table(&self, pen: Pen) -> Table {
+        let mut table = Table::new(&["FLAVOR", "STATE", "USED BY", "HELD BY"]);
+        for flavor in &self.overview.flavors {
+            let shown = state(pen, &format!("{:?}", flavor.state), flavor.state == FlavorState::Active);
+            table.rows.push(vec![
+                cell(&flavor.name),
+                shown,
+                cell(&flavor.cluster_queues.join(", ")),
+                cell(&flavor.held_by.join(", ")),
+            ]);
+        }
+        table
+    }
+
+    fn unqueued_table(&self) -> Table {
+        let mut table = Table::new(&["NAMESPACE", "PODS", "REQUESTS"]);
+        for (namespace, pods, asked) in self.unqueued() {
             let asked: Vec<String> =
                 asked.iter().map(|(name, &amount)| format!("{name}={}", readable(name, amount))).collect();
-            vec![cell(namespace), pods.to_string(), cell(&asked.join(", "))]
-        });
-        section(&format!("Outside all queues{scope}"), &["NAMESPACE", "PODS", "REQUESTS"], rows.collect())?;
+            table.rows.push(vec![cell(namespace), pods.to_string(), cell(&asked.join(", "))]);
+        }
+        table
+    }
 
-        let rows = runs.iter().map(|(id, pods)| {
-            vec![cell(id), run_time(id).map_or("-".into(), |time| time.to_string()), pods.to_string()]
-        });
-        section(&format!("Past runs{scope}"), &["RUN", "TIME", "PODS RUNNING"], rows.collect())?;
+    fn run_table(&self) -> Table {
+        let mut table = Table::new(&["RUN", "TIME", "PODS RUNNING"]);
+        for (id, pods) in &self.overview.runs {
+            table.rows.push(vec![cell(id), run_time(id).map_or("-".into(), |time| time.to_string()), pods.to_string()]);
+        }
+        table
+    }
+
+    pub fn write_text(&self, colour: bool, out: &mut dyn Write) -> io::Result<()> {
+        let (pen, tree) = (Pen { colour }, self.tree());
+        let is_telling = |quota: &&Quota| quota.used > 0 || quota.nominal.or(quota.deserved) > Some(0);
+        let (header, rows) = quota_table(tree.iter().flat_map(|(_, queue)| &queue.quota).filter(is_telling), pen);
+        let scope =
+            if self.namespaces.is_empty() { String::new() } else { format!(", in {}", some_of(&self.namespaces, 3)) };
+
+        let mut sections = vec![
+            ("Queues".into(), self.queue_table(&tree, pen)),
+            ("Quota".into(), Table { rows, ..Table::new(&header) }),
+        ];
+        if self.target == Target::Kueue {
+            sections.push(("Flavors".into(), self.flavor_table(pen)));
+        }
+        sections.push((format!("Outside all queues{scope}"), self.unqueued_table()));
+        sections.push((format!("Past runs{scope}"), self.run_table()));
+        for (at, (title, Table { header, rows })) in sections.iter().enumerate() {
+            writeln!(out, "{}{}", if at == 0 { "" } else { "\n" }, pen.bold(title))?;
+            let header: Vec<&str> = header.iter().map(String::as_str).collect();
+            if rows.is_empty() { writeln!(out, "  none")? } else { pen.table(&header, rows, out)? }
+        }
         pen.installation(self.kueue.as_ref(), out)?;
         pen.not_checked(self.not_checked.iter().map(String::as_str), out)
     }

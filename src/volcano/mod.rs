@@ -3,11 +3,12 @@
 
 mod api;
 mod cache;
+mod import;
 mod judge;
-mod protocol;
 mod queues;
 mod quota;
 mod share;
+mod undo;
 mod verify;
 
 pub use api::{API_VERSION, CONFIG_KEY};

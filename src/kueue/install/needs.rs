@@ -12,55 +12,59 @@ use crate::k8s::webhook::{
 };
 use crate::scheduler::need::{Need, Reach, Stage};
 
+/// What tells where Kueue is installed. Its Lease does so even when its webhooks are gone.
+fn whereabouts() -> Vec<Need> {
+    let configuration = Resource::new(&format!("{CONFIG_GROUP}/v1beta2"), "Configuration", "");
+    vec![
+        Reach::Cluster(Query::all(webhook::configurations(VALIDATING))).optional(),
+        Reach::Cluster(Query::all(webhook::configurations(MUTATING))).optional(),
+        Reach::Cluster(Query::named(Resource::leases(), LEASE)).optional(),
+        Reach::InFiles(configuration).optional(),
+    ]
+}
+
 impl Settings {
     pub fn needs(&self, stage: Stage) -> Vec<Need> {
-        let kind = |kind| Query::all(self.version.resource(kind));
-        let webhooks = |kind| Reach::Cluster(Query::all(webhook::configurations(kind))).optional();
-        let home = self.install.namespace();
-        let at_home = |resource| Reach::Namespace(Query::all(resource), home.into()).optional();
-        let mut needs = Vec::new();
         match stage {
-            Stage::Locate => {
-                // The Lease tells where Kueue is when its webhooks are gone.
-                let leases = Reach::Cluster(Query::named(Resource::leases(), LEASE)).optional();
-                let configuration = Resource::new(&format!("{CONFIG_GROUP}/v1beta2"), "Configuration", "");
-                needs.extend([
-                    webhooks(VALIDATING),
-                    webhooks(MUTATING),
-                    leases,
-                    Reach::InFiles(configuration).optional(),
-                ]);
-            }
-            Stage::Main => {
-                let priority_classes = Resource::of::<scheduling::v1::PriorityClass>();
-                let config = Resource::config_maps().key(home, &self.install.name_of("manager-config"));
-                needs.extend([
-                    Reach::Cluster(kind("ClusterQueue")).required(),
-                    Reach::Cluster(kind("ResourceFlavor")).required(),
-                    Reach::Everywhere(kind("LocalQueue")).required(),
-                    Reach::Everywhere(kind("Workload")).required(),
-                    Reach::Cluster(kind("WorkloadPriorityClass")).optional(),
-                    Reach::Cluster(kind("Cohort")).optional(),
-                    Reach::Cluster(Query::all(priority_classes)).optional(),
-                    Reach::Cluster(Query::metadata(Resource::nodes())).optional(),
-                    Reach::Cluster(Query::all(Resource::of::<resource::v1::DeviceClass>())).optional(),
-                    Reach::One(self.manager_key()).optional(),
-                ]);
-                needs.extend((!self.config_known()).then(|| Reach::One(config).optional()));
-            }
-            Stage::Search => {
-                needs.extend((!self.config_known()).then(|| at_home(Resource::config_maps())));
-                // With no webhook to tell the name of a Helm release, the Deployment has to be searched for.
-                let is_lost =
-                    self.install.manager.is_none() && self.install.lease.is_some() && !self.install.registered();
-                needs.extend(is_lost.then(|| at_home(Resource::deployments())));
-                needs.extend([
-                    Reach::One(self.lease_key()).optional(),
-                    Reach::InFiles(Resource::config_maps()).optional(),
-                ]);
-            }
-            Stage::Switch => {}
+            Stage::Locate => whereabouts(),
+            Stage::Main => self.main_needs(),
+            Stage::Search => self.further_needs(),
+            Stage::Switch => Vec::new(),
         }
+    }
+
+    fn main_needs(&self) -> Vec<Need> {
+        let kind = |kind| Query::all(self.version.resource(kind));
+        let mut needs = vec![
+            Reach::Cluster(kind("ClusterQueue")).required(),
+            Reach::Cluster(kind("ResourceFlavor")).required(),
+            Reach::Everywhere(kind("LocalQueue")).required(),
+            Reach::Everywhere(kind("Workload")).required(),
+            Reach::Cluster(kind("WorkloadPriorityClass")).optional(),
+            Reach::Cluster(kind("Cohort")).optional(),
+            Reach::Cluster(Query::all(Resource::of::<scheduling::v1::PriorityClass>())).optional(),
+            Reach::Cluster(Query::metadata(Resource::nodes())).optional(),
+            Reach::Cluster(Query::all(Resource::of::<resource::v1::DeviceClass>())).optional(),
+            Reach::One(self.manager_key()).optional(),
+        ];
+        if !self.config_known() {
+            let config = Resource::config_maps().key(self.install.namespace(), &self.install.name_of("manager-config"));
+            needs.push(Reach::One(config).optional());
+        }
+        needs
+    }
+
+    fn further_needs(&self) -> Vec<Need> {
+        let at_home = |resource| Reach::Namespace(Query::all(resource), self.install.namespace().into()).optional();
+        let mut needs = Vec::new();
+        if !self.config_known() {
+            needs.push(at_home(Resource::config_maps()));
+        }
+        // With no webhook to tell the name of a Helm release, the Deployment has to be searched for.
+        if self.install.manager.is_none() && self.install.lease.is_some() && !self.install.registered() {
+            needs.push(at_home(Resource::deployments()));
+        }
+        needs.extend([Reach::One(self.lease_key()).optional(), Reach::InFiles(Resource::config_maps()).optional()]);
         needs
     }
 }

@@ -26,11 +26,14 @@ pub enum Outage {
 /// The outage of one of Kueue's webhooks that a refusal reports, if it reports one.
 pub fn outage(refusal: &str) -> Option<Outage> {
     let says = |words: &[&str]| words.iter().any(|word| refusal.contains(word));
-    match () {
-        () if !says(&["failed calling webhook"]) || !guards().chain(OTHERS).any(|name| refusal.contains(name)) => None,
-        () if says(&["x509", "certificate"]) => Some(Outage::Certificate),
-        () if says(&["no endpoints available", "connection refused", "not found"]) => Some(Outage::NoEndpoint),
-        () => Some(Outage::NoAnswer),
+    if !says(&["failed calling webhook"]) || !guards().chain(OTHERS).any(|name| refusal.contains(name)) {
+        None
+    } else if says(&["x509", "certificate"]) {
+        Some(Outage::Certificate)
+    } else if says(&["no endpoints available", "connection refused", "not found"]) {
+        Some(Outage::NoEndpoint)
+    } else {
+        Some(Outage::NoAnswer)
     }
 }
 

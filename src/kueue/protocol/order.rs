@@ -130,6 +130,11 @@ impl<'a> Facts<'a> {
         Self { live, members, workload, passed, changed: false, failed, touched, unsealable: did_without }
     }
 
+    /// A unit is given up only once.
+    fn give_up(&self, why: Why) -> Action {
+        if self.failed { Action::Stop } else { Action::GiveUp(why) }
+    }
+
     fn first(&self, is_due: fn(&Member) -> bool) -> Option<usize> {
         self.members.iter().position(is_due)
     }
@@ -174,35 +179,32 @@ pub enum Action {
 }
 
 pub fn import(facts: &Facts) -> Action {
-    let give_up = |why| if facts.failed { Action::Stop } else { Action::GiveUp(why) };
-    let armed = facts.members.iter().any(|member| member.armed);
-    let Some(workload) = facts.workload else {
-        return match () {
-            () if armed => give_up(Why::Conflict),
-            () if facts.failed => facts
-                .first(|member| member.seal != Seal::None)
-                .filter(|_| !facts.unsealable)
-                .map_or(Action::Stop, Action::Unseal),
-            () if facts.changed => Action::GiveUp(Why::Changed),
-            // An active Workload is queued at once, and the scheduler's write would race ours.
-            () => Action::Create { active: !facts.live },
-        };
-    };
-    if armed {
-        // From here on the Workload's spec and status are never touched: any step back would delete the pods.
-        return match () {
-            () if !workload.ours || !workload.sound() => give_up(Why::Conflict),
-            () if facts.members.iter().all(|member| member.done) => Action::Done,
-            () if facts.failed => Action::Stop,
-            () => arm(facts, &workload),
-        };
+    let is_armed = facts.members.iter().any(|member| member.armed);
+    match facts.workload {
+        None if is_armed => facts.give_up(Why::Conflict),
+        None => begin(facts),
+        Some(workload) if is_armed => complete(facts, &workload),
+        Some(workload) if !workload.ours => facts.give_up(if facts.changed { Why::Changed } else { Why::Conflict }),
+        Some(workload) if facts.failed || workload.finish == Finish::ByUs => take_out(facts, &workload),
+        Some(workload) => make_sound(facts, workload),
     }
-    if !workload.ours {
-        return give_up(if facts.changed { Why::Changed } else { Why::Conflict });
+}
+
+/// There is no Workload, and nothing is armed.
+fn begin(facts: &Facts) -> Action {
+    if facts.failed {
+        let sealed = facts.first(|member| member.seal != Seal::None).filter(|_| !facts.unsealable);
+        return sealed.map_or(Action::Stop, Action::Unseal);
     }
-    if facts.failed || workload.finish == Finish::ByUs {
-        return take_out(facts, &workload);
+    if facts.changed {
+        return Action::GiveUp(Why::Changed);
     }
+    // An active Workload is queued at once, and the scheduler's write would race ours.
+    Action::Create { active: !facts.live }
+}
+
+/// Our Workload exists, and nothing is armed. Once it is sound, the arming begins.
+fn make_sound(facts: &Facts, workload: State) -> Action {
     match workload {
         _ if facts.changed => Action::GiveUp(Why::Changed),
         _ if workload.ended_by_kueue() => Action::GiveUp(Why::Conflict),
@@ -219,6 +221,19 @@ pub fn import(facts: &Facts) -> Action {
             Action::Admit { held: false }
         }
         _ => arm(facts, &workload),
+    }
+}
+
+/// Something is armed. From here on the Workload's spec and status are never touched: any step back would delete the pods.
+fn complete(facts: &Facts, workload: &State) -> Action {
+    if !workload.ours || !workload.sound() {
+        facts.give_up(Why::Conflict)
+    } else if facts.members.iter().all(|member| member.done) {
+        Action::Done
+    } else if facts.failed {
+        Action::Stop
+    } else {
+        arm(facts, workload)
     }
 }
 
@@ -263,7 +278,7 @@ fn catch_up(facts: &Facts) -> Option<Action> {
 /// Removes our Workload from a unit that an import will not arm after all.
 fn take_out(facts: &Facts, workload: &State) -> Action {
     if workload.deleting {
-        return if facts.failed { Action::Stop } else { Action::GiveUp(Why::Conflict) };
+        return facts.give_up(Why::Conflict);
     }
     if facts.members.is_empty() || !workload.may_have_been_sound() {
         return Action::Delete;

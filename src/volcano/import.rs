@@ -1,16 +1,13 @@
-//! The writes that put a pod into a Volcano queue and take it out: the PodGroup is made first and deleted last.
-
-use std::collections::{BTreeMap, HashMap};
+//! The writes that put a pod into a Volcano queue: the PodGroup is made first, and then the pod joins it.
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{from_str, json};
 
-use super::Volcano;
 use super::api::{
     PodGroup, {self},
 };
-use super::judge::{in_the_way, placement_in};
-use crate::k8s::object::{Bare, Meta};
+use super::judge::in_the_way;
+use super::{Volcano, undo};
 use crate::k8s::owner::Owner;
 use crate::k8s::pod::Pod;
 use crate::k8s::resource::{Key, Resource};
@@ -18,16 +15,12 @@ use crate::k8s::write::{Verb, Write};
 use crate::scheduler::protocol::{Locator, Observed, Protocol, Step, Subject};
 use crate::scheduler::writer::{Imported, Run, Writer};
 use crate::verdict::listed::Listed;
-use crate::verdict::marks::{PRIORITY_CLASS, RUN, VOLCANO_GROUP, VOLCANO_QUEUE};
+use crate::verdict::marks::{RUN, VOLCANO_GROUP, VOLCANO_QUEUE};
 use crate::verdict::placement::{PriorityClass, usage};
-use crate::verdict::problem::{Code, Problem};
-use crate::verdict::record::{
-    Edit, {self},
-};
-use crate::verdict::row::{Outcome, Row};
+use crate::verdict::problem::Problem;
+use crate::verdict::record::Edit;
+use crate::verdict::row::Row;
 use crate::verdict::sighting::Sighting;
-use crate::verdict::target::Target;
-use crate::verdict::trust;
 use crate::verdict::unit::Unit;
 
 struct Import<'a> {
@@ -35,12 +28,6 @@ struct Import<'a> {
     run: Run<'a>,
     listed: &'a Listed,
     unit: &'a Unit,
-    pod: Key,
-    group: Key,
-}
-
-struct Undo {
-    uid: String,
     pod: Key,
     group: Key,
 }
@@ -58,56 +45,7 @@ impl Writer for Volcano {
     }
 
     fn imported(&self, pods: &[Sighting], _: &[(Resource, Owner)], namespaces: &[String]) -> Vec<Imported> {
-        let marked = pods
-            .iter()
-            .filter(|seen| seen.imported_with(trust::keys_of(Target::Volcano)))
-            .map(|seen| ((&*seen.pod.namespace, &*seen.pod.uid), &*seen.pod.name));
-        let of_groups = self
-            .our_groups(namespaces)
-            .filter_map(|group| group.pod.as_ref().map(|(name, uid)| ((&*group.namespace, &**uid), &**name)));
-        let by_uid: HashMap<&str, usize> =
-            pods.iter().enumerate().map(|(index, seen)| (&*seen.pod.uid, index)).collect();
-        let mut members = HashMap::<_, Vec<&str>>::new();
-        for seen in pods.iter().filter(|seen| !seen.finished()) {
-            members.entry((&*seen.pod.namespace, seen.names.as_deref())).or_default().push(&seen.pod.uid);
-        }
-        let describe = |((namespace, uid), name): ((&str, &str), &str)| {
-            let key = api::pod_groups().key(namespace, &api::our_name(uid));
-            let (pod, group) = (by_uid.get(uid).copied(), self.group(namespace, &key.name));
-            let shared =
-                members.get(&(namespace, Some(&*key.name))).is_some_and(|uids| uids.iter().any(|other| *other != uid));
-            let hint = format!("remove their annotation {VOLCANO_GROUP}, then undo again");
-            Imported {
-                title: key.to_string(),
-                runs: Vec::from_iter(
-                    pod.and_then(|pod| pods[pod].run.clone()).or(group.and_then(|group| group.run.clone())),
-                ),
-                pods: Vec::from_iter(pod),
-                placements: vec![group.map(placement_in)],
-                protocol: match pod.and_then(|pod| pods[pod].damage.as_deref()) {
-                    Some(damage) => Err(damage.clone()),
-                    None if shared => {
-                        Err(Code::WorkloadConflict.problem(format!("other pods have joined {key}"), hint))
-                    }
-                    None => {
-                        Ok(Box::new(Undo { uid: uid.into(), pod: Resource::pods().key(namespace, name), group: key }))
-                    }
-                },
-            }
-        };
-        let unknown = self.our_groups(namespaces).filter(|group| group.pod.is_none()).map(|group| {
-            let key = api::pod_groups().key(&group.namespace, &group.name);
-            Imported {
-                title: key.to_string(),
-                runs: Vec::from_iter(group.run.clone()),
-                pods: Vec::new(),
-                placements: Vec::new(),
-                protocol: Err(trust::from_newer_release(
-                    "the PodGroup is for a kind of work that this release does not import",
-                )),
-            }
-        });
-        marked.chain(of_groups).collect::<BTreeMap<_, _>>().into_iter().map(describe).chain(unknown).collect()
+        undo::find(self, pods, namespaces)
     }
 }
 
@@ -197,55 +135,5 @@ impl Protocol for Import<'_> {
 
     fn later_verbs(&self) -> &'static [Verb] {
         &[Verb::Delete]
-    }
-}
-
-impl Undo {
-    /// The patch that takes the pod out of its PodGroup, and the one that puts the rest back, while each is due.
-    fn leave_and_restore(&self, pod: &Meta) -> Result<[Option<Write>; 2], Problem> {
-        let is_joined = api::group_name(pod) == Some(&self.group.name);
-        let leave = is_joined.then(|| record::annotate(pod, VOLCANO_GROUP, None));
-        // The first release let a pod be imported into Kueue as well, and that part is for Kueue's undo.
-        let restore =
-            trust::read("pod", pod)?.and_then(|record| match record.lists_any(trust::keys_of(Target::Kueue)) {
-                true => record.restore(pod, &[trust::keys_of(Target::Kueue), &[PRIORITY_CLASS]].concat()),
-                false => record.restore(pod, &[]),
-            });
-        Ok([leave, restore].map(|body| Some(Write::new(&self.pod, Verb::Patch, body?))))
-    }
-}
-
-impl Protocol for Undo {
-    fn subjects(&self) -> Locator {
-        Locator::One(self.pod.clone())
-    }
-
-    fn holder(&self) -> &Key {
-        &self.group
-    }
-
-    fn subject(&self, raw: &str) -> serde_json::Result<Option<Subject>> {
-        let Bare { metadata } = from_str(raw)?;
-        Ok((metadata.uid == self.uid).then(|| Subject::new(metadata, raw)))
-    }
-
-    fn next(&self, observed: &Observed, _now: Timestamp) -> serde_json::Result<Step> {
-        let pod = observed.subjects.first().map(|pod| &pod.meta);
-        let [leave, restore] = match pod.map(|pod| self.leave_and_restore(pod)).transpose() {
-            Ok(patches) => patches.unwrap_or_default(),
-            Err(problem) => return Ok(Step::stop(problem)),
-        };
-        let ours =
-            observed.holder.as_ref().filter(|holder| holder.meta.label(RUN).is_some() && !holder.meta.terminating());
-        let delete = ours.map(|holder| Write::delete(&self.group, &holder.meta));
-        Ok(match leave.or(delete).or(restore) {
-            None => Step::done(Outcome::Undone),
-            Some(_) if observed.failure.is_some() => observed.stop(),
-            Some(write) => Step::Write(write),
-        })
-    }
-
-    fn patches(&self, subjects: &[Subject]) -> serde_json::Result<Vec<Write>> {
-        Ok(subjects.iter().flat_map(|pod| self.leave_and_restore(&pod.meta)).flatten().flatten().collect())
     }
 }

@@ -23,6 +23,8 @@ mod mapping;
 mod policy;
 mod report;
 mod scheduler;
+#[cfg(test)]
+mod simulation;
 mod snapshot;
 mod stop;
 mod suggest;

@@ -50,6 +50,13 @@ impl Stop {
         Ok(stop)
     }
 
+    /// One that no signal reaches. It is requested through the sender, which has to outlive it.
+    #[cfg(test)]
+    pub fn by_hand() -> (watch::Sender<bool>, Self) {
+        let (sender, receiver) = watch::channel(false);
+        (sender, Self(receiver, Abandon::default()))
+    }
+
     pub fn requested(&self) -> bool {
         *self.0.borrow()
     }

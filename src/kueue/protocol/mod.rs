@@ -3,7 +3,5 @@
 pub mod controller;
 pub mod import;
 pub mod order;
-#[cfg(test)]
-mod simulation;
 pub mod undo;
 pub mod writes;

@@ -5,8 +5,6 @@ mod create;
 pub mod import;
 pub mod order;
 mod remains;
-#[cfg(test)]
-mod simulation;
 pub mod undo;
 pub mod writes;
 

@@ -1,0 +1,117 @@
+//! Does what `import` and `undo` do before they write: reads the cluster, judges its pods, and makes the protocols.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
+
+use super::objects::{NAMESPACE, TEAM};
+use crate::cluster::Cluster;
+use crate::k8s::owner::Owner;
+use crate::k8s::query::Query;
+use crate::k8s::resource::Resource;
+use crate::kueue::install::settings::Settings;
+use crate::kueue::{Kueue, Version};
+use crate::mapping::Mapping;
+use crate::policy::{Policy, Settled};
+use crate::scheduler::need::{Reach, Stage};
+use crate::scheduler::options::Options;
+use crate::scheduler::protocol::{Controller, GRACE, Protocol};
+use crate::scheduler::writer::{Run, Writer};
+use crate::scheduler::{Auditor, Cache};
+use crate::survey::Source;
+use crate::verdict::marks::LEAVING;
+use crate::verdict::record::has_record;
+use crate::verdict::row::Outcome;
+use crate::verdict::sighting::Sighting;
+
+/// The defaults of `--fence-timeout` and of `undo --wait`.
+pub const FENCE_TIMEOUT: Duration = Duration::from_secs(120);
+const WAIT: Duration = Duration::from_secs(10);
+/// The outcomes by which a run says that work is in its queue.
+pub const IMPORTED: [Outcome; 2] = [Outcome::Imported, Outcome::AlreadyImported];
+
+/// What a command hands to the executor.
+pub struct Plan<'a> {
+    pub units: Vec<Planned<'a>>,
+    pub controller: Box<dyn Controller + 'a>,
+    pub pause: Duration,
+}
+
+pub struct Planned<'a> {
+    pub protocol: Box<dyn Protocol + 'a>,
+    /// For the import of a lone pod, whether an earlier run has begun it.
+    pub begun: Option<bool>,
+}
+
+async fn load(source: &Source, scope: &[String]) -> Result<Kueue> {
+    let options = Options { jobs: true, ..Options::default() };
+    let mut kueue = Kueue::new(Settings::new(Version::V1beta2, None, options), Timestamp::now());
+    for stage in [Stage::Locate, Stage::Main, Stage::Search] {
+        let needs = kueue.needs(stage);
+        let gaps = source.load(&needs, scope, &mut |resource, raw| kueue.absorb(&resource.kind, raw).map(drop)).await?;
+        kueue.index(gaps)?;
+    }
+    Ok(kueue)
+}
+
+async fn list(source: &Source, resource: Resource, scope: &[String]) -> Result<Vec<String>> {
+    let mut objects = Vec::new();
+    let mut keep = |_: &Resource, raw: &str| {
+        objects.push(raw.to_owned());
+        Ok(())
+    };
+    source.load(&[Reach::Scope(Query::all(resource)).required()], scope, &mut keep).await?;
+    Ok(objects)
+}
+
+fn sight(kueue: &Kueue, pods: &[String]) -> serde_json::Result<Vec<Sighting>> {
+    let mut sightings = Vec::new();
+    for raw in pods {
+        let mut seen = kueue.sight(serde_json::from_str(raw)?, raw)?;
+        seen.selected = true;
+        sightings.push(seen);
+    }
+    Ok(sightings)
+}
+
+pub async fn import<T>(cluster: &Cluster, id: &str, execute: impl AsyncFnOnce(Plan<'_>) -> T) -> Result<T> {
+    let (source, scope) = (Source::Cluster(cluster.clone()), [NAMESPACE.to_owned()]);
+    let kueue = load(&source, &scope).await?;
+    let policy = Policy { mapping: Some(Mapping::for_label(TEAM, &[])), ..Policy::default() };
+    let pods = list(&source, Resource::pods(), &scope).await?;
+    let mut judged = Vec::new();
+    for raw in &pods {
+        judged.extend(policy.resolve(&kueue, &serde_json::from_str(raw)?, raw)?);
+    }
+    let listed = Vec::from_iter(judged.iter().map(|judged| &judged.pod));
+    let owners = source.owners(&listed, &kueue.readers(), &mut |_, _| Ok(())).await?;
+    let Settled { rows, units, .. } = policy.settle(&kueue, judged, &sight(&kueue, &pods)?, &owners, &scope);
+
+    let recheck = |pod: &_, raw: &_, fingerprint| policy.recheck(&kueue, pod, raw, fingerprint);
+    let mut planned = Vec::new();
+    for unit in &units {
+        let (protocol, begun) = kueue.import(Run { id, recheck: &recheck }, unit, &rows);
+        planned.push(Planned { protocol, begun: unit.whole.is_none().then_some(begun) });
+    }
+    Ok(execute(Plan { units: planned, controller: kueue.controller(id, &scope).unwrap(), pause: GRACE }).await)
+}
+
+pub async fn undo<T>(cluster: &Cluster, id: &str, execute: impl AsyncFnOnce(Plan<'_>) -> T) -> Result<T> {
+    let (source, scope) = (Source::Cluster(cluster.clone()), [NAMESPACE.to_owned()]);
+    let kueue = load(&source, &scope).await?;
+    let pods = sight(&kueue, &list(&source, Resource::pods(), &scope).await?)?;
+    let mut owners = Vec::new();
+    for reader in kueue.readers() {
+        let resource = reader.resource();
+        for raw in list(&source, resource.clone(), &scope).await? {
+            let owner = Owner::parse(&resource.api_version, &raw, Some(reader))?;
+            if has_record(&owner.metadata) || owner.metadata.annotation(LEAVING).is_some() {
+                owners.push((resource.clone(), owner));
+            }
+        }
+    }
+    let protocols = kueue.imported(&pods, &owners, &scope).into_iter().filter_map(|found| found.protocol.ok());
+    let units = protocols.map(|protocol| Planned { protocol, begun: None }).collect();
+    Ok(execute(Plan { units, controller: kueue.controller(id, &scope).unwrap(), pause: WAIT }).await)
+}

@@ -178,7 +178,8 @@ impl<'a> Task<'a> {
         Ok(())
     }
 
-    /// Decides what follows a request that failed: another look, or an error if it has used up its tries or cannot succeed.
+    /// Decides what follows a request that failed: another look, or the unit's failure once its tries are used up.
+    /// The error is for a refusal, which no later try would get past.
     async fn recover(&mut self, around: &Surroundings<'_>, write: &Write, failure: Failure) -> Result<(), Problem> {
         let problem = problem_of(write.verb.name(), &write.key, &failure, &self.observed.subjects);
         if !failure.is(429) {
@@ -192,8 +193,14 @@ impl<'a> Task<'a> {
             self.writes -= 1;
             return Ok(());
         }
-        let worth_retrying = failure.passing() || failure.is(409) || failure.is(404);
-        if worth_retrying && around.cluster.back_off(&mut self.backoff, &failure).await { Ok(()) } else { Err(problem) }
+        if !(failure.passing() || failure.is(409) || failure.is(404)) {
+            return Err(problem);
+        }
+        // Not even a `Step::Try` is done without here: the outage may end at once, and let another run's label in.
+        if !around.cluster.back_off(&mut self.backoff, &failure).await {
+            self.fail(problem);
+        }
+        Ok(())
     }
 
     /// What the reply to a patch has changed without our asking.
@@ -214,7 +221,7 @@ impl<'a> Task<'a> {
         Ok(())
     }
 
-    /// Sends a write once, or first its dry run if a webhook may rewrite it. An error is final.
+    /// Sends a write once, or first its dry run if a webhook may rewrite it. An error is a refusal.
     async fn attempt(&mut self, around: &Surroundings<'_>, write: Write, is_needed: bool) -> Result<(), Problem> {
         let is_patch = write.verb == Verb::Patch;
         let is_exposed = is_patch && around.mutators.may_see(&write.key);
@@ -260,7 +267,13 @@ impl<'a> Task<'a> {
             );
             self.stuck = Some(Code::WriteFailed.problem(message, hint));
         }
+        self.backoff = Backoff::default();
         self.give_up(problem);
+    }
+
+    fn do_without(&mut self) {
+        (self.observed.did_without, self.backoff) = (true, Backoff::default());
+        self.forget();
     }
 
     /// Carries on until the protocol ends, or has to wait at a barrier.
@@ -298,10 +311,10 @@ impl<'a> Task<'a> {
             if self.writes > 1000 + 32 * self.observed.subjects.len() {
                 return failed(unreadable("something else keeps changing it back"));
             }
-            if let Err(problem) = self.attempt(around, write, is_needed).await {
-                self.backoff = Backoff::default();
-                self.forget();
-                if is_needed { self.fail(problem) } else { self.observed.did_without = true }
+            match self.attempt(around, write, is_needed).await {
+                Ok(()) => {}
+                Err(problem) if is_needed => self.fail(problem),
+                Err(_) => self.do_without(),
             }
         }
     }

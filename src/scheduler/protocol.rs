@@ -44,7 +44,7 @@ impl Barrier {
 #[derive(Clone, Debug)]
 pub enum Step {
     Write(Write),
-    /// A write that the unit can do without. If it fails for good, the protocol is asked again with `did_without` set.
+    /// A write that the unit can do without. If it is refused, the protocol is asked again with `did_without` set.
     Try(Write),
     Barrier(Barrier),
     /// The unit cannot be completed. The protocol is asked again, with the failure set, so that it can clean up.

@@ -64,6 +64,14 @@ fn no_schedule_harms_work_and_calm_runs_finish_their_job() {
     assert!(failing.is_empty(), "seeds {failing:?} fail, the first like this: {}", tell(&Schedule::draw(failing[0])));
 }
 
+/// In each, an outage keeps one import from marking another's Workload, whose label is on its way.
+#[test]
+fn an_outage_is_no_reason_to_do_without_a_mark() {
+    for schedule in [5818, 6715, 8897].map(Schedule::draw) {
+        assert!(goes_well(&schedule), "{}", tell(&schedule));
+    }
+}
+
 #[test]
 fn a_seed_always_tells_the_same_story() {
     for schedule in (0..3).map(Schedule::draw) {

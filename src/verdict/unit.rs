@@ -82,6 +82,8 @@ pub struct Unit {
     pub admission: Arc<Admission>,
     /// Whether its patch adds a label for the queue, which a webhook may forbid.
     pub adds_queue_label: bool,
+    /// Whether its admission is that of a holder which exists. A new holder cannot be made from that.
+    pub joins: bool,
     /// Which of the scheduler's adapters made it, where it has several.
     pub adapter: u8,
 }
@@ -93,6 +95,7 @@ impl Unit {
             whole: whole.map(Box::new),
             admission,
             adds_queue_label: members.iter().any(|&row| pods[row].pod.lacks_queue_label),
+            joins: false,
             adapter: 0,
         }
     }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Barrier};
 
 use crate::common::*;
+use crate::groups::two_roles;
 use crate::support::importer::Running;
 
 /// A run that is held just before one of its requests.
@@ -116,4 +117,43 @@ fn an_import_that_gives_up_first_shuts_out_the_label_of_another() {
     cluster.assert_restored(&pods);
     labelling.release().exits(0).counts("imported", 1);
     cluster.assert_imported(&pods);
+}
+
+#[test]
+fn an_import_whose_seal_meets_an_outage_leaves_the_workload_to_the_other() {
+    let cluster = Cluster::kueue();
+    let pods = cluster.add_pods("a", 1);
+    let failing = Held::with(Proxy::new(&cluster), IMPORT, arms, || Action::fail(403));
+    let labelling = Held::at(&cluster, IMPORT, arms);
+    failing.proxy.fail(503, seals);
+    failing.release().exits(3).gives("p0", "WriteFailed").says("cleaning up failed too");
+    assert!(!cluster.workload_of(&pods[0]).is("Finished"));
+    labelling.release().exits(0).counts("imported", 1);
+    cluster.read(VERIFY).exits(0).counts("alreadyImported", 1);
+    cluster.run(UNDO).exits(0);
+    cluster.assert_restored(&pods);
+}
+
+#[test]
+fn an_undo_whose_mark_meets_an_outage_changes_nothing() {
+    let cluster = Cluster::kueue();
+    cluster.add_pods("a", 1);
+    cluster.run(IMPORT).exits(0);
+    let proxy = Proxy::new(&cluster);
+    proxy.fail(503, |request| request.writes("workloads"));
+    cluster.unchanged_by(|| proxy.run(UNDO)).exits(3).gives("p0", "WriteFailed");
+}
+
+#[test]
+fn the_rest_of_a_group_gets_no_new_workload_once_an_undo_has_taken_the_old() {
+    let cluster = Cluster::kueue();
+    let members = cluster.create_all(two_roles("a"));
+    let cut_off = Proxy::new(&cluster);
+    let labelled = proxy::Fired::default();
+    cut_off.fail(403, move |request| arms(request) && !labelled.first());
+    cut_off.run(IMPORT).exits(3);
+    let resumed = Held::at(&cluster, IMPORT, arms);
+    Proxy::new(&cluster).run(UNDO).exits(0);
+    resumed.release().exits(3).says("PlanChanged");
+    cluster.assert_restored(&members);
 }

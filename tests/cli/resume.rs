@@ -188,7 +188,7 @@ fn a_fence_that_times_out_does_not_cost_the_pod_that_another_importer_labelled()
     // The fifth write is the fence.
     let gate = Gate::at_write(&slow, 5);
     kueue.stall(true);
-    let mut overtaken = slow.importer(&format!("{IMPORT} --fence-timeout 200ms")).spawn();
+    let mut overtaken = slow.importer(&format!("{IMPORT} --fence-timeout 2s")).spawn();
     gate.reached(5, &mut overtaken);
     assert_eq!(slow.writes()[4].json().label(FENCE), Some("true"));
     kueue.stall(false);

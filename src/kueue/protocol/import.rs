@@ -71,7 +71,8 @@ impl<'a> Import<'a> {
             seal: seal(&subject.meta, workload),
         };
         let members: Vec<Member> = observed.subjects.iter().map(member).collect();
-        let changed = self.change(&observed.subjects).is_some();
+        let has_nothing_to_join = self.intent.unit.joins && workload.is_none();
+        let changed = has_nothing_to_join || self.change(&observed.subjects).is_some();
         Ok(order::import(&Facts { changed, ..Facts::of(observed, &members, state) }))
     }
 

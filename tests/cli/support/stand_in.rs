@@ -1,9 +1,9 @@
 //! The parts of a running Kueue that an import meets: its webhooks, and its answer to an inactive
 //! Workload. It stops no pod; the proxy's check says when the real one would have.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use super::cluster::Cluster;
 use super::http::{Request, Server};
 use super::objects::*;
 use super::plane::ADMIN;
-use super::{eventually, webhook};
+use super::{eventually, lock, webhook};
 
 pub const CONFIGURATION: &str = "kueue-validating-webhook-configuration";
 
@@ -44,7 +44,8 @@ impl Drop for Reconciler {
 
 #[derive(Default)]
 struct Switches {
-    stalled: AtomicBool,
+    /// Held over each round, so that none is under way once a stall has begun.
+    stalled: Mutex<bool>,
     down: AtomicBool,
     guards_queue_label: AtomicBool,
 }
@@ -72,7 +73,8 @@ impl StandIn {
         cluster.create(object("ValidatingWebhookConfiguration", "", CONFIGURATION).with("/webhooks", json!(hooks)));
         let seen = switches.clone();
         let reconciler = Reconciler::start(cluster, move |client| {
-            if !seen.stalled.load(SeqCst) {
+            let stalled = lock(&seen.stalled);
+            if !*stalled {
                 evict_inactive(client);
             }
         });
@@ -88,7 +90,7 @@ impl StandIn {
 
     /// Stops reacting to Workloads, or starts again. The webhooks still answer.
     pub fn stall(&self, stalled: bool) {
-        self.switches.stalled.store(stalled, SeqCst);
+        *lock(&self.switches.stalled) = stalled;
     }
 
     /// Leaves the webhooks registered with nothing behind them.

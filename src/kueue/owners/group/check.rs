@@ -193,7 +193,7 @@ fn join(workload: &Workload, group: &Group, pods: &mut [Judged]) -> Option<Unit>
     };
     let unarmed = group.members.iter().filter(|member| !member.pod.armed && !member.finished() && !member.terminating);
     if has_room(workload, group) && unarmed.count() == waiting.len() && waiting.iter().all(|&at| fits(&pods[at])) {
-        return Some(group.unit(&waiting, pods, workload.admission()));
+        return Some(Unit { joins: true, ..group.unit(&waiting, pods, workload.admission()) });
     }
     let problem = Code::WorkloadConflict.problem(
         format!(

@@ -85,8 +85,9 @@ const ANNOTATIONS: &[&str] = &[
 ];
 
 fn fields_of(resource: &Resource) -> Fields {
-    if let Some(kind) = kinds::ALL.iter().find(|kind| kind.resource().is_kind_of(resource)) {
-        return kind.fields();
+    let whole = kinds::served_as(&resource.api_version, &resource.kind).map(|kind| kind.fields());
+    if let Some(fields) = whole.or(kinds::companion_fields(&resource.kind)) {
+        return fields;
     }
     let is_schedulers =
         ["kueue.x-k8s.io/", "scheduling.volcano.sh/"].iter().any(|group| resource.api_version.starts_with(group));
@@ -119,10 +120,12 @@ fn fields_of(resource: &Resource) -> Fields {
 }
 
 /// A mapping can match on any annotation of a pod, so those that no rule of ours reads stay as digests.
-fn veil_annotations(metadata: &mut Value, is_pod: bool) {
+fn veil_annotations(metadata: &mut Value, resource: &Resource) {
+    let is_pod = *resource == Resource::pods();
+    let its_own = kinds::served_as(&resource.api_version, &resource.kind).map_or(&[][..], |kind| kind.annotations());
     let Some(Value::Object(annotations)) = metadata.get_mut("annotations") else { return };
     annotations.retain(|key, value| {
-        if ANNOTATIONS.contains(&key.as_str()) {
+        if ANNOTATIONS.contains(&key.as_str()) || its_own.contains(&key.as_str()) {
             return true;
         }
         let is_matchable = is_pod && !key.contains("last-applied") && key != "kubernetes.io/change-cause";
@@ -161,7 +164,7 @@ pub fn kept(resource: &Resource, raw: &str) -> anyhow::Result<Value> {
     // The items of a list leave these out.
     (kept["apiVersion"], kept["kind"]) = (json!(resource.api_version), json!(resource.kind));
     json_patch::merge(&mut kept["metadata"], &pick(&whole["metadata"], METADATA));
-    veil_annotations(&mut kept["metadata"], *resource == Resource::pods());
+    veil_annotations(&mut kept["metadata"], resource);
     if *resource == Resource::config_maps() {
         kept["data"] = configurations(&whole["data"])?;
     } else if *resource == Resource::deployments() {

@@ -91,18 +91,29 @@ impl MappingFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Import")]
 pub struct Import {
-    /// Labels for each imported pod or Job, and for what is made for it
+    /// Labels for each imported pod or owner, and for what is made for it
     #[arg(long, value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = values::added_label)]
     pub add_labels: Vec<(String, String)>,
 
     /// Import each running batch Job as one Workload
     #[arg(long)]
     pub jobs: bool,
+
+    /// Import each running owner of these kinds as one Workload, such as jobset,pytorchjob,rayjob; or all
+    #[arg(long, value_name = "KIND,...", value_delimiter = ',')]
+    pub whole: Vec<String>,
+
+    /// Also queue the next pods of each Deployment, ReplicaSet, StatefulSet and CronJob, with no restart
+    #[arg(long)]
+    pub hand_over: bool,
 }
 
 impl Import {
     pub fn spelt(&self) -> String {
-        spelt("--add-labels", pairs(&self.add_labels)) + &switch("--jobs", self.jobs)
+        spelt("--add-labels", pairs(&self.add_labels))
+            + &switch("--jobs", self.jobs)
+            + &spelt("--whole", (!self.whole.is_empty()).then(|| self.whole.join(",")))
+            + &switch("--hand-over", self.hand_over)
     }
 }
 

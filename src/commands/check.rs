@@ -1,8 +1,8 @@
 //! `check`, which is also the first half of `import`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::installed::Wishes;
+use super::installed::{Wishes, whole_kinds};
 use super::session::{
     Session, unrecorded, {self},
 };
@@ -64,6 +64,8 @@ fn wishes(args: &Survey, policy: &Policy, for_kueue: Vec<&'static str>) -> Resul
         add_labels: args.import.add_labels.iter().cloned().collect(),
         exclude_resource_prefixes,
         jobs: args.import.jobs,
+        whole: whole_kinds(&args.import.whole)?,
+        hand_over: args.import.hand_over,
         kueue_version: None,
     };
     let mut namespaces = policy.mapping.as_ref().and_then(Mapping::namespaces);
@@ -73,11 +75,14 @@ fn wishes(args: &Survey, policy: &Policy, for_kueue: Vec<&'static str>) -> Resul
             && (options.exclude_resource_prefixes.is_empty()
                 || options.exclude_resource_prefixes == planned.exclude_resource_prefixes)
             && options.jobs <= planned.jobs
+            && options.whole.is_subset(&planned.whole)
+            && options.hand_over <= planned.hand_over
             && target.kind.zip(plan.target).is_none_or(|(given, planned)| given == planned);
         ensure!(
             agrees,
-            "the plan was made with another --target, --jobs, --add-labels or --exclude-resource-prefixes; leave them out, or make a new plan"
+            "the plan was made with another --target, --jobs, --whole, --hand-over, --add-labels or --exclude-resource-prefixes; leave them out, or make a new plan"
         );
+        whole_kinds(&planned.whole).context("the plan is from a newer release")?;
         (options, target.kind, namespaces) = (planned, target.kind.or(plan.target), Some(plan.namespaces()));
     }
     Ok(Wishes { target, options, for_kueue, namespaces, before_install: false })
@@ -104,7 +109,11 @@ async fn adopters(session: &mut Session) -> Result<Adopters> {
 pub async fn decide(session: &mut Session, policy: &Policy, listing: Listing) -> Result<Settled> {
     let pods = session.survey(listing, |pod, raw| policy.resolve(&*session.scheduler, &pod, raw), Judged::share)?;
     let others = gang_members(session, policy, &pods)?;
-    let open: Vec<&Listed> = pods.iter().filter(|judged| judged.needs_owners()).map(|judged| &judged.pod).collect();
+    let mut open: Vec<&Listed> = pods.iter().filter(|judged| judged.needs_owners()).map(|judged| &judged.pod).collect();
+    // A pod that is skipped or out of scope holds back the owner that it is under, however far down.
+    if !session.scheduler.options().whole.is_empty() {
+        open = pods.iter().map(|judged| &judged.pod).chain(others.iter().map(|seen| &seen.pod)).collect();
+    }
     let owners = session.follow(&open, &mut unrecorded).await?;
     Ok(policy.settle(&*session.scheduler, pods, &others, &owners, &session.namespaces))
 }

@@ -1,5 +1,6 @@
 //! Finds which schedulers a source has, and chooses the target.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -13,7 +14,7 @@ use crate::dump;
 use crate::kueue::install::config::Config;
 use crate::kueue::install::given::Given;
 use crate::kueue::install::settings::Settings;
-use crate::kueue::{Kueue, Version};
+use crate::kueue::{Kueue, Version, owners};
 use crate::scheduler::Scheduler;
 use crate::scheduler::options::Options;
 use crate::survey::Source;
@@ -62,6 +63,19 @@ pub struct Wishes {
     pub before_install: bool,
 }
 
+/// The kinds that these values of `--whole` stand for. A plan lists them, so that `all` stays what was reviewed.
+pub fn whole_kinds<'a>(typed: impl IntoIterator<Item = &'a String>) -> Result<BTreeSet<String>> {
+    let (known, mut kinds) = (owners::words(), BTreeSet::new());
+    for word in typed.into_iter().map(|word| word.trim().to_lowercase()) {
+        match known.iter().find(|known| word == **known || word.strip_suffix('s') == Some(known)) {
+            Some(kind) => kinds.extend([kind.clone()]),
+            None if word == "all" => kinds.extend(known.clone()),
+            None => bail!("--whole has no kind {word:?}; give all, or some of {}", known.join(",")),
+        }
+    }
+    Ok(kinds)
+}
+
 fn read_config(path: &Path) -> Result<Config> {
     let mut given = Given::default();
     dump::each_document(path, |raw| given.add(raw))?;
@@ -78,6 +92,8 @@ pub fn choose(installed: &Installed, wishes: &Wishes) -> Result<(Box<dyn Schedul
     if flags.kind.unwrap_or(found) == Target::Volcano {
         let given = [
             (options.jobs, "--jobs"),
+            (!options.whole.is_empty(), "--whole"),
+            (options.hand_over, "--hand-over"),
             (flags.kueue_config.is_some(), "--kueue-config"),
             (options.kueue_version.is_some(), "--kueue-version"),
             (!options.exclude_resource_prefixes.is_empty(), "--exclude-resource-prefixes"),

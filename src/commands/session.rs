@@ -1,6 +1,6 @@
 //! What every command starts from: a source, the target that is installed there, and the namespaces in scope.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use crate::k8s::object::{Bare, Labels};
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
 use crate::k8s::query::Query;
-use crate::k8s::resource::Resource;
+use crate::k8s::resource::{Key, Resource};
 use crate::k8s::selector::Selector;
 use crate::k8s::webhook::Mutators;
 use crate::report::address::Address;
@@ -192,9 +192,21 @@ impl Session {
         self.sight(listing, &scope.selector.clone().unwrap_or_default(), |_| true)
     }
 
+    /// An owner may turn out to be built from another object. Then that is read, and the owners once more.
+    async fn owners(&mut self, pods: &[&Listed], record: &mut Sink<'_>) -> Result<Owners> {
+        let owners = self.source.owners(pods, &*self.scheduler, record).await?;
+        let lacking = owners.iter().filter_map(|(_, owner)| owner.blueprint.as_ref()?.lacks.clone());
+        let keys: BTreeMap<String, Key> = lacking.map(|key| (key.to_string(), key)).collect();
+        if keys.is_empty() {
+            return Ok(owners);
+        }
+        self.meet(keys.into_values().map(|key| Reach::One(key).optional()).collect(), record).await?;
+        self.source.owners(pods, &*self.scheduler, record).await
+    }
+
     /// Reads the pods' owners, and then once more the holders that seem to be missing.
     pub async fn follow(&mut self, pods: &[&Listed], record: &mut Sink<'_>) -> Result<Owners> {
-        let mut owners = self.source.owners(pods, &self.scheduler.readers(), record).await?;
+        let mut owners = self.owners(pods, record).await?;
         self.notes.append(&mut owners.not_checked);
         if self.source.cluster().is_some() {
             let mut again = Vec::new();

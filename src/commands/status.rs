@@ -11,9 +11,9 @@ use crate::terminal;
 use crate::verdict::problem::Codes;
 
 pub async fn run(args: &StatusArgs, stop: &Stop) -> Result<Exit> {
-    let Audit { session, pods, rows, .. } =
+    let Audit { session, pods, owners, rows, .. } =
         audit(&args.scope, &args.target, &args.connection, &args.files, Codes::default(), stop).await?;
-    let overview = session.scheduler.overview(&pods, &session.namespaces);
+    let overview = session.scheduler.overview(&pods, &owners, &session.namespaces);
     let status = Status {
         target: session.scheduler.target(),
         kueue: session.installation(),

@@ -17,14 +17,12 @@ use crate::cli::{
 };
 use crate::execute::{Executed, Executor, Task};
 use crate::k8s::object::Bare;
-use crate::k8s::owner::{Owner, Owners};
-use crate::k8s::query::Query;
+use crate::k8s::owner::{Owner, Owners, is_built_in};
 use crate::k8s::resource::Resource;
 use crate::k8s::webhook::Mutators;
 use crate::report::{Command, Report};
-use crate::scheduler::need::Reach;
 use crate::scheduler::protocol::Protocol;
-use crate::scheduler::writer::Imported;
+use crate::scheduler::writer::{Found, Imported};
 use crate::stop::Stop;
 use crate::terminal;
 use crate::text::count;
@@ -53,17 +51,18 @@ struct Surveyed {
 /// The owners that carry a record or a mark of ours. One that has lost its Workload can be found in no other way.
 async fn marked_owners(session: &mut Session) -> Result<Vec<(Resource, Owner)>> {
     let mut marked = Vec::new();
-    for reader in session.scheduler.readers() {
+    for kind in session.scheduler.whole_kinds() {
+        let Some(reach) = session.source.reach_of(&kind.api_version, &kind.kind, true).await? else { continue };
         let mut keep = |resource: &Resource, raw: &str| {
             let Bare { metadata } = serde_json::from_str(raw)?;
             let is_ours = has_record(&metadata) || metadata.annotation(LEAVING).is_some();
             if is_ours && session.namespaces.contains(&metadata.namespace) {
-                marked.push((resource.clone(), Owner::parse(&resource.api_version, raw, Some(reader))?));
+                let blueprint = session.scheduler.blueprint(resource, raw)?;
+                marked.push((resource.clone(), Owner::parse(&resource.api_version, raw, blueprint)?));
             }
             Ok(())
         };
-        let need = Reach::Scope(Query::all(reader.resource())).optional();
-        for kind in session.source.load(&[need], &session.namespaces, &mut keep).await?.keys() {
+        for kind in session.source.load(&[reach.optional()], &session.namespaces, &mut keep).await?.keys() {
             session.note(format!("{kind}s could not be listed, so one that has lost its Workload would be missed"));
         }
     }
@@ -84,13 +83,14 @@ async fn rehearse(session: &Session, mutators: &Mutators, all: &mut [Imported]) 
 impl Surveyed {
     /// Gives each running pod a row, and keeps the way out if there is one.
     fn add(&mut self, imported: Imported, pods: &[Sighting], allowed: Codes) {
-        let Imported { title, protocol, .. } = imported;
+        let Imported { title, owner, protocol, .. } = imported;
         let first = self.report.rows.len();
         for (seen, placement) in imported.pods.iter().map(|&pod| &pods[pod]).zip(imported.placements) {
             if seen.finished() {
                 continue;
             }
             let mut row = Row::of_sighting(seen, &Owners::default(), allowed);
+            row.gang = row.gang.or(owner.clone());
             row.verdict.problems = Vec::from_iter(protocol.as_ref().err().cloned().map(Arc::new));
             self.report.rows.push(Row { progress: Outcome::Undoable, placement: placement.map(Arc::new), ..row });
         }
@@ -123,14 +123,17 @@ async fn find(args: &UndoArgs, stop: &Stop) -> Result<Surveyed> {
     let source = session::open(&args.connection, &[]).await?;
     let mut session = Session::start(source, &args.connection, &scope, &wishes, stop, &mut unrecorded).await?;
     let pods = session.census(&scope).await?;
-    let owners = marked_owners(&mut session).await?;
+    let marked = marked_owners(&mut session).await?;
+    let is_followed = session.scheduler.reaches_up() || marked.iter().any(|(kind, _)| !is_built_in(&kind.api_version));
+    let followed = Vec::from_iter(pods.iter().map(|seen| &seen.pod).filter(|_| is_followed));
+    let owners = session.follow(&followed, &mut unrecorded).await?;
+    let found = Found { namespaces: &session.namespaces, pods: &pods, owners: &owners, marked: &marked };
 
     let in_scope = |imported: &Imported| {
         let selected = scope.selector.is_none() || imported.pods.iter().any(|&pod| pods[pod].selected);
         selected && args.run.as_ref().is_none_or(|run| imported.runs.contains(run))
     };
-    let mut all: Vec<Imported> =
-        session.scheduler.imported(&pods, &owners, &session.namespaces).into_iter().filter(in_scope).collect();
+    let mut all: Vec<Imported> = session.scheduler.imported(&found).into_iter().filter(in_scope).collect();
     let mutators = session.mutators().await?;
     rehearse(&session, &mutators, &mut all).await?;
 

@@ -9,6 +9,7 @@ use super::session::{
 use super::{Exit, ending};
 use crate::cli::VerifyArgs;
 use crate::cli::flags::{ConnectionFlags, Files, Scope, TargetFlags};
+use crate::k8s::owner::Owners;
 use crate::report::{Command, Report};
 use crate::stop::Stop;
 use crate::verdict::listed::Listed;
@@ -19,6 +20,7 @@ use crate::verdict::sighting::Sighting;
 pub struct Audit {
     pub session: Session,
     pub pods: Vec<Sighting>,
+    pub owners: Owners,
     pub rows: Vec<Row>,
     pub findings: Vec<Finding>,
 }
@@ -35,12 +37,13 @@ pub async fn audit(
     let source = session::open(connection, &files.paths).await?;
     let mut session = Session::start(source, connection, scope, &wishes, stop, &mut unrecorded).await?;
     let pods = session.census(scope).await?;
-    let open: Vec<&Listed> =
-        pods.iter().filter(|seen| seen.counts() && seen.skip().is_none()).map(|seen| &seen.pod).collect();
+    let reaches_up = session.scheduler.reaches_up();
+    let is_open = |seen: &&Sighting| if reaches_up { !seen.finished() } else { seen.counts() && seen.skip().is_none() };
+    let open: Vec<&Listed> = pods.iter().filter(is_open).map(|seen| &seen.pod).collect();
     let owners = session.follow(&open, &mut unrecorded).await?;
     let (rows, mut findings) = session.scheduler.verify(&pods, &owners, &session.namespaces, allow);
     findings.retain(|finding| !allow.has(finding.problem.code));
-    Ok(Audit { session, pods, rows, findings })
+    Ok(Audit { session, pods, owners, rows, findings })
 }
 
 pub async fn run(VerifyArgs { scope, target, gate, connection, files }: &VerifyArgs, stop: &Stop) -> Result<Exit> {

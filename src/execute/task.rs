@@ -13,8 +13,9 @@ use super::surroundings::Surroundings;
 use crate::cluster::{Backoff, Cluster, Failure};
 use crate::k8s::resource::Key;
 use crate::k8s::write::{Verb, Write};
-use crate::scheduler::protocol::{Barrier, Ending, FRESH, Holder, Locator, Observed, Protocol, Step, Subject};
-use crate::text::shell;
+use crate::scheduler::protocol::{
+    Barrier, Ending, FRESH, Holder, Locator, Observed, Protocol, Step, Subject, failed_twice,
+};
 use crate::verdict::marks::LEAVING;
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::row::Outcome;
@@ -41,6 +42,20 @@ pub struct Task<'a> {
 pub enum Pause {
     At(Barrier),
     Over(Ending),
+}
+
+/// Why a write was not made.
+enum Setback {
+    /// A right or a policy forbids it, so no later try would get past.
+    Refusal(Problem),
+    /// Anything else, which may be over in a moment.
+    Outage(Problem),
+}
+
+impl From<Problem> for Setback {
+    fn from(problem: Problem) -> Self {
+        Self::Outage(problem)
+    }
 }
 
 fn failed(problem: Problem) -> Pause {
@@ -178,9 +193,8 @@ impl<'a> Task<'a> {
         Ok(())
     }
 
-    /// Decides what follows a request that failed: another look, or the unit's failure once its tries are used up.
-    /// The error is for a refusal, which no later try would get past.
-    async fn recover(&mut self, around: &Surroundings<'_>, write: &Write, failure: Failure) -> Result<(), Problem> {
+    /// Decides what follows a request that failed: another look, or an error if it has used up its tries or cannot succeed.
+    async fn recover(&mut self, around: &Surroundings<'_>, write: &Write, failure: Failure) -> Result<(), Setback> {
         let problem = problem_of(write.verb.name(), &write.key, &failure, &self.observed.subjects);
         if !failure.is(429) {
             self.forget();
@@ -193,14 +207,12 @@ impl<'a> Task<'a> {
             self.writes -= 1;
             return Ok(());
         }
-        if !(failure.passing() || failure.is(409) || failure.is(404)) {
-            return Err(problem);
+        let worth_retrying = failure.passing() || failure.is(409) || failure.is(404);
+        if worth_retrying && around.cluster.back_off(&mut self.backoff, &failure).await {
+            return Ok(());
         }
-        // Not even a `Step::Try` is done without here: the outage may end at once, and let another run's label in.
-        if !around.cluster.back_off(&mut self.backoff, &failure).await {
-            self.fail(problem);
-        }
-        Ok(())
+        let is_refusal = !worth_retrying && (failure.by_webhook() || failure.is(403));
+        Err(if is_refusal { Setback::Refusal(problem) } else { Setback::Outage(problem) })
     }
 
     /// What the reply to a patch has changed without our asking.
@@ -209,28 +221,28 @@ impl<'a> Task<'a> {
         before.map_or(Ok(None), |before| rewritten(before, &write.body, reply).map_err(odd_reply))
     }
 
-    async fn rehearse(&mut self, around: &Surroundings<'_>, write: Write) -> Result<(), Problem> {
+    async fn rehearse(&mut self, around: &Surroundings<'_>, write: Write) -> Result<(), Setback> {
         let reply = match around.cluster.rehearse_once(&write).await {
             Ok(reply) => reply,
             Err(failure) => return self.recover(around, &write, failure).await,
         };
         if let Some(field) = self.rewritten(&write, &reply)? {
-            return Err(would_rewrite(&write.key, &field));
+            return Err(Setback::Refusal(would_rewrite(&write.key, &field)));
         }
         self.rehearsed = Some(write.body);
         Ok(())
     }
 
-    /// Sends a write once, or first its dry run if a webhook may rewrite it. An error is a refusal.
-    async fn attempt(&mut self, around: &Surroundings<'_>, write: Write, is_needed: bool) -> Result<(), Problem> {
+    /// Sends a write once, or first its dry run if a webhook may rewrite it. An error is final.
+    async fn attempt(&mut self, around: &Surroundings<'_>, write: Write, is_needed: bool) -> Result<(), Setback> {
         let is_patch = write.verb == Verb::Patch;
         let is_exposed = is_patch && around.mutators.may_see(&write.key);
         // A webhook that has fooled one dry run gets no second pod.
         if is_patch && around.was_rewritten.get() && write.key != *self.protocol.holder() {
-            return Err(Code::WebhookRewrites.problem(
+            return Err(Setback::Outage(Code::WebhookRewrites.problem(
                 "left alone, since a mutating webhook or policy has just rewritten another pod",
                 "have whoever runs it exempt your user, and run the same command again",
-            ));
+            )));
         }
         if is_exposed && self.rehearsed.take().as_ref() != Some(&write.body) {
             return self.rehearse(around, write).await;
@@ -254,24 +266,18 @@ impl<'a> Task<'a> {
             around.was_rewritten.set(true);
             self.stuck = Some(has_rewritten(&write.key, &field));
         }
-        self.accept(&write, reply).map_err(odd_reply)
+        Ok(self.accept(&write, reply).map_err(odd_reply)?)
     }
 
     /// A unit that fails while it cleans up after another failure ends there.
     fn fail(&mut self, problem: Problem) {
-        if let Some(first) = &self.observed.failure {
-            let message = format!("{}; and cleaning up failed too: {}", first.message, problem.message);
-            let hint = format!(
-                "run the same command again, or `importer undo -n {}` to free the quota",
-                shell(self.namespace())
-            );
-            self.stuck = Some(Code::WriteFailed.problem(message, hint));
-        }
+        self.stuck = self.observed.failure.as_ref().map(|first| failed_twice(first, &problem, self.namespace()));
         self.backoff = Backoff::default();
         self.give_up(problem);
     }
 
-    fn do_without(&mut self) {
+    fn do_without(&mut self, outage: Option<Problem>) {
+        self.observed.outage = outage;
         (self.observed.did_without, self.backoff) = (true, Backoff::default());
         self.forget();
     }
@@ -313,8 +319,9 @@ impl<'a> Task<'a> {
             }
             match self.attempt(around, write, is_needed).await {
                 Ok(()) => {}
-                Err(problem) if is_needed => self.fail(problem),
-                Err(_) => self.do_without(),
+                Err(Setback::Refusal(problem) | Setback::Outage(problem)) if is_needed => self.fail(problem),
+                Err(Setback::Refusal(_)) => self.do_without(None),
+                Err(Setback::Outage(problem)) => self.do_without(Some(problem)),
             }
         }
     }

@@ -2,6 +2,7 @@
 
 pub mod blueprint;
 pub mod fields;
+pub mod loose;
 pub mod names;
 pub mod object;
 pub mod owner;

@@ -107,6 +107,10 @@ impl OwnerRef {
         self.is(group_of(&resource.api_version), &resource.kind)
     }
 
+    pub fn is_exactly(&self, resource: &Resource) -> bool {
+        self.kind == resource.kind && self.api_version == resource.api_version
+    }
+
     /// As a message names it: "Deployment team-a/web".
     pub fn title(&self, namespace: &str) -> String {
         format!("{} {namespace}/{}", self.kind, self.name)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Deserializer};
 
-use super::blueprint::{Blueprint, Reader};
+use super::blueprint::{Blueprint, Replicas};
 use super::object::{Bare, Labels, Meta, OwnerRef, nullable};
 use super::resource::group_of;
 use super::selector::{Operator, Selector};
@@ -67,14 +67,14 @@ pub fn is_built_in(api_version: &str) -> bool {
 }
 
 impl Owner {
-    pub fn parse(api_version: &str, raw: &str, reader: Option<&dyn Reader>) -> serde_json::Result<Self> {
+    pub fn parse(api_version: &str, raw: &str, blueprint: Option<Blueprint>) -> serde_json::Result<Self> {
         let mut owner: Self = if is_built_in(api_version) {
             serde_json::from_str(raw)?
         } else {
             let Bare { metadata } = serde_json::from_str(raw)?;
             Self { metadata, spec: OwnerSpec::default(), blueprint: None }
         };
-        owner.blueprint = reader.map(|reader| reader.read(raw)).transpose()?.map(Box::new);
+        owner.blueprint = blueprint.map(Box::new);
         owner.metadata.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         Ok(owner)
     }
@@ -87,6 +87,17 @@ pub struct Link<'a> {
     pub object: Option<&'a Owner>,
 }
 
+impl<'a> Link<'a> {
+    pub fn blueprint(&self) -> Option<&'a Blueprint> {
+        self.object?.blueprint.as_deref()
+    }
+
+    /// Which of this owner's sets a pod with this name and role is in. `chain` are all the pod's owners.
+    pub fn set_of(&self, pod: &str, role: Option<&str>, chain: &[Link]) -> Option<&'a Replicas> {
+        self.blueprint()?.set_of(pod, role, &Vec::from_iter(chain.iter().map(|link| link.reference)))
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Owners {
     /// By namespace. `None` records that an owner was looked for in vain.
@@ -95,6 +106,11 @@ pub struct Owners {
 }
 
 impl Owners {
+    /// All that could be read.
+    pub fn iter(&self) -> impl Iterator<Item = (&OwnerRef, &Owner)> {
+        self.known.values().flatten().filter_map(|(reference, owner)| Some((reference, owner.as_ref()?)))
+    }
+
     /// From a pod's controller up to its top owner.
     pub fn chain<'a>(&'a self, namespace: &str, first: &'a OwnerRef) -> Vec<Link<'a>> {
         let known = self.known.get(namespace);

@@ -51,11 +51,6 @@ impl Resource {
         Self::of::<coordination::v1::Lease>()
     }
 
-    /// Whether it is the same kind, in whatever version.
-    pub fn is_kind_of(&self, other: &Self) -> bool {
-        self.kind == other.kind && group_of(&self.api_version) == group_of(&other.api_version)
-    }
-
     /// The address of one object. A cluster-wide object has the empty namespace.
     pub fn key(&self, namespace: &str, name: &str) -> Key {
         Key { resource: self.clone(), namespace: namespace.into(), name: name.into() }

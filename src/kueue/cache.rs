@@ -12,9 +12,10 @@ use super::install::presence::Signs;
 use super::install::settings::Settings;
 use super::ledger::Ledger;
 use super::owners::kinds;
+use super::owners::kinds::Context;
 use super::queues::Queues;
 use super::workload::{Workload, Workloads};
-use crate::k8s::blueprint::Reader;
+use crate::k8s::blueprint::Blueprint;
 use crate::k8s::object::{Bare, Labels};
 use crate::k8s::owner::Owners;
 use crate::k8s::resource::Resource;
@@ -46,6 +47,7 @@ pub struct Kueue {
     pub workloads: Workloads,
     pub nodes: Nodes,
     pub gaps: Gaps,
+    pub context: Context,
     devices: DeviceClasses,
     /// When the reading began, by which a Lease is judged.
     read_at: Timestamp,
@@ -53,7 +55,9 @@ pub struct Kueue {
 
 impl Kueue {
     pub fn new(settings: Settings, read_at: Timestamp) -> Self {
-        Self { settings, read_at, ..Self::default() }
+        let mut kueue = Self { settings, read_at, ..Self::default() };
+        kueue.context.behaviours = kueue.settings.behaviours;
+        kueue
     }
 
     pub fn signs(&self) -> Signs<'_> {
@@ -101,6 +105,7 @@ impl Cache for Kueue {
             "Lease" => return Ok(self.settings.add_lease(from_str(raw)?)),
             "Deployment" => return Ok(self.settings.add_deployment(from_str(raw)?)),
             "ConfigMap" => return self.settings.add_config_map(from_str(raw)?),
+            _ if self.context.add(kind, raw)? => {}
             _ => return Ok(self.settings.install.add_webhooks(from_str(raw)?)),
         }
         Ok(true)
@@ -108,11 +113,20 @@ impl Cache for Kueue {
 
     fn index(&mut self, gaps: Gaps) -> Result<()> {
         self.gaps.extend(gaps);
+        self.context.behaviours = self.settings.behaviours;
         self.queues.check_limits()
     }
 
-    fn readers(&self) -> Vec<&'static dyn Reader> {
-        kinds::ALL.iter().map(|&kind| kind as &dyn Reader).collect()
+    fn whole_kinds(&self) -> Vec<Resource> {
+        kinds::ALL.iter().map(|kind| kind.resource()).collect()
+    }
+
+    fn blueprint(&self, kind: &Resource, raw: &str) -> serde_json::Result<Option<Blueprint>> {
+        kinds::served_as(&kind.api_version, &kind.kind).map(|kind| kind.parse(raw, &self.context)).transpose()
+    }
+
+    fn reaches_up(&self) -> bool {
+        !self.settings.options.whole.is_empty() || self.workloads.iter().any(|workload| workload.is_of_newer_kind)
     }
 
     fn doubted(&self, pods: &[&Listed], owners: &Owners) -> BTreeSet<String> {

@@ -102,7 +102,11 @@ impl Entry {
 impl Plan {
     pub fn read(json: impl std::io::Read) -> Result<Self> {
         let document: Document = serde_json::from_reader(json)?;
-        ensure!(document.version == 1, "it has version {}, which only a later release reads", document.version);
+        ensure!(
+            matches!(document.version, 1 | 2),
+            "it has version {}, which only a later release reads",
+            document.version
+        );
         ensure!(matches!(document.command.as_str(), "check" | "import"), "it is the report of another command");
         document.options.as_ref().map_or(Ok(()), check_options).map_err(|cause| anyhow!("in its options, {cause}"))?;
         let mut pods = BTreeMap::<_, BTreeMap<_, _>>::new();

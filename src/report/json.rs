@@ -8,7 +8,8 @@ use std::io::{
 use serde::{Serialize, Serializer};
 use serde_json::ser::Formatter;
 
-use super::{Report, Summary, pod_name};
+use super::owners::OwnerLine;
+use super::{Report, Summary, owners, pod_name};
 use crate::scheduler::options::Options;
 use crate::scheduler::presence::Installation;
 use crate::text::is_unsafe;
@@ -80,6 +81,7 @@ struct Document<'a> {
     groups: Vec<GroupLine<'a>>,
     quota: Vec<QuotaLine<'a>>,
     not_checked: Vec<&'a str>,
+    owners: Vec<OwnerLine<'a>>,
     pods: Pods<'a>,
 }
 
@@ -185,7 +187,7 @@ pub fn write_report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         objects: group.objects,
     });
     let document = Document {
-        version: 1,
+        version: report.options.plan_version(),
         command: report.command.name(),
         target: report.target,
         dry_run: !report.executed,
@@ -196,6 +198,7 @@ pub fn write_report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         groups: groups.collect(),
         quota: report.quota.iter().map(QuotaLine::from).collect(),
         not_checked: report.unchecked().into_iter().collect(),
+        owners: owners::of(&report.rows),
         pods: Pods(report),
     };
     write(&document, out)

@@ -41,6 +41,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         "passed"
     };
     writeln!(out, "### importer {}: {verdict}\n\n**{}**", report.command.name(), report.headline())?;
+    report.owners_line().iter().try_for_each(|line| writeln!(out, "\n{line}"))?;
     let (groups, rest) = report.shortened(MOST_PER_CODE);
     let rows = groups.iter().map(|group| {
         let problem = &group.problem;

@@ -4,6 +4,7 @@ pub mod address;
 mod json;
 mod junit;
 mod markdown;
+mod owners;
 pub mod status;
 mod table;
 mod text;
@@ -119,11 +120,12 @@ fn pod_name(row: &Row) -> String {
     format!("{}/{}", row.pod.namespace, row.pod.name)
 }
 
-impl Report {
-    pub fn summary(&self) -> Summary {
-        let mut summary = Summary { total: self.rows.len(), ..Summary::default() };
-        for row in &self.rows {
-            *match row.outcome() {
+impl Summary {
+    fn of(outcomes: impl Iterator<Item = Outcome>) -> Self {
+        let mut summary = Self::default();
+        for outcome in outcomes {
+            summary.total += 1;
+            *match outcome {
                 Outcome::Importable => &mut summary.importable,
                 Outcome::Imported => &mut summary.imported,
                 Outcome::AlreadyImported => &mut summary.already_imported,
@@ -134,6 +136,12 @@ impl Report {
             } += 1;
         }
         summary
+    }
+}
+
+impl Report {
+    pub fn summary(&self) -> Summary {
+        Summary::of(self.rows.iter().map(Row::outcome))
     }
 
     /// Worst first, then most frequent; ties keep the order of codes and messages, so every run agrees.
@@ -190,8 +198,17 @@ impl Report {
 
     /// "12 pods: 9 importable, 2 skipped, 1 failed".
     pub fn headline(&self) -> String {
-        let Summary { total, importable, imported, already_imported, undoable, undone, skipped, failed } =
-            self.summary();
+        self.tally(self.summary(), "pod")
+    }
+
+    /// The same for the owners that are taken whole, if there are any.
+    fn owners_line(&self) -> Option<String> {
+        let owners = owners::of(&self.rows);
+        (!owners.is_empty()).then(|| self.tally(Summary::of(owners.iter().map(|owner| owner.outcome)), "whole owner"))
+    }
+
+    fn tally(&self, summary: Summary, noun: &str) -> String {
+        let Summary { total, importable, imported, already_imported, undoable, undone, skipped, failed } = summary;
         let verifying = self.command == Command::Verify;
         let parts = [
             (imported, "imported"),
@@ -203,7 +220,7 @@ impl Report {
             (failed, "failed"),
         ];
         let parts: Vec<String> = parts.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{n} {what}")).collect();
-        format!("{}{}{}", count(total, "pod"), if parts.is_empty() { "" } else { ": " }, parts.join(", "))
+        format!("{}{}{}", count(total, noun), if parts.is_empty() { "" } else { ": " }, parts.join(", "))
     }
 
     pub fn write(&self, format: Format, colour: bool, out: &mut dyn Write) -> io::Result<()> {

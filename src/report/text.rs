@@ -54,6 +54,7 @@ fn pod_cells(row: &Row) -> Vec<String> {
 pub fn write(report: &Report, wide: bool, colour: bool, out: &mut dyn Write) -> io::Result<()> {
     let pen = Pen { colour };
     writeln!(out, "{}", pen.bold(&report.headline()))?;
+    report.owners_line().iter().try_for_each(|line| writeln!(out, "{line}"))?;
     let (groups, rest) = report.shortened(if wide { usize::MAX } else { MOST_PER_CODE });
     groups.iter().try_for_each(|group| write_group(group, pen, out))?;
     rest.iter().try_for_each(|line| writeln!(out, "\n{}", pen.dim(&format!("{line}; -o wide shows all"))))?;

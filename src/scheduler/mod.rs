@@ -21,7 +21,7 @@ use self::options::Options;
 use self::overview::{Overview, Switchboard};
 use self::presence::Installation;
 use self::writer::Writer;
-use crate::k8s::blueprint::Reader;
+use crate::k8s::blueprint::Blueprint;
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
 use crate::k8s::query::Detail;
@@ -55,8 +55,19 @@ pub trait Cache: Send + Sync {
     fn index(&mut self, gaps: Gaps) -> Result<()>;
 
     /// The kinds of owner that it can import whole, and so needs more of than their metadata.
-    fn readers(&self) -> Vec<&'static dyn Reader> {
+    fn whole_kinds(&self) -> Vec<Resource> {
         Vec::new()
+    }
+
+    /// What an owner of such a kind says about its pods; `None` for any other.
+    fn blueprint(&self, _kind: &Resource, _raw: &str) -> serde_json::Result<Option<Blueprint>> {
+        Ok(None)
+    }
+
+    /// Whether a holder may be for an owner that is further up than its pods' controller. Then even a pod that is out of
+    /// scope has to be followed to the top.
+    fn reaches_up(&self) -> bool {
+        false
     }
 
     /// The namespaces in which a pod's holder may have been made after the holders were listed.
@@ -111,5 +122,5 @@ pub trait Auditor {
         allowed: Codes,
     ) -> (Vec<Row>, Vec<Finding>);
 
-    fn overview(&self, pods: &[Sighting], namespaces: &[String]) -> Overview;
+    fn overview(&self, pods: &[Sighting], owners: &Owners, namespaces: &[String]) -> Overview;
 }

@@ -1,5 +1,7 @@
 //! The flags that change what is written. A plan records them, so this is a stored format.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::release::Release;
@@ -11,6 +13,18 @@ pub struct Options {
     pub add_labels: Labels,
     pub exclude_resource_prefixes: Vec<String>,
     pub jobs: bool,
+    /// The kinds of owner to import whole, as `--whole` spells them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub whole: BTreeSet<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub hand_over: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kueue_version: Option<Release>,
+}
+
+impl Options {
+    /// The oldest version of a plan that can hold these. A release that ignored one of them would import something else.
+    pub fn plan_version(&self) -> u32 {
+        if self.whole.is_empty() && !self.hand_over { 1 } else { 2 }
+    }
 }

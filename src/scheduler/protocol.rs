@@ -11,6 +11,7 @@ use crate::k8s::object::{Bare, Meta};
 use crate::k8s::query::Query;
 use crate::k8s::resource::Key;
 use crate::k8s::write::{Verb, Write};
+use crate::text::shell;
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::row::Outcome;
 
@@ -44,7 +45,7 @@ impl Barrier {
 #[derive(Clone, Debug)]
 pub enum Step {
     Write(Write),
-    /// A write that the unit can do without. If it is refused, the protocol is asked again with `did_without` set.
+    /// A write that the unit can do without. If it fails for good, the protocol is asked again with `did_without` set.
     Try(Write),
     Barrier(Barrier),
     /// The unit cannot be completed. The protocol is asked again, with the failure set, so that it can clean up.
@@ -124,7 +125,7 @@ impl Holder {
 }
 
 /// The latest that is known of a unit. A first try, a conflict and a resumed run all decide from this alone.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Observed {
     /// Those that still exist.
     pub subjects: Vec<Subject>,
@@ -135,6 +136,8 @@ pub struct Observed {
     /// Whether this run has, or may have, changed a subject.
     pub touched: bool,
     pub did_without: bool,
+    /// Why it did, unless that was a refusal.
+    pub outage: Option<Problem>,
     /// Whether a controller may be running.
     pub live: bool,
 }
@@ -157,7 +160,10 @@ impl Observed {
 
     /// Ends with the failure that is on record.
     pub fn stop(&self) -> Step {
-        Step::stop(self.failure.clone().unwrap_or_else(changed_since_check))
+        Step::stop(match (&self.failure, &self.outage, &self.holder) {
+            (Some(first), Some(outage), Some(holder)) => failed_twice(first, outage, &holder.meta.namespace),
+            (failure, outage, _) => failure.as_ref().or(outage.as_ref()).cloned().unwrap_or_else(changed_since_check),
+        })
     }
 }
 
@@ -212,4 +218,12 @@ pub trait Controller: Send + Sync {
 /// The problem of a pod whose verdict is no longer the one that was checked.
 pub fn changed_since_check() -> Problem {
     Code::PlanChanged.problem("changed between the check and the write", "run the same command again")
+}
+
+/// The problem of a unit that met a `second` one while it cleaned up after its `first`.
+pub fn failed_twice(first: &Problem, second: &Problem, namespace: &str) -> Problem {
+    Code::WriteFailed.problem(
+        format!("{}; and cleaning up failed too: {}", first.message, second.message),
+        format!("run the same command again, or `importer undo -n {}` to free the quota", shell(namespace)),
+    )
 }

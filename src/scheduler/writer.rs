@@ -1,9 +1,12 @@
 //! What `import` and `undo` ask of a scheduler: a protocol for each unit, which the executor then performs.
 
+use std::sync::Arc;
+
 use super::protocol::{Controller, Protocol};
-use crate::k8s::owner::Owner;
+use crate::k8s::owner::{Owner, Owners};
 use crate::k8s::pod::Pod;
 use crate::k8s::resource::Resource;
+use crate::verdict::listed::Gang;
 use crate::verdict::placement::Placement;
 use crate::verdict::problem::Problem;
 use crate::verdict::row::Row;
@@ -20,9 +23,21 @@ pub struct Run<'a> {
     pub recheck: &'a Recheck<'a>,
 }
 
+/// What an undo has read of the namespaces in its scope.
+pub struct Found<'a> {
+    pub namespaces: &'a [String],
+    pub pods: &'a [Sighting],
+    /// The owners of those pods, where a holder may be for one that is further up.
+    pub owners: &'a Owners,
+    /// The owners that carry a record or a mark, whether or not they have pods.
+    pub marked: &'a [(Resource, Owner)],
+}
+
 /// Something that an import left in the cluster, and how to take it out.
 pub struct Imported {
     pub title: String,
+    /// The owner that it is for, if it is for one.
+    pub owner: Option<Arc<Gang>>,
     pub runs: Vec<String>,
     /// Indexes into the sightings, and where each of those pods is now.
     pub pods: Vec<usize>,
@@ -35,8 +50,7 @@ pub trait Writer {
     /// The unit's protocol, and whether an earlier run has begun it.
     fn import<'a>(&'a self, run: Run<'a>, unit: &'a Unit, rows: &'a [Row]) -> (Box<dyn Protocol + 'a>, bool);
 
-    /// What imports have left in `namespaces`. `owners` are those of the kinds that it reads whole which carry a record or a mark.
-    fn imported(&self, pods: &[Sighting], owners: &[(Resource, Owner)], namespaces: &[String]) -> Vec<Imported>;
+    fn imported(&self, found: &Found) -> Vec<Imported>;
 
     /// `None` for a scheduler whose controller does nothing that a write has to wait for.
     fn controller<'a>(&'a self, _run: &'a str, _namespaces: &'a [String]) -> Option<Box<dyn Controller + 'a>> {

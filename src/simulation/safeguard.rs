@@ -169,9 +169,7 @@ impl Weakened<Box<dyn Protocol + '_>> {
 
 impl Protocol for Weakened<Box<dyn Protocol + '_>> {
     fn next(&self, observed: &Observed, now: Timestamp) -> serde_json::Result<Step> {
-        let Observed { subjects, holder, failure, .. } = observed;
-        let mut seen =
-            Observed { subjects: subjects.clone(), holder: holder.clone(), failure: failure.clone(), ..*observed };
+        let mut seen = observed.clone();
         self.mislead(&mut seen);
         self.overrule(self.real.next(&seen, now)?, &seen)
     }

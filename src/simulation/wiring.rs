@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::objects::{NAMESPACE, TEAM};
 use crate::cluster::Cluster;
-use crate::k8s::owner::Owner;
+use crate::k8s::owner::{Owner, Owners, is_built_in};
 use crate::k8s::query::Query;
 use crate::k8s::resource::Resource;
 use crate::kueue::install::settings::Settings;
@@ -17,7 +17,7 @@ use crate::policy::{Policy, Settled};
 use crate::scheduler::need::{Reach, Stage};
 use crate::scheduler::options::Options;
 use crate::scheduler::protocol::{Controller, GRACE, Protocol};
-use crate::scheduler::writer::{Run, Writer};
+use crate::scheduler::writer::{Found, Run, Writer};
 use crate::scheduler::{Auditor, Cache};
 use crate::survey::Source;
 use crate::verdict::marks::LEAVING;
@@ -85,7 +85,7 @@ pub async fn import<T>(cluster: &Cluster, id: &str, execute: impl AsyncFnOnce(Pl
         judged.extend(policy.resolve(&kueue, &serde_json::from_str(raw)?, raw)?);
     }
     let listed = Vec::from_iter(judged.iter().map(|judged| &judged.pod));
-    let owners = source.owners(&listed, &kueue.readers(), &mut |_, _| Ok(())).await?;
+    let owners = source.owners(&listed, &kueue, &mut |_, _| Ok(())).await?;
     let Settled { rows, units, .. } = policy.settle(&kueue, judged, &sight(&kueue, &pods)?, &owners, &scope);
 
     let recheck = |pod: &_, raw: &_, fingerprint| policy.recheck(&kueue, pod, raw, fingerprint);
@@ -102,16 +102,16 @@ pub async fn undo<T>(cluster: &Cluster, id: &str, execute: impl AsyncFnOnce(Plan
     let kueue = load(&source, &scope).await?;
     let pods = sight(&kueue, &list(&source, Resource::pods(), &scope).await?)?;
     let mut owners = Vec::new();
-    for reader in kueue.readers() {
-        let resource = reader.resource();
+    for resource in kueue.whole_kinds().into_iter().filter(|kind| is_built_in(&kind.api_version)) {
         for raw in list(&source, resource.clone(), &scope).await? {
-            let owner = Owner::parse(&resource.api_version, &raw, Some(reader))?;
+            let owner = Owner::parse(&resource.api_version, &raw, kueue.blueprint(&resource, &raw)?)?;
             if has_record(&owner.metadata) || owner.metadata.annotation(LEAVING).is_some() {
                 owners.push((resource.clone(), owner));
             }
         }
     }
-    let protocols = kueue.imported(&pods, &owners, &scope).into_iter().filter_map(|found| found.protocol.ok());
+    let found = Found { namespaces: &scope, pods: &pods, owners: &Owners::default(), marked: &owners };
+    let protocols = kueue.imported(&found).into_iter().filter_map(|found| found.protocol.ok());
     let units = protocols.map(|protocol| Planned { protocol, begun: None }).collect();
     Ok(execute(Plan { units, controller: kueue.controller(id, &scope).unwrap(), pause: WAIT }).await)
 }

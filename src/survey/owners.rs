@@ -6,11 +6,11 @@ use anyhow::Result;
 
 use super::{Sink, Source};
 use crate::cluster::answered;
-use crate::k8s::blueprint::Reader;
 use crate::k8s::object::{Bare, OwnerRef};
 use crate::k8s::owner::{Owner, Owners, is_built_in};
 use crate::k8s::query::Query;
 use crate::k8s::resource::Resource;
+use crate::scheduler::Cache;
 use crate::scheduler::need::Reach;
 use crate::text::some_of;
 use crate::verdict::listed::Listed;
@@ -20,7 +20,7 @@ type Sought<'a> = HashMap<&'a str, Vec<&'a (String, OwnerRef)>>;
 
 impl Source {
     /// Where a kind of owner is listed, if it can be.
-    async fn reach_of(&self, api_version: &str, kind: &str, is_known: bool) -> Result<Option<Reach>> {
+    pub async fn reach_of(&self, api_version: &str, kind: &str, is_known: bool) -> Result<Option<Reach>> {
         let served = match self.discover(api_version).await {
             Err(error) if answered(&error, 403) || answered(&error, 503) => None,
             served => served?,
@@ -44,13 +44,12 @@ impl Source {
         &self,
         (api_version, kind): (&str, &str),
         sought: Sought<'_>,
-        readers: &[&dyn Reader],
+        cache: &dyn Cache,
         owners: &mut Owners,
         record: &mut Sink<'_>,
     ) -> Result<()> {
-        let reader =
-            readers.iter().copied().find(|reader| reader.resource().is_kind_of(&Resource::new(api_version, kind, "")));
-        let Some(reach) = self.reach_of(api_version, kind, reader.is_some()).await? else { return Ok(()) };
+        let is_whole = cache.whole_kinds().iter().any(|whole| whole.api_version == api_version && whole.kind == kind);
+        let Some(reach) = self.reach_of(api_version, kind, is_whole).await? else { return Ok(()) };
         let scope: BTreeSet<String> = sought.values().flatten().map(|(namespace, _)| namespace.clone()).collect();
         let mut keep = |resource: &Resource, raw: &str| {
             let Bare { metadata } = serde_json::from_str(raw)?;
@@ -62,7 +61,7 @@ impl Source {
                     metadata.uid == reference.uid
                 };
                 if is_meant {
-                    let owner = Owner::parse(api_version, raw, reader)?;
+                    let owner = Owner::parse(api_version, raw, cache.blueprint(resource, raw)?)?;
                     owners.known.entry(namespace.clone()).or_default().insert(reference.clone(), Some(owner));
                     record(resource, raw)?;
                 }
@@ -73,7 +72,7 @@ impl Source {
     }
 
     /// Reads the pods' owners, a level at a time. `record` is given every owner that is found.
-    pub async fn owners(&self, pods: &[&Listed], readers: &[&dyn Reader], record: &mut Sink<'_>) -> Result<Owners> {
+    pub async fn owners(&self, pods: &[&Listed], cache: &dyn Cache, record: &mut Sink<'_>) -> Result<Owners> {
         let first: BTreeSet<_> =
             pods.iter().filter_map(|pod| Some((&*pod.namespace, pod.controller.as_deref()?))).collect();
         let mut level: BTreeSet<(String, OwnerRef)> =
@@ -91,7 +90,7 @@ impl Source {
                     .push(entry);
             }
             for (kind, sought) in by_kind {
-                self.find_owners(kind, sought, readers, &mut owners, record).await?;
+                self.find_owners(kind, sought, cache, &mut owners, record).await?;
             }
             for (namespace, reference) in std::mem::take(&mut level) {
                 let known = &owners.known[&namespace];

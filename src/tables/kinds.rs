@@ -1,4 +1,4 @@
-//! What has to hold for every kind of owner. A new kind adds a row to `samples`.
+//! What has to hold for a whole owner with one pod set, and for one with several. `tests/cli/whole.rs` has every kind.
 
 use serde_json::{Value, json};
 
@@ -7,6 +7,8 @@ use super::scene::{Scene, container, job, merged, owned_by, pod, told};
 use crate::kueue::keys;
 use crate::kueue::owners::kinds;
 use crate::snapshot::kept;
+
+const PART: &str = "jobset.sigs.k8s.io/replicatedjob-name";
 
 /// One running owner with its pods.
 struct Sample {
@@ -18,17 +20,19 @@ struct Sample {
 }
 
 /// Its sets are not in the order of their names.
-fn ensemble(workers: u32) -> Value {
+fn job_set(workers: u32) -> Value {
     let containers = |cpu: u32| json!([container(json!({"cpu": cpu}))]);
-    let voice = |name: &str, replicas: u32, cpu| json!({"name": name, "replicas": replicas, "template": {"spec": {"containers": containers(cpu)}}});
-    let singer = |voice: &str, node: &str, cpu| {
-        let metadata =
-            merged(owned_by("example.com/v1", "Ensemble", "e"), json!({"labels": {"example.com/voice": voice}}));
+    let part = |name: &str, replicas: u32, cpu| json!({"name": name, "replicas": replicas, "template": {"spec": {"template": {"spec": {"containers": containers(cpu)}}}}});
+    let member = |part: &str, node: &str, cpu| {
+        let metadata = merged(owned_by("jobset.x-k8s.io/v1alpha2", "JobSet", "s"), json!({"labels": {PART: part}}));
         pod(json!({"metadata": metadata, "spec": {"nodeName": node, "containers": containers(cpu)}}))
     };
     json!({
-        "Ensemble/e": {"spec": {"voices": [voice("solo", 1, 1), voice("choir", workers, 2)]}},
-        "Pod/p": singer("solo", "plain", 1), "Pod/p2": singer("choir", "big", 2), "Pod/p3": singer("choir", "big", 2),
+        "JobSet/s": {
+            "spec": {"replicatedJobs": [part("solo", 1, 1), part("choir", workers, 2)]},
+            "status": {"replicatedJobsStatus": [{"name": "solo", "ready": 1}, {"name": "choir", "ready": workers}]},
+        },
+        "Pod/p": member("solo", "plain", 1), "Pod/p2": member("choir", "big", 2), "Pod/p3": member("choir", "big", 2),
     })
 }
 
@@ -41,18 +45,12 @@ fn samples() -> Vec<Sample> {
             resized: json!({"spec": {"parallelism": 1}}),
         },
         Sample {
-            key: "Ensemble/e",
-            objects: ensemble(2),
+            key: "JobSet/s",
+            objects: job_set(2),
             admission: "solo 1/1 cpu=1@any, choir 2/2 cpu=2@a100; priority 0",
-            resized: ensemble(3)["Ensemble/e"].take(),
+            resized: job_set(3)["JobSet/s"].take(),
         },
     ]
-}
-
-#[test]
-fn every_kind_has_a_sample() {
-    let sampled: Vec<String> = samples().iter().map(|sample| sample.key.split('/').next().unwrap().into()).collect();
-    assert_eq!(sampled, kinds::ALL.iter().map(|kind| kind.resource().kind).collect::<Vec<_>>());
 }
 
 #[test]
@@ -96,8 +94,8 @@ fn a_snapshot_keeps_what_a_kind_reads_and_no_env_value() {
 
 #[test]
 fn each_of_several_sets_needs_a_pod_and_each_pod_a_set() {
-    let stray = json!({"Pod/p3": {"metadata": {"labels": {"example.com/voice": "other"}}}});
+    let stray = json!({"Pod/p3": {"metadata": {"labels": {PART: "other"}}}});
     for change in [json!({"Pod/p": null}), stray] {
-        assert_eq!(told(&Scene::with(ensemble(2)).then(change).check(true).rows), "Failed GroupIncomplete");
+        assert_eq!(told(&Scene::with(job_set(2)).then(change).check(true).rows), "Failed GroupIncomplete");
     }
 }

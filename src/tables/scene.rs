@@ -7,7 +7,7 @@ use serde_json::{Value, from_str, json};
 
 use crate::k8s::object::Bare;
 use crate::k8s::owner::{Owner, Owners};
-use crate::k8s::resource::Key;
+use crate::k8s::resource::{Key, Resource};
 use crate::k8s::write::Verb;
 use crate::kueue::install::config::Config;
 use crate::kueue::install::settings::Settings;
@@ -16,7 +16,7 @@ use crate::mapping::Mapping;
 use crate::policy::{Policy, Settled};
 use crate::scheduler::options::Options;
 use crate::scheduler::protocol::{Holder, Observed, Protocol, Step};
-use crate::scheduler::writer::{Run, Writer};
+use crate::scheduler::writer::{Found, Run, Writer};
 use crate::scheduler::{Auditor, Cache};
 use crate::verdict::problem::{Code, Codes};
 use crate::verdict::row::{Outcome, Row};
@@ -57,7 +57,7 @@ fn quotas(flavor: &str, gpus: u32) -> Value {
 fn base() -> Value {
     let group = json!({"coveredResources": ["cpu", "memory", "gpu"], "flavors": [quotas("any", 0), quotas("a100", 4)]});
     json!({
-        "Configuration/kueue": {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "integrations": {"frameworks": ["pod", "batch/job", "example.com/ensemble"]}},
+        "Configuration/kueue": {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "integrations": {"frameworks": ["pod", "batch/job", "jobset.x-k8s.io/jobset"]}},
         "Node/plain": {},
         "Node/big": {"metadata": {"labels": {"model": "a100"}}},
         "ResourceFlavor/any": {},
@@ -66,6 +66,10 @@ fn base() -> Value {
         "LocalQueue/q": {"spec": {"clusterQueue": "main"}},
         "Pod/p": pod(json!({})),
     })
+}
+
+fn read_owner(kueue: &Kueue, kind: &Resource, raw: &str) -> Owner {
+    Owner::parse(&kind.api_version, raw, kueue.blueprint(kind, raw).unwrap()).unwrap()
 }
 
 pub struct Scene(Value);
@@ -115,17 +119,17 @@ impl Scene {
     }
 
     fn load(&self, jobs: bool) -> Loaded {
-        let options = Options { jobs, kueue_version: "0.19.2".parse().ok(), ..Options::default() };
+        let whole = (jobs && !self.all("JobSet").is_empty()).then(|| "jobset".into()).into_iter().collect();
+        let options = Options { jobs, whole, kueue_version: "0.19.2".parse().ok(), ..Options::default() };
         let config = Config::parse(&self.get("Configuration/kueue").to_string()).unwrap();
         let mut kueue = Kueue::new(Settings::new(Version::V1beta2, Some(config), options), Timestamp::UNIX_EPOCH);
         let (mut owners, mut pods) = (Owners::default(), Vec::new());
         for object in self.0.as_object().unwrap().values() {
             let (kind, raw) = (object["kind"].as_str().unwrap(), object.to_string());
             if let Some(reference) = from_str::<Bare>(&raw).unwrap().metadata.controller() {
-                let reader = kueue.readers().into_iter().find(|reader| reference.is_a(&reader.resource()));
-                let found = self.0.get(reference.to_string());
+                let kind = Resource::new(&reference.api_version, &reference.kind, "");
                 let owner =
-                    found.map(|owner| Owner::parse(&reference.api_version, &owner.to_string(), reader).unwrap());
+                    self.0.get(reference.to_string()).map(|owner| read_owner(&kueue, &kind, &owner.to_string()));
                 owners.known.entry(NAMESPACE.into()).or_default().insert(reference.clone(), owner);
             }
             match kind {
@@ -146,7 +150,7 @@ impl Scene {
         (policy, settled)
     }
 
-    /// `jobs` is the flag.
+    /// `jobs` stands for `--jobs`, and for `--whole jobset` where the scene has one.
     pub fn check(&self, jobs: bool) -> Settled {
         Self::settle(&self.load(jobs)).1
     }
@@ -156,7 +160,7 @@ impl Scene {
         loaded.kueue.verify(&loaded.sightings(), &loaded.owners, &[NAMESPACE.into()], Codes::default()).0
     }
 
-    /// The scene after `import --jobs`.
+    /// The scene after an import with those flags.
     pub fn imported(mut self) -> Self {
         let loaded = self.load(true);
         let (policy, Settled { rows, units, .. }) = Self::settle(&loaded);
@@ -172,14 +176,14 @@ impl Scene {
     /// The scene after `undo`.
     pub fn undone(mut self) -> Self {
         let loaded = self.load(false);
-        let mut owners = Vec::new();
-        for reader in loaded.kueue.readers() {
-            let resource = reader.resource();
-            for raw in self.all(&resource.kind) {
-                owners.push((resource.clone(), Owner::parse(&resource.api_version, &raw, Some(reader)).unwrap()));
+        let mut marked = Vec::new();
+        for kind in loaded.kueue.whole_kinds() {
+            for raw in self.all(&kind.kind) {
+                marked.push((kind.clone(), read_owner(&loaded.kueue, &kind, &raw)));
             }
         }
-        for imported in loaded.kueue.imported(&loaded.sightings(), &owners, &[NAMESPACE.into()]) {
+        let (namespaces, pods) = (&[NAMESPACE.into()], &loaded.sightings());
+        for imported in loaded.kueue.imported(&Found { namespaces, pods, owners: &loaded.owners, marked: &marked }) {
             self = self.perform(&*imported.protocol.unwrap(), Outcome::Undone);
         }
         self

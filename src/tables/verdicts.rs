@@ -134,9 +134,9 @@ fn a_job_is_taken_whole_if_that_is_asked_for() {
 
 #[test]
 fn pods_are_not_counted_again_under_a_half_made_import_of_a_newer_release() {
-    let reference = owned_by("ray.io/v1", "RayCluster", "r");
+    let reference = owned_by("example.com/v1", "Ensemble", "r");
     let workload = json!({"metadata": merged(reference.clone(), json!({"labels": {"pod-importer/run": "newer"}}))});
-    let base = json!({"RayCluster/r": {}, "Pod/p": {"metadata": reference}, "Workload/w": workload});
+    let base = json!({"Ensemble/r": {}, "Pod/p": {"metadata": reference}, "Workload/w": workload});
     for jobs in [false, true] {
         assert_verdicts(&base, jobs, &[(json!({}), "Failed Unsupported")]);
     }

@@ -62,7 +62,7 @@ impl Judged {
 
     pub fn take_fingerprint(&mut self) {
         let (mut hasher, code) = (DefaultHasher::new(), self.verdict.blocker().map(|problem| problem.code));
-        (&self.placement, &self.pod.group, &self.pod.set, &self.pod.controller, code).hash(&mut hasher);
+        (&self.placement, &self.pod.group, &self.pod.role, &self.pod.controller, code).hash(&mut hasher);
         self.fingerprint = hasher.finish();
     }
 

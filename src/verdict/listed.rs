@@ -15,6 +15,15 @@ pub struct Gang {
     pub name: String,
 }
 
+impl Gang {
+    /// The kind of a gang that is a pod group, and no owner.
+    pub const GROUP: &str = "PodGroup";
+
+    pub fn of(owner: &OwnerRef) -> Arc<Self> {
+        Arc::new(Self { kind: owner.kind.clone(), name: owner.name.clone() })
+    }
+}
+
 impl fmt::Display for Gang {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}/{}", self.kind, self.name)
@@ -31,8 +40,8 @@ pub struct Listed {
     pub controller: Option<Arc<OwnerRef>>,
     /// The group that the pod names itself.
     pub group: Option<Arc<Gang>>,
-    /// Which of its owner's pod sets it is in, where the owner has several.
-    pub set: Option<Arc<String>>,
+    /// What its labels call its pod set, where its owner has several.
+    pub role: Option<Arc<String>>,
     pub ready: bool,
     /// Whether it carries the mark that hands it to the scheduler.
     pub armed: bool,
@@ -66,6 +75,11 @@ impl Listed {
     /// From its controller up to its top owner.
     pub fn chain<'a>(&'a self, owners: &'a Owners) -> Vec<Link<'a>> {
         self.controller.as_ref().map(|controller| owners.chain(&self.namespace, controller)).unwrap_or_default()
+    }
+
+    /// The name of its pod set in the Workload of `owner`, which is in its `chain`.
+    pub fn set_in<'a>(&self, owner: &Link<'a>, chain: &[Link]) -> Option<&'a str> {
+        owner.set_of(&self.name, self.role.as_deref().map(String::as_str), chain).map(|set| set.name.as_str())
     }
 
     pub fn is_daemon(&self) -> bool {

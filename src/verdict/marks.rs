@@ -6,6 +6,8 @@ use k8s_openapi::jiff::tz::TimeZone;
 
 /// The label on everything that a run creates.
 pub const RUN: &str = "pod-importer/run";
+/// The same, on the Workload of an owner that is not a Job. The first release would take that owner for a pod.
+pub const OWNER_RUN: &str = "pod-importer/owner-run";
 /// The annotation on everything that a run changes. It holds the record.
 pub const PREVIOUS: &str = "pod-importer/previous";
 /// The annotation on a Workload that a run has not made, but may arm its pods for. It holds that run's ID.

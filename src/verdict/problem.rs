@@ -58,7 +58,7 @@ codes! {
         PriorityClassNotFound, QueueConflict, WorkloadConflict, TemplateMismatch, GroupIncomplete, OwnerQueued,
         Unsupported, PlanChanged, WebhookRefuses, WebhookRewrites, CannotWrite, WriteFailed;
     Error, allowable: true => QueueClosed, QueueTerminating, FlavorTerminating, NamespaceNotSelected, AdmissionChecks,
-        ResourceClaims, TopologyRequest, Preemptible, NothingInScope;
+        ResourceClaims, TopologyRequest, IntegrationOff, Preemptible, NothingInScope;
     Error, allowable: false => WouldBeDeleted, WrongCharge, OrphanWorkload;
     Warning, allowable: true => OverQuota, PreemptibleByPriority, SplitsGang, ReplacementsEscape,
         DefaultQueueBlocksEdits, FinishedMembers, TimeLimit, UnusedRule, LabelLeftBehind, Unmanaged, ExemptionLeft;

@@ -101,9 +101,9 @@ impl Sighting {
         if self.terminating { Some(Problem::terminating()) } else { self.mirror.then(Problem::mirror_pod) }
     }
 
-    /// The pod set that it is in, where its group or its owner has several.
+    /// Its pod set, if it is in a group.
     pub fn role(&self) -> Option<&str> {
-        self.membership.as_ref().map(|membership| &membership.role).or(self.pod.set.as_deref()).map(String::as_str)
+        self.membership.as_ref().map(|membership| membership.role.as_str())
     }
 
     /// The group that it is in, and then the one that it would be in if its annotation were read.

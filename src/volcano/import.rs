@@ -8,19 +8,17 @@ use super::api::{
 };
 use super::judge::in_the_way;
 use super::{Volcano, undo};
-use crate::k8s::owner::Owner;
 use crate::k8s::pod::Pod;
 use crate::k8s::resource::{Key, Resource};
 use crate::k8s::write::{Verb, Write};
 use crate::scheduler::protocol::{Locator, Observed, Protocol, Step, Subject};
-use crate::scheduler::writer::{Imported, Run, Writer};
+use crate::scheduler::writer::{Found, Imported, Run, Writer};
 use crate::verdict::listed::Listed;
 use crate::verdict::marks::{RUN, VOLCANO_GROUP, VOLCANO_QUEUE};
 use crate::verdict::placement::{PriorityClass, usage};
 use crate::verdict::problem::Problem;
 use crate::verdict::record::Edit;
 use crate::verdict::row::Row;
-use crate::verdict::sighting::Sighting;
 use crate::verdict::unit::Unit;
 
 struct Import<'a> {
@@ -44,7 +42,7 @@ impl Writer for Volcano {
         (Box::new(Import { volcano: self, run, listed, unit, pod, group }), self.own_group(listed).is_some())
     }
 
-    fn imported(&self, pods: &[Sighting], _: &[(Resource, Owner)], namespaces: &[String]) -> Vec<Imported> {
+    fn imported(&self, &Found { pods, namespaces, .. }: &Found) -> Vec<Imported> {
         undo::find(self, pods, namespaces)
     }
 }

@@ -96,7 +96,7 @@ impl Auditor for Volcano {
         )
     }
 
-    fn overview(&self, pods: &[Sighting], namespaces: &[String]) -> Overview {
+    fn overview(&self, pods: &[Sighting], _: &Owners, namespaces: &[String]) -> Overview {
         self.glance(pods, namespaces)
     }
 }

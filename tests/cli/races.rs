@@ -135,13 +135,30 @@ fn an_import_whose_seal_meets_an_outage_leaves_the_workload_to_the_other() {
 }
 
 #[test]
-fn an_undo_whose_mark_meets_an_outage_changes_nothing() {
+fn an_undo_whose_mark_meets_an_outage_disarms_the_pod_and_keeps_the_workload() {
+    for status in [503, 401] {
+        let cluster = Cluster::kueue();
+        let pods = cluster.add_pods("a", 1);
+        cluster.run(IMPORT).exits(0);
+        let (proxy, workload) = (Proxy::new(&cluster), cluster.workload_of(&pods[0]));
+        proxy.fail(status, |request| request.writes("workloads"));
+        proxy.run(UNDO).exits(3).gives("p0", "WriteFailed");
+        assert_eq!(cluster.reload(&pods[0]).label(MANAGED), None);
+        assert_eq!(cluster.reload(&workload), workload);
+        cluster.run(UNDO).exits(0);
+        cluster.assert_restored(&pods);
+    }
+}
+
+#[test]
+fn a_seal_that_cannot_be_taken_off_does_not_hide_why_the_import_failed() {
     let cluster = Cluster::kueue();
     cluster.add_pods("a", 1);
-    cluster.run(IMPORT).exits(0);
-    let proxy = Proxy::new(&cluster);
-    proxy.fail(503, |request| request.writes("workloads"));
-    cluster.unchanged_by(|| proxy.run(UNDO)).exits(3).gives("p0", "WriteFailed");
+    let failing = Held::with(Proxy::new(&cluster), IMPORT, arms, || Action::fail(403));
+    let _joining = Held::at(&cluster, IMPORT, arms);
+    failing.proxy.fail(503, |request| request.writes("pods") && !arms(request) && !seals(request));
+    failing.release().exits(3).gives("p0", "CannotWrite");
+    assert_eq!(cluster.workloads(), [] as [Value; 0]);
 }
 
 #[test]

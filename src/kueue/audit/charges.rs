@@ -43,19 +43,28 @@ fn miscounted(kueue: &Kueue, seen: &Sighting, workload: &Workload, set: &Set) ->
         .filter(|_| seen.readings.iter().all(|reading| differs(reading.clone()).is_some()))
 }
 
-pub fn audit(Inquiry { kueue, seen, chain, .. }: &Inquiry, workload: &Workload, row: &mut Row) {
+pub fn audit(inquiry: &Inquiry, workload: &Workload, row: &mut Row) {
+    let Inquiry { kueue, seen, chain, .. } = inquiry;
     let (pod, verdict) = (&seen.pod, &mut row.verdict);
     let is_counted_by_owner = !pod.armed && seen.membership.is_none();
     let is_handed_over = chain.iter().any(|link| link.object.is_none() || kueue.ledger().is_queued(link));
     if is_counted_by_owner && workload.run.is_some() && !is_handed_over {
         return verdict.insist(orphan(workload, &pod.name));
     }
-    // A pod with a Workload to itself is in that one's only set, whatever set of its owner's it is in.
-    let role = seen.role().filter(|_| is_counted_by_owner || seen.membership.is_some());
+    let owner = inquiry.imported_owner().filter(|_| is_counted_by_owner);
+    let role = seen.role().or(owner.and_then(|owner| pod.set_in(&owner, chain)));
+    let is_compared = owner.and_then(|owner| owner.blueprint()).is_some_and(|blueprint| !blueprint.sets.is_empty());
+    if owner.is_some_and(|owner| owner.object.is_some()) && !is_compared {
+        verdict
+            .caveats
+            .push("whether some owners still equal their Workloads; a check with --whole says what stands in the way");
+    }
     row.placement = Some(Arc::new(workload.placement(role)));
     let wrong = match workload.set(role) {
         _ if !workload.holds_quota() => Some("runs under a Workload that holds no quota".into()),
         None if role.is_some() => Some("has a role that its group's Workload lacks, so it is not counted".into()),
+        None if is_compared => Some("is in none of its owner's pod sets, so it is not counted".into()),
+        None if workload.run.is_some() => None,
         None => {
             verdict.caveats.push(
                 "the charges of jobs with several pod sets that Kueue queued itself were not compared with their pods",

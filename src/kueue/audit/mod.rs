@@ -15,6 +15,7 @@ use crate::k8s::owner::Owners;
 use crate::k8s::pod::{Phase, Pod};
 use crate::scheduler::Auditor;
 use crate::scheduler::overview::Overview;
+use crate::verdict::listed::Gang;
 use crate::verdict::placement::{Placement, flavorless};
 use crate::verdict::problem::{Code, Codes, Finding};
 use crate::verdict::row::Row;
@@ -23,6 +24,7 @@ use crate::verdict::totals::{undo_and_import, unmanaged};
 
 fn audit(inquiry: &Inquiry, row: &mut Row) {
     let Inquiry { kueue, seen, .. } = inquiry;
+    row.gang = row.gang.take().or(inquiry.imported_owner().map(|owner| Gang::of(owner.reference)));
     match inquiry.standing() {
         Standing::Waiting => row.verdict.insist(already_managed()),
         Standing::Doomed { why, hint, is_reconciled: true } => {
@@ -93,12 +95,12 @@ impl Auditor for Kueue {
             }
             rows.push(row);
         }
-        let mut findings = orphans::abandoned(self, pods, namespaces);
+        let mut findings = orphans::abandoned(self, pods, owners, namespaces);
         findings.extend(self.settings.install.exemptions());
         (rows, findings)
     }
 
-    fn overview(&self, pods: &[Sighting], namespaces: &[String]) -> Overview {
-        status::overview(self, pods, namespaces)
+    fn overview(&self, pods: &[Sighting], owners: &Owners, namespaces: &[String]) -> Overview {
+        status::overview(self, pods, owners, namespaces)
     }
 }

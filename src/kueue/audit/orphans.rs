@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use crate::k8s::owner::Owners;
 use crate::kueue::Kueue;
 use crate::kueue::workload::conflict::{is_only_for, removal};
 use crate::kueue::workload::{Workload, Workloads};
@@ -36,7 +37,7 @@ pub fn orphan(workload: &Workload, pod: &str) -> Problem {
 /// Which pods and owners a Workload may still be serving.
 #[derive(Default)]
 struct Census<'a> {
-    /// The UIDs of the running pods, and of their controllers.
+    /// The UIDs of the running pods, and of their owners.
     alive: HashSet<&'a str>,
     ended: HashSet<&'a str>,
     /// The Workloads that running pods name, which need not list those pods yet.
@@ -44,7 +45,7 @@ struct Census<'a> {
 }
 
 impl<'a> Census<'a> {
-    fn of(pods: &'a [Sighting]) -> Self {
+    fn of(pods: &'a [Sighting], owners: &'a Owners) -> Self {
         let mut census = Self::default();
         for seen in pods {
             if seen.finished() {
@@ -52,7 +53,7 @@ impl<'a> Census<'a> {
                 continue;
             }
             census.alive.insert(&seen.pod.uid);
-            census.alive.extend(seen.pod.controller.as_ref().map(|owner| &*owner.uid));
+            census.alive.extend(seen.pod.chain(owners).iter().map(|link| &*link.reference.uid));
             census.named.extend(seen.names.as_deref().map(|name| (&*seen.pod.namespace, name)));
         }
         census
@@ -84,8 +85,8 @@ impl<'a> Census<'a> {
 }
 
 /// The Workloads of these namespaces that no running pod is behind. `pods` are all pods there.
-pub fn abandoned(kueue: &Kueue, pods: &[Sighting], namespaces: &[String]) -> Vec<Finding> {
-    let (census, is_at_work) = (Census::of(pods), kueue.signs().is_at_work());
+pub fn abandoned(kueue: &Kueue, pods: &[Sighting], owners: &Owners, namespaces: &[String]) -> Vec<Finding> {
+    let (census, is_at_work) = (Census::of(pods, owners), kueue.signs().is_at_work());
     let mut findings = Vec::new();
     for workload in kueue.workloads.within(namespaces) {
         let problem = if workload.is_fence {

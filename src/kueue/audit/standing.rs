@@ -112,6 +112,12 @@ impl<'a> Inquiry<'a> {
         }
     }
 
+    /// The owner that an import has given a Workload.
+    pub fn imported_owner(&self) -> Option<Link<'a>> {
+        let (owner, workload) = self.kueue.ledger().queued_owner(&self.seen.pod.namespace, &self.chain)?;
+        workload.run.is_some().then_some(owner)
+    }
+
     /// Whether Kueue's pod reconciler would look at the pod as things are configured. If that is unknown, it may.
     fn reconciles_pod(&self) -> bool {
         let (settings, pod) = (&self.kueue.settings, &self.seen.pod);
@@ -175,6 +181,7 @@ impl<'a> Inquiry<'a> {
     fn flaw(&self, owner: Option<&Owner>, workload: &Workload) -> Option<String> {
         if let Some(Owner { metadata, blueprint: Some(blueprint), .. }) = owner
             && workload.run.is_some()
+            && !blueprint.sets.is_empty()
             && !is_equivalent(&self.kueue.settings, metadata, blueprint, workload)
         {
             return Some("differs from its Workload".into());
@@ -182,7 +189,9 @@ impl<'a> Inquiry<'a> {
         if let Some(why) = workload.doom() {
             return Some(format!("has a Workload that {why}"));
         }
-        self.threat(workload, self.seen.pod.ready || workload.pods_ready).map(|why| format!("is at risk: {why}"))
+        let says_ready = owner.and_then(|owner| owner.blueprint.as_ref()?.is_ready).filter(|_| workload.run.is_some());
+        self.threat(workload, says_ready.unwrap_or(self.seen.pod.ready || workload.pods_ready))
+            .map(|why| format!("is at risk: {why}"))
     }
 
     fn owner_standing(&self) -> Standing<'a> {
@@ -203,7 +212,7 @@ impl<'a> Inquiry<'a> {
         }
         let hint = match kinds::of(link.reference) {
             Some(kind) => {
-                format!("import it with {}, or remove its label or annotation {}", kind.names().flag, keys::QUEUE)
+                format!("import it with {}, or remove its label or annotation {}", kind.flag(), keys::QUEUE)
             }
             None => format!(
                 "let it finish first, or keep Kueue from it: no label {}, and manageJobsWithoutQueueName off",

@@ -32,12 +32,12 @@ pub fn by_controller(pods: &[Judged]) -> Families {
     families
 }
 
-/// The names of the running pods that are out of scope, by their controller's UID.
-fn hidden(others: &[Sighting]) -> HashMap<&str, Vec<&str>> {
+/// The names of the running pods that are out of scope, by the UID of each owner above them.
+fn hidden<'a>(others: &'a [Sighting], owners: &'a Owners) -> HashMap<&'a str, Vec<&'a str>> {
     let mut hidden = HashMap::<_, Vec<&str>>::new();
     for seen in others.iter().filter(|seen| !seen.selected && !seen.finished() && !seen.terminating) {
-        if let (None, Some(controller)) = (&seen.pod.group, &seen.pod.controller) {
-            hidden.entry(&*controller.uid).or_default().push(&seen.pod.name);
+        for link in seen.pod.chain(owners).into_iter().filter(|_| seen.pod.group.is_none()) {
+            hidden.entry(&*link.reference.uid).or_default().push(&seen.pod.name);
         }
     }
     hidden
@@ -51,23 +51,22 @@ pub fn settle<'a>(
     others: &'a [Sighting],
     owners: &'a Owners,
 ) -> Vec<Claim<'a>> {
-    let (ledger, hidden) = (kueue.ledger(), hidden(others));
+    let (ledger, hidden) = (kueue.ledger(), hidden(others, owners));
     let (mut claims, mut split) = (BTreeMap::new(), BTreeMap::<_, Vec<usize>>::new());
     for ((namespace, controller), members) in families {
         let chain = owners.chain(namespace, controller);
         if settle_queued(ledger, namespace, &chain, members, pods) {
             continue;
         }
-        let wanted = kinds::adoptable(&chain).filter(|(kind, _)| kind.is_wanted(&kueue.settings.options));
-        if let Some((_, owner)) = wanted.filter(|_| members.iter().all(|&at| pods[at].pod.group.is_none())) {
+        let wanted = kinds::wanted(&chain, &kueue.settings.options);
+        if let Some(owner) = wanted.filter(|_| members.iter().all(|&at| pods[at].pod.group.is_none())) {
             let claim = claims.entry((namespace, owner.reference)).or_insert_with(|| Claim {
                 namespace,
                 owner,
                 members: Vec::new(),
-                hidden: Vec::new(),
+                hidden: hidden.get(&*owner.reference.uid).cloned().unwrap_or_default(),
             });
-            claim.members.extend(members);
-            claim.hidden.extend(hidden.get(&*controller.uid).into_iter().flatten());
+            claim.members.extend(members.iter().map(|&at| (at, pods[at].pod.set_in(&owner, &chain))));
             take_with(owner.reference, members, pods);
             continue;
         }
@@ -77,17 +76,18 @@ pub fn settle<'a>(
         }
         if let Some(link) = chain.iter().rev().find(|link| may_be_gang(link.reference)) {
             let apart = waiting.into_iter().filter(|&at| pods[at].pod.group.is_none());
-            split.entry((namespace, link.reference)).or_default().extend(apart);
+            let flag = kinds::adoptable(&chain).map(|(kind, _)| kind.flag());
+            split.entry((namespace, link.reference, flag)).or_default().extend(apart);
         }
     }
-    for ((namespace, owner), members) in split.into_iter().filter(|(_, members)| members.len() > 1) {
-        flag_all(&members, pods, splits_gang(namespace, owner));
+    for ((namespace, owner, flag), members) in split.into_iter().filter(|(_, members)| members.len() > 1) {
+        flag_all(&members, pods, splits_gang(namespace, owner, flag));
     }
     claims.into_values().collect()
 }
 
 fn take_with(owner: &OwnerRef, members: &[usize], pods: &mut [Judged]) {
-    let gang = Arc::new(Gang { kind: owner.kind.clone(), name: owner.name.clone() });
+    let gang = Gang::of(owner);
     for &at in members {
         pods[at].taken_with = Some(gang.clone());
     }
@@ -98,9 +98,9 @@ fn may_be_gang(owner: &OwnerRef) -> bool {
     kinds::of(owner).is_some() || !is_built_in(&owner.api_version)
 }
 
-fn splits_gang(namespace: &str, owner: &OwnerRef) -> Problem {
-    let hint = match kinds::of(owner) {
-        Some(kind) => format!("pass {} to import it whole", kind.names().flag),
+fn splits_gang(namespace: &str, owner: &OwnerRef, flag: Option<String>) -> Problem {
+    let hint = match flag {
+        Some(flag) => format!("pass {flag} to import it whole"),
         None => "put them in a queue without preemption".into(),
     };
     Code::SplitsGang.problem(
@@ -123,15 +123,15 @@ fn settle_queued(ledger: Ledger, namespace: &str, chain: &[Link], members: &[usi
         (_, None) if is_armed => {
             take_with(link.reference, members, pods);
             for &at in members {
-                let placement = workload.placement(pods[at].pod.set.as_deref().map(String::as_str));
+                let placement = workload.placement(pods[at].pod.set_in(&link, chain));
                 pods[at].already_imported(placement);
             }
             return true;
         }
-        (Some(kind), _) if kind.is_wanted(&ledger.settings.options) => return false,
+        (Some(_), _) if kinds::wanted(chain, &ledger.settings.options).is_some() => return false,
         (Some(kind), _) => Code::WorkloadConflict.problem(
             format!("an import of {title} was interrupted, and left its Workload"),
-            format!("finish it by passing {}, or run {}", kind.names().flag, undo_in(namespace)),
+            format!("finish it by passing {}, or run {}", kind.flag(), undo_in(namespace)),
         ),
         (None, _) => trust::from_newer_release(&format!(
             "an import made a Workload for {title}, a kind that this release does not import"
@@ -145,8 +145,8 @@ fn settle_queued(ledger: Ledger, namespace: &str, chain: &[Link], members: &[usi
 fn warnings(kueue: &Kueue, namespace: &str, chain: &[Link]) -> Vec<Problem> {
     let (settings, ledger) = (&kueue.settings, kueue.ledger());
     let Some(top) = chain.last() else { return Vec::new() };
-    let flag = kinds::adoptable(chain).map(|(kind, _)| kind.names().flag);
-    if let Some(problem) = owner_queued(ledger, namespace, chain, flag) {
+    let flag = kinds::adoptable(chain).map(|(kind, _)| kind.flag());
+    if let Some(problem) = owner_queued(ledger, namespace, chain, flag.as_deref()) {
         return vec![problem];
     }
     let mut problems = Vec::new();

@@ -21,7 +21,7 @@ pub fn list(settings: &Settings, pod: &Pod, raw: &str) -> serde_json::Result<Lis
     let (group, armed) = (group::named_by(meta, settings).map(Arc::new), keys::is_managed(meta));
     Ok(Listed {
         containers: if armed && group.is_none() { template::pod_digest(raw)? } else { 0 },
-        set: kinds::ALL.iter().find_map(|kind| kind.set_of(meta)).map(Arc::new),
+        role: kinds::ALL.iter().find_map(|kind| kind.role_of(meta)).map(|role| Arc::new(role.to_lowercase())),
         lacks_queue_label: keys::queue(meta).is_none(),
         group,
         armed,

@@ -39,8 +39,11 @@ impl Judge for Kueue {
 
     /// A second look shows that a gang is whole, and that a Workload which names a pod is not that of its successor.
     fn gang_namespaces(&self, pods: &[Judged], filtered: bool) -> BTreeSet<String> {
-        let is_wanted =
-            |owner: &Arc<OwnerRef>| kinds::of(owner).is_some_and(|kind| kind.is_wanted(&self.settings.options));
+        let options = &self.settings.options;
+        let is_wanted = |owner: &Arc<OwnerRef>| {
+            !options.whole.is_empty()
+                || (options.jobs && kinds::of(owner).is_some_and(|kind| kind.is_of_first_release()))
+        };
         let mut namespaces = BTreeSet::new();
         for Judged { pod, .. } in pods.iter().filter(|judged| !judged.verdict.has(Code::AlreadyManaged)) {
             let may_have_hidden_siblings = filtered && pod.controller.as_ref().is_some_and(is_wanted);

@@ -96,6 +96,20 @@ table! {
     NewestDeviceClass = from(&[(18, 5), (19, 1)]);
     /// A Workload gets the labels and annotations that `metrics.customLabels` names (`getLabelsAndAnnotationsToCopy`).
     CopiesMetricLabels = gated(&[(19, 0)], &["CustomMetricLabels"], NEVER);
+    /// There is an integration for RayService.
+    RayServices = from(&[(17, 0)]);
+    /// There is one for SparkApplication.
+    SparkApplications = gated(&[(17, 0)], &["SparkApplicationIntegration"], NEVER);
+    /// The head of a fault-tolerant Ray cluster asks for no less than the Job that cleans up after it.
+    CountsRedisCleanup = from(&[(17, 6), (18, 2)]);
+    /// The head of a RayJob in `SidecarMode` has the submitter among its containers.
+    CountsRaySidecar = from(&[(17, 7), (18, 3)]);
+    /// A TrainJob's pod sets have its number of nodes (`getChildJobSet`).
+    CountsTrainerNodes = from(&[(14, 6), (15, 1)]);
+    /// A TrainJob is started and stopped through a runtime patch of Kueue's own.
+    PatchesTrainJobs = from(&[(17, 0)]);
+    /// Its `resourcesPerNode` are merged into those of its runtime, as in Trainer 2.3. Before, they replaced them.
+    MergesTrainerResources = from(&[(20, 0)]);
 }
 
 /// A change that was on its way when the source was read, so any release made since may have it.

@@ -17,8 +17,8 @@ pub const LEASE: &str = "c1f6bfd2.kueue.x-k8s.io";
 const GATES_FLAG: &str = "--feature-gates";
 
 /// The webhooks that forbid adding a queue's name to running work.
-pub fn guards() -> impl Iterator<Item = &'static str> {
-    ["vpod.kb.io"].into_iter().chain(kinds::ALL.iter().map(|kind| kind.names().webhook))
+pub fn guards() -> impl Iterator<Item = String> {
+    ["vpod.kb.io".into()].into_iter().chain(kinds::ALL.iter().map(|kind| kind.webhook()))
 }
 
 fn guards_workloads(hook: &Webhook) -> bool {

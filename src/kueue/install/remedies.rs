@@ -6,7 +6,6 @@ use super::parts::{Install, guards};
 use crate::k8s::object::OwnerRef;
 use crate::k8s::resource::group_of;
 use crate::kueue::owners::kinds;
-use crate::kueue::owners::kinds::Names;
 use crate::text::shell;
 use crate::verdict::problem::{Code, Finding, Problem};
 
@@ -26,7 +25,9 @@ pub enum Outage {
 /// The outage of one of Kueue's webhooks that a refusal reports, if it reports one.
 pub fn outage(refusal: &str) -> Option<Outage> {
     let says = |words: &[&str]| words.iter().any(|word| refusal.contains(word));
-    if !says(&["failed calling webhook"]) || !guards().chain(OTHERS).any(|name| refusal.contains(name)) {
+    if !says(&["failed calling webhook"])
+        || !guards().chain(OTHERS.map(String::from)).any(|name| refusal.contains(&name))
+    {
         None
     } else if says(&["x509", "certificate"]) {
         Some(Outage::Certificate)
@@ -37,40 +38,37 @@ pub fn outage(refusal: &str) -> Option<Outage> {
     }
 }
 
-fn patch_command(configuration: &str, hooks: &[&str], condition: &Value) -> String {
+fn patch_command(configuration: &str, hooks: &[String], condition: &Value) -> String {
     let hooks: Vec<_> = hooks.iter().map(|name| json!({"name": name, "matchConditions": [condition]})).collect();
     let patch = json!({"webhooks": hooks}).to_string();
     format!("kubectl patch validatingwebhookconfiguration {} -p {}", shell(configuration), shell(&patch))
 }
 
-/// The integrations of the owners that can be imported whole, as "for FLAG, NAME".
-fn of_owners(spelt: fn(Names) -> &'static str) -> String {
-    let each = kinds::ALL.iter().map(|kind| format!("for {}, {}", kind.names().flag, spelt(kind.names())));
-    each.collect::<Vec<_>>().join(" and, ")
+/// The webhooks of the kinds that the first release imported, and whose integrations an import can do without.
+fn is_basic(guard: &str) -> bool {
+    guard == "vpod.kb.io" || kinds::ALL.iter().any(|kind| kind.is_of_first_release() && kind.webhook() == guard)
 }
 
 /// An operator puts back an edited webhook or ConfigMap, so the change has to be made in its own object.
-fn through_operator(operator: &OwnerRef, message: String) -> Problem {
+fn through_operator(operator: &OwnerRef, refusing: &str, message: String) -> Problem {
     let group = group_of(&operator.api_version);
     let comment = match group.ends_with("openshift.io") {
         true => {
-            format!(
-                "# Take Pod, Deployment, StatefulSet, LeaderWorkerSet and, {} out of spec.config.integrations.frameworks:",
-                of_owners(|names| names.in_openshift)
-            )
+            "# Take Pod, Deployment, StatefulSet, LeaderWorkerSet and, for --jobs, BatchJob out of spec.config.integrations.frameworks:"
         }
         false => {
-            format!(
-                "# Take the pod, deployment, statefulset, leaderworkerset and, {} integrations out here:",
-                of_owners(|names| names.integration)
-            )
+            "# Take the pod, deployment, statefulset, leaderworkerset and, for --jobs, batch/job integrations out here:"
         }
     };
+    let for_owners = "# Take out that of each kind in --whole too, and pass --allow IntegrationOff:";
+    let comments = [comment].into_iter().chain((!is_basic(refusing)).then_some(for_owners)).map(String::from);
     let object = format!("{}.{group}/{}", operator.kind.to_lowercase(), operator.name);
     let hint = format!(
         "an operator manages Kueue and would revert an exemption, so turn the integration off in {operator} until the import is done"
     );
-    Code::WebhookRefuses.problem(message, hint).with_remedies([comment, format!("kubectl edit {}", shell(&object))])
+    Code::WebhookRefuses
+        .problem(message, hint)
+        .with_remedies(comments.chain([format!("kubectl edit {}", shell(&object))]))
 }
 
 impl Install {
@@ -88,7 +86,11 @@ impl Install {
                     "remove the exemption once you no longer need to import or undo",
                 );
                 findings.push(Finding {
-                    problem: problem.with_remedies([patch_command(configuration, &[&hook.name], &removal)]),
+                    problem: problem.with_remedies([patch_command(
+                        configuration,
+                        std::slice::from_ref(&hook.name),
+                        &removal,
+                    )]),
                     object: Some(format!("ValidatingWebhookConfiguration/{configuration}")),
                 });
             }
@@ -149,26 +151,28 @@ impl Install {
             return Some(self.explain_outage(outage, is_scaled_to_zero));
         }
         let refusing = guards().find(|guard| refusal.message.contains(guard))?;
-        let message = format!(
-            "Kueue's webhook {refusing} does not let a running pod or Job change its queue: {}",
-            refusal.message
-        );
+        let message =
+            format!("Kueue's webhook {refusing} does not let running work change its queue: {}", refusal.message);
         if let Some(operator) = self.operator() {
-            return Some(through_operator(operator, message));
+            return Some(through_operator(operator, &refusing, message));
         }
-        let present = |guard: &&str| *guard == refusing || self.webhooks().any(|(_, hook)| hook.name == *guard);
-        let guards: Vec<&str> = guards().filter(present).collect();
+        let is_present = |guard: &String| *guard == refusing || self.webhooks().any(|(_, hook)| hook.name == *guard);
+        let guards =
+            Vec::from_iter(guards().filter(is_present).filter(|guard| is_basic(guard) || !is_basic(&refusing)));
         let condition =
             json!({"name": EXEMPTION, "expression": format!("request.userInfo.username != {}", json!(user))});
         let usual = self.name_of("validating-webhook-configuration");
+        let exemption = patch_command(self.configuration('v').unwrap_or(&usual), &guards, &condition);
+        if !is_basic(&refusing) {
+            let hint = "have an administrator exempt your user from Kueue's webhooks until the import is done";
+            let comment = "# `importer verify` prints the commands that remove this again:".into();
+            return Some(Code::WebhookRefuses.problem(message, hint).with_remedies([comment, exemption]));
+        }
         let hint = "have an administrator exempt your user from that webhook, or turn its integration off, until the import is done";
         Some(Code::WebhookRefuses.problem(message, hint).with_remedies([
             "# Either exempt your user; `importer verify` prints the command that removes this again:".into(),
-            patch_command(self.configuration('v').unwrap_or(&usual), &guards, &condition),
-            format!(
-                "# or take pod, deployment, statefulset, leaderworkerset and, {} out of integrations.frameworks:",
-                of_owners(|names| names.integration)
-            ),
+            exemption,
+            "# or take pod, deployment, statefulset, leaderworkerset and, for --jobs, batch/job out of integrations.frameworks:".into(),
             self.kubectl("edit", "configmap", "manager-config"),
             format!("importer verify -A && {}", self.kubectl("rollout restart", "deployment", "controller-manager")),
         ]))

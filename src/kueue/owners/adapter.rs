@@ -16,6 +16,7 @@ use crate::scheduler::protocol::{Locator, Subject};
 use crate::scheduler::writer::Run;
 use crate::verdict::judged::Judged;
 use crate::verdict::listed::Listed;
+use crate::verdict::marks::RUN;
 use crate::verdict::placement::{Priority, PriorityClass};
 use crate::verdict::problem::Problem;
 use crate::verdict::record::Edit;
@@ -49,8 +50,8 @@ impl Work {
 pub struct Claim<'a> {
     pub namespace: &'a str,
     pub owner: Link<'a>,
-    /// Its pods in scope, by their positions.
-    pub members: Vec<usize>,
+    /// Its pods in scope, by their positions, each with the name of its pod set if it is in one.
+    pub members: Vec<(usize, Option<&'a str>)>,
     /// The names of its running pods that a selector has hidden.
     pub hidden: Vec<&'a str>,
 }
@@ -124,6 +125,11 @@ pub trait Adapter: Send + Sync {
         writes::workload_name(&kind, group_of(&api_version), &work.name, &work.uid)
     }
 
+    /// The label by which an undo finds its Workload.
+    fn run_label(&self) -> &'static str {
+        RUN
+    }
+
     /// Where those objects are. `by_label` is whether a label selector finds them all.
     fn locate(&self, namespace: &str, work: &Work, _by_label: bool) -> Locator {
         Locator::One(self.arming().resource().key(namespace, &work.name))
@@ -150,7 +156,7 @@ pub trait Adapter: Send + Sync {
     fn recognise(&self, workload: &Workload) -> Option<Work>;
 
     /// For an undo: the work of this kind that a pod may have been imported with.
-    fn candidates(&self, seen: &Sighting) -> Vec<Work>;
+    fn candidates(&self, seen: &Sighting, chain: &[Link]) -> Vec<Work>;
 
     /// For an undo: whether an object is one of the work's subjects.
     fn includes(&self, work: &Work, object: &Meta, _behaviours: Behaviours) -> bool {

@@ -48,17 +48,20 @@ fn disarm_pod(pod: &Subject, mark: Option<&str>) -> serde_json::Result<Value> {
     Ok(patch)
 }
 
+/// `verb` is kubectl's for taking the queue's name away.
+pub fn names_own_queue(kind: &str, namespace: &str, name: &str, verb: &str) -> Problem {
+    let message = format!(
+        "{kind} {namespace}/{name} names a queue of its own accord, so Kueue would suspend it if it lost its Workload"
+    );
+    let command =
+        format!("kubectl -n {} {verb} {} {} {}-", shell(namespace), kind.to_lowercase(), shell(name), keys::QUEUE);
+    Code::OwnerQueued.problem(message, format!("run `{command}`, then undo again"))
+}
+
 /// Why an owner that has not ended cannot be taken out of its queue.
 pub fn cannot_leave(kind: &str, owner: &Meta, life: Life, behaviours: Behaviours) -> Option<Problem> {
     let Meta { namespace, name, .. } = owner;
-    let names_own_queue = |verb: &str| {
-        let message = format!(
-            "{kind} {namespace}/{name} names a queue of its own accord, so Kueue would suspend it if it lost its Workload"
-        );
-        let command =
-            format!("kubectl -n {} {verb} {} {} {}-", shell(namespace), kind.to_lowercase(), shell(name), keys::QUEUE);
-        Code::OwnerQueued.problem(message, format!("run `{command}`, then undo again"))
-    };
+    let names_own_queue = |verb| names_own_queue(kind, namespace, name, verb);
     match keys::queue(owner) {
         Some(_) if life == Life::Suspended => Some(Code::Unsupported.problem(
             format!("{kind} {namespace}/{name} is suspended, and outside its queue nothing would resume it"),
@@ -103,7 +106,7 @@ impl Arming {
         let meta = &subject.meta;
         Ok(match self {
             Self::Pods => keys::is_managed(meta) && (is_ours || has_record(meta)),
-            Self::Owner(kind) if kind.read(&subject.raw)?.life == Life::Ended => false,
+            Self::Owner(kind) if kind.life(&subject.raw)? == Life::Ended => false,
             Self::Owner(_) if is_ours => is_annotated(meta, behaviours) || keys::queue(meta).is_some(),
             Self::Owner(_) => keys::queue(meta).is_some() && disarm_owner(meta).is_some(),
         })
@@ -112,7 +115,7 @@ impl Arming {
     /// Why a subject that is held cannot be disarmed.
     pub fn refusal(self, subject: &Subject, behaviours: Behaviours) -> serde_json::Result<Option<Problem>> {
         let Self::Owner(kind) = self else { return Ok(None) };
-        Ok(cannot_leave(&kind.resource().kind, &subject.meta, kind.read(&subject.raw)?.life, behaviours))
+        Ok(cannot_leave(&kind.resource().kind, &subject.meta, kind.life(&subject.raw)?, behaviours))
     }
 
     /// The patch that disarms the subject, if one is due. For a pod it also carries its Workload's `mark`, which seals it.

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::kueue::install::behaviour::{Answer, Behaviour};
+use crate::kueue::install::settings::Settings;
 use crate::text::some_of;
 use crate::verdict::placement::{Placement, flavors};
 use crate::verdict::problem::{Code, Problem};
@@ -44,4 +46,10 @@ pub fn two_queues(title: &str, queues: BTreeSet<&str>) -> Problem {
         format!("the pods of {title} go to different queues: {}", some_of(queues, 4)),
         "map them all to one queue",
     )
+}
+
+/// How many pod sets a Workload holds: `surely`, or `maybe`.
+pub fn most_pod_sets(settings: &Settings, holds: fn(Answer) -> bool) -> usize {
+    let limits = [(Behaviour::EighteenPodSets, 18), (Behaviour::TenPodSets, 10)];
+    limits.into_iter().find(|&(limit, _)| holds(settings.has(limit))).map_or(8, |(_, most)| most)
 }

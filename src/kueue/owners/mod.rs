@@ -34,3 +34,8 @@ pub static ADAPTERS: LazyLock<Vec<Box<dyn Adapter>>> = LazyLock::new(|| {
 pub fn adapter_of(unit: &Unit) -> &'static dyn Adapter {
     &*ADAPTERS[usize::from(unit.adapter)]
 }
+
+/// What `--whole` calls each kind of owner.
+pub fn words() -> Vec<String> {
+    kinds::ALL.iter().flat_map(|kind| kind.words()).collect()
+}

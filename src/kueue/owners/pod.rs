@@ -6,6 +6,7 @@ use serde_json::{Value, from_str};
 
 use super::adapter::{Adapter, Around, Frame, Intent, Work, pod_set};
 use super::arming::{Arming, armed};
+use crate::k8s::owner::Link;
 use crate::k8s::pod::Pod;
 use crate::k8s::resource::Resource;
 use crate::kueue::check::refusals::already_managed;
@@ -105,7 +106,7 @@ impl Adapter for LonePod {
         workload.sole_owner(&Resource::pods()).map(|pod| Work::new(&pod.name, &pod.uid))
     }
 
-    fn candidates(&self, seen: &Sighting) -> Vec<Work> {
+    fn candidates(&self, seen: &Sighting, _: &[Link]) -> Vec<Work> {
         vec![Work::new(&seen.pod.name, &seen.pod.uid)]
     }
 }

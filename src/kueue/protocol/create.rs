@@ -10,14 +10,13 @@ use crate::kueue::install::behaviour::Behaviour;
 use crate::kueue::keys;
 use crate::kueue::owners::adapter::{Adapter, Frame, Intent};
 use crate::scheduler::protocol::Subject;
-use crate::verdict::marks::RUN;
 use crate::verdict::placement::{Priority, PriorityClass};
 
 fn copy(from: &Labels, is_copied: impl Fn(&str) -> bool) -> Labels {
     from.iter().filter(|(key, _)| is_copied(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
-/// What Kueue would put on a Workload of its own, and the label by which an undo finds it. `first` is its first owner.
+/// What Kueue would put on a Workload of its own. `first` is its first owner.
 fn labels_and_annotations(intent: &Intent, first: &Meta, is_shared: bool) -> (Labels, Labels) {
     let settings = &intent.kueue.settings;
     let named = settings.config.copied(settings.has(Behaviour::CopiesMetricLabels).maybe());
@@ -25,7 +24,6 @@ fn labels_and_annotations(intent: &Intent, first: &Meta, is_shared: bool) -> (La
     let mut annotations =
         copy(&first.annotations, |key| key.starts_with("provreq.kueue.x-k8s.io/") || named.annotations.contains(&key));
     labels.extend(settings.options.add_labels.clone());
-    labels.insert(RUN.into(), intent.run.id.into());
     if is_shared {
         annotations.insert(keys::IS_GROUP.into(), "true".into());
     } else {
@@ -82,7 +80,8 @@ pub fn create(
     }
     let kind = adapter.arming().resource();
     let references: Vec<Value> = owners.iter().map(|owner| reference(&kind, &owner.meta, is_shared)).collect();
-    let (labels, annotations) = labels_and_annotations(intent, first, is_shared);
+    let (mut labels, annotations) = labels_and_annotations(intent, first, is_shared);
+    labels.insert(adapter.run_label().into(), intent.run.id.into());
     let metadata = json!({
         "name": key.name, "namespace": key.namespace, "labels": labels, "annotations": annotations,
         "ownerReferences": references,

@@ -12,13 +12,11 @@ use self::controller::KueueController;
 use self::import::Import;
 use super::Kueue;
 use super::owners::adapter::Intent;
-use crate::k8s::owner::Owner;
-use crate::k8s::resource::{Key, Resource};
+use crate::k8s::resource::Key;
 use crate::scheduler::protocol::{Controller, Protocol};
-use crate::scheduler::writer::{Imported, Run, Writer};
+use crate::scheduler::writer::{Found, Imported, Run, Writer};
 use crate::verdict::problem::Problem;
 use crate::verdict::row::Row;
-use crate::verdict::sighting::Sighting;
 use crate::verdict::unit::Unit;
 
 impl Writer for Kueue {
@@ -29,8 +27,8 @@ impl Writer for Kueue {
         (Box::new(protocol), begun)
     }
 
-    fn imported(&self, pods: &[Sighting], owners: &[(Resource, Owner)], namespaces: &[String]) -> Vec<Imported> {
-        remains::find(self, pods, owners, namespaces)
+    fn imported(&self, found: &Found) -> Vec<Imported> {
+        remains::find(self, found)
     }
 
     fn controller<'a>(&'a self, run: &'a str, namespaces: &'a [String]) -> Option<Box<dyn Controller + 'a>> {

@@ -118,16 +118,18 @@ pub struct Facts<'a> {
     pub failed: bool,
     /// This run has written to a member.
     pub touched: bool,
-    /// A mark or a seal was refused, so only waiting keeps other runs out.
+    /// A mark or a seal could not be written, so only waiting keeps other runs out.
     pub unsealable: bool,
+    /// That was for an outage, which may end at any moment and let another run's label in. Waiting is then not enough.
+    pub cut_off: bool,
 }
 
 impl<'a> Facts<'a> {
     /// For a unit that is as it was checked.
     pub fn of(observed: &Observed, members: &'a [Member], workload: Option<State>) -> Self {
         let Observed { live, passed, touched, did_without, .. } = *observed;
-        let failed = observed.failure.is_some();
-        Self { live, members, workload, passed, changed: false, failed, touched, unsealable: did_without }
+        let (failed, cut_off) = (observed.failure.is_some(), observed.outage.is_some());
+        Self { live, members, workload, passed, changed: false, failed, touched, unsealable: did_without, cut_off }
     }
 
     /// A unit is given up only once.
@@ -283,6 +285,9 @@ fn take_out(facts: &Facts, workload: &State) -> Action {
     if facts.members.is_empty() || !workload.may_have_been_sound() {
         return Action::Delete;
     }
+    if facts.cut_off {
+        return Action::Stop;
+    }
     // Another run, or a write of our own that got no answer, may arm the unit yet. An undo may have just disarmed it.
     if workload.custody != Custody::Sole || facts.touched {
         let unfinished = || catch_up(facts).filter(|_| workload.finish == Finish::No);
@@ -315,6 +320,10 @@ pub fn undo(facts: &Facts) -> Action {
 fn release(facts: &Facts, workload: &State) -> Action {
     if facts.members.is_empty() {
         return Action::Delete;
+    }
+    // The members are disarmed all the same, since that is what saves them from a Workload that is not sound.
+    if facts.cut_off {
+        return Action::Stop;
     }
     if let Some(action) = shut_out(facts, workload) {
         return action;

@@ -1,19 +1,21 @@
 //! Finds what imports have left in Kueue, and what of that has to stay.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::undo::Undo;
 use crate::k8s::blueprint::Life;
-use crate::k8s::object::Meta;
-use crate::k8s::owner::Owner;
-use crate::k8s::resource::{Key, Resource};
+use crate::k8s::object::{Meta, OwnerRef};
+use crate::k8s::owner::{Link, Owner, Owners};
+use crate::k8s::resource::Key;
 use crate::kueue::Kueue;
-use crate::kueue::owners::ADAPTERS;
 use crate::kueue::owners::adapter::{Adapter, Work};
-use crate::kueue::owners::arming::{Arming, cannot_leave};
+use crate::kueue::owners::arming::{Arming, cannot_leave, names_own_queue};
+use crate::kueue::owners::{ADAPTERS, kinds};
 use crate::kueue::workload::Workload;
 use crate::scheduler::protocol::Protocol;
-use crate::scheduler::writer::Imported;
+use crate::scheduler::writer::{Found, Imported};
+use crate::verdict::listed::Gang;
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::record::Record;
 use crate::verdict::sighting::Sighting;
@@ -49,19 +51,19 @@ fn made_for(workload: &Workload) -> Option<MadeFor> {
 }
 
 /// The units that a pod may have been imported in: those that arm its owner, or else those that arm the pod.
-fn candidates(seen: &Sighting, arms_owner: bool) -> Vec<MadeFor> {
+fn candidates(seen: &Sighting, chain: &[Link], arms_owner: bool) -> Vec<MadeFor> {
     let mut found = Vec::new();
     for (kind, adapter) in
         ADAPTERS.iter().enumerate().filter(|(_, adapter)| adapter.arming().is_of_owner() == arms_owner)
     {
-        found.extend(adapter.candidates(seen).into_iter().map(|work| MadeFor::Known(kind, work)));
+        found.extend(adapter.candidates(seen, chain).into_iter().map(|work| MadeFor::Known(kind, work)));
     }
     found
 }
 
 /// The units in which the pod itself may have been armed, the likeliest first. How Kueue reads it may have changed since.
 fn own_candidates(seen: &Sighting) -> Vec<MadeFor> {
-    let mut found = candidates(seen, false);
+    let mut found = candidates(seen, &[], false);
     found.extend(seen.group_names().cloned().map(MadeFor::Unknown));
     found
 }
@@ -72,18 +74,18 @@ fn present_unit(seen: &Sighting) -> Option<MadeFor> {
         Some(group) => Work::new(&group.name, ""),
         None => Work::new(&seen.pod.name, &seen.pod.uid),
     };
-    candidates(seen, false).into_iter().find(|unit| matches!(unit, MadeFor::Known(_, own) if *own == work))
+    candidates(seen, &[], false).into_iter().find(|unit| matches!(unit, MadeFor::Known(_, own) if *own == work))
 }
 
-/// `owners` are those that carry our record or mark.
-pub fn find(kueue: &Kueue, pods: &[Sighting], owners: &[(Resource, Owner)], namespaces: &[String]) -> Vec<Imported> {
+pub fn find(kueue: &Kueue, all: &Found) -> Vec<Imported> {
+    let &Found { namespaces, pods, owners, marked } = all;
     let mut found = BTreeMap::<(&str, MadeFor), Remains>::new();
     for workload in kueue.workloads.within(namespaces).filter(|workload| workload.run.is_some()) {
         if let Some(unit) = made_for(workload) {
             found.entry((&workload.namespace, unit)).or_default().workload = Some(workload);
         }
     }
-    for (resource, owner) in owners {
+    for (resource, owner) in marked {
         let Meta { namespace, name, uid, .. } = &owner.metadata;
         if let Some(kind) = ADAPTERS.iter().position(|adapter| adapter.arming().resource() == *resource) {
             found.entry((namespace, MadeFor::Known(kind, Work::new(name, uid)))).or_default().owner = Some(owner);
@@ -98,32 +100,61 @@ pub fn find(kueue: &Kueue, pods: &[Sighting], owners: &[(Resource, Owner)], name
         }
     }
     for (at, seen) in pods.iter().enumerate() {
-        let mut keys =
-            own_candidates(seen).into_iter().chain(candidates(seen, true)).map(|unit| (&*seen.pod.namespace, unit));
+        let mut keys = own_candidates(seen)
+            .into_iter()
+            .chain(candidates(seen, &seen.pod.chain(owners), true))
+            .map(|unit| (&*seen.pod.namespace, unit));
         if let Some(key) = keys.find(|key| found.contains_key(key)) {
             found.entry(key).or_default().pods.push(at);
         }
     }
-    found.into_iter().map(|((namespace, unit), remains)| describe(kueue, namespace, unit, remains, pods)).collect()
+    found.into_iter().map(|((namespace, unit), remains)| describe(kueue, namespace, unit, remains, all)).collect()
 }
 
-fn describe(kueue: &Kueue, namespace: &str, unit: MadeFor, remains: Remains, pods: &[Sighting]) -> Imported {
-    let members: Vec<&Sighting> = remains.pods.iter().map(|&at| &pods[at]).collect();
+fn describe(kueue: &Kueue, namespace: &str, unit: MadeFor, remains: Remains, all: &Found) -> Imported {
+    let members: Vec<&Sighting> = remains.pods.iter().map(|&at| &all.pods[at]).collect();
     let of_owner = remains.owner.and_then(|owner| Record::run_of(&owner.metadata));
     let mut runs: Vec<String> = members.iter().filter_map(|seen| seen.run.clone()).chain(of_owner).collect();
     if runs.is_empty() {
         runs.extend(remains.workload.and_then(|workload| workload.run.clone()));
     }
-    let placements = members.iter().map(|seen| Some(remains.workload?.placement(seen.role()))).collect();
+    let owner = whole_owner(&unit);
+    let uid = if let MadeFor::Known(_, work) = &unit { work.uid.clone() } else { String::new() };
+    let placement = |seen: &&Sighting| {
+        let chain = seen.pod.chain(all.owners);
+        let set = chain.iter().find(|link| link.reference.uid == uid).and_then(|owner| seen.pod.set_in(owner, &chain));
+        Some(remains.workload?.placement(seen.role().or(set)))
+    };
+    let placements = members.iter().map(placement).collect();
     let (title, protocol) = match unit {
-        MadeFor::Known(kind, work) => way_out(kueue, namespace, &*ADAPTERS[kind], work, &remains, &members),
+        MadeFor::Known(kind, work) => {
+            let child = members.iter().find_map(|seen| queued_child(kueue, seen, &work, all.owners));
+            let (title, protocol) = way_out(kueue, namespace, &*ADAPTERS[kind], work, &remains, &members);
+            (title, child.filter(|_| owner.is_some()).map_or(protocol, Err))
+        }
         MadeFor::Unknown(name) => {
             let refusal =
                 trust::from_newer_release("the Workload is for a kind of work that this release does not import");
             (format!("Workload {namespace}/{name}"), Err(refusal))
         }
     };
-    Imported { title, runs, placements, pods: remains.pods, protocol }
+    Imported { title, owner, runs, placements, pods: remains.pods, protocol }
+}
+
+fn whole_owner(unit: &MadeFor) -> Option<Arc<Gang>> {
+    let MadeFor::Known(kind, work) = unit else { return None };
+    let Arming::Owner(kind) = ADAPTERS[*kind].arming() else { return None };
+    Some(Arc::new(Gang { kind: kind.resource().kind, name: work.name.clone() }))
+}
+
+/// An operator may copy an owner's labels to what it makes, as KubeRay does for a cluster that it starts after a
+/// preemption. Once the owner has left, Kueue would take such a child for work of its own, with no Workload.
+fn queued_child(kueue: &Kueue, seen: &Sighting, work: &Work, owners: &Owners) -> Option<Problem> {
+    let chain = seen.pod.chain(owners);
+    let below = &chain[..chain.iter().position(|link| link.reference.uid == work.uid)?];
+    let child = below.iter().find(|link| kinds::of(link.reference).is_some() && kueue.ledger().is_queued(link))?;
+    let OwnerRef { kind, name, .. } = child.reference;
+    (!seen.finished()).then(|| names_own_queue(kind, &seen.pod.namespace, name, "label"))
 }
 
 /// What to call the unit, and the protocol that takes it out or the reason why none can.

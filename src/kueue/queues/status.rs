@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::Queues;
 use super::quota::{quota_of, used};
 use crate::k8s::object::OwnerRef;
+use crate::k8s::owner::Owners;
 use crate::kueue::Kueue;
 use crate::kueue::api::{ClusterQueue, StopPolicy};
 use crate::kueue::keys::IN_USE;
@@ -89,20 +90,22 @@ fn flavors(queues: &Queues) -> Vec<FlavorStatus> {
 }
 
 /// The run that imported a pod, or its group, or its owner.
-fn run_of(seen: &Sighting, workloads: &Workloads) -> Option<String> {
+fn run_of(seen: &Sighting, owners: &Owners, workloads: &Workloads) -> Option<String> {
     let namespace = &seen.pod.namespace;
     if seen.pod.armed {
         return seen.run.clone().or_else(|| workloads.named(namespace, seen.names.as_ref()?)?.run.clone());
     }
-    let OwnerRef { kind, name, uid, .. } = seen.pod.controller.as_deref()?;
-    workloads.naming(namespace, kind, name).into_iter().find(|workload| workload.owned_by(uid))?.run.clone()
+    seen.pod.chain(owners).iter().filter(|link| !link.reference.is("", "Pod")).find_map(|link| {
+        let OwnerRef { kind, name, uid, .. } = link.reference;
+        workloads.naming(namespace, kind, name).into_iter().find(|workload| workload.owned_by(uid))?.run.clone()
+    })
 }
 
-pub fn overview(kueue: &Kueue, pods: &[Sighting], namespaces: &[String]) -> Overview {
+pub fn overview(kueue: &Kueue, pods: &[Sighting], owners: &Owners, namespaces: &[String]) -> Overview {
     let imported = kueue.workloads.within(namespaces).filter(|workload| !workload.is_fence);
     let mut runs: BTreeMap<String, usize> = imported.filter_map(|workload| Some((workload.run.clone()?, 0))).collect();
     for seen in pods.iter().filter(|seen| seen.counts() && !seen.terminating) {
-        if let Some(run) = run_of(seen, &kueue.workloads) {
+        if let Some(run) = run_of(seen, owners, &kueue.workloads) {
             *runs.entry(run).or_default() += 1;
         }
     }

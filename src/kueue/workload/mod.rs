@@ -14,7 +14,7 @@ use super::protocol::order::{Custody, Eviction, Finish, Reservation, Seal, State
 use crate::k8s::object::{Condition, Labels, Meta, Object, OwnerRef, holding};
 use crate::k8s::quantity::Quantities;
 use crate::k8s::resource::Resource;
-use crate::verdict::marks::{JOINED, LEAVING, RUN};
+use crate::verdict::marks::{JOINED, LEAVING, OWNER_RUN, RUN};
 use crate::verdict::placement::{Line, Placement, Priority, PriorityClass};
 use crate::verdict::totals::Account;
 use crate::verdict::unit::{Admission, PodSet};
@@ -87,6 +87,8 @@ pub struct Workload {
     pub owners: Vec<OwnerRef>,
     /// The import that made it.
     pub run: Option<String>,
+    /// Whether that was for a kind of owner that the first release did not import.
+    pub is_of_newer_kind: bool,
     /// The run that has joined it, and the mark of one that is taking it out.
     joined: Option<String>,
     pub leaving: Option<String>,
@@ -143,7 +145,8 @@ impl Workload {
         let reason = |kind| holding(&status.conditions, kind).map(|condition| condition.reason.as_str());
         let admission = status.admission.as_ref().filter(|_| reason("QuotaReserved").is_some());
         Ok(Self {
-            run: metadata.label(RUN).map(String::from),
+            run: metadata.label(RUN).or(metadata.label(OWNER_RUN)).map(String::from),
+            is_of_newer_kind: metadata.label(OWNER_RUN).is_some(),
             joined: metadata.annotation(JOINED).map(String::from),
             leaving: metadata.annotation(LEAVING).map(String::from),
             // Activating one changes its spec.

@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::k8s::loose::Loose;
 use crate::k8s::quantity::Quantity;
 
 /// Keeps one entry for each value of `key`: the last, in the place of the first, as Kueue does.
@@ -41,11 +42,18 @@ pub struct Containers {
     init_containers: Value,
 }
 
+const OPTIONAL_NUMBERS: [&str; 6] =
+    ["hostPort", "initialDelaySeconds", "timeoutSeconds", "periodSeconds", "successThreshold", "failureThreshold"];
+
 /// Whether Go would decode this field just as it decodes an absent one.
 fn is_blank(key: &str, value: &Value) -> bool {
     match value {
         Value::Null => true,
-        Value::String(text) => text.is_empty() || (key == "divisor" && text == "0"),
+        // A gRPC probe's service is a pointer.
+        Value::String(text) => (text.is_empty() && key != "service") || (key == "divisor" && text == "0"),
+        // The API server drops these zeros from its own kinds, but a custom resource keeps them.
+        Value::Bool(false) => matches!(key, "readOnly" | "stdin" | "stdinOnce" | "tty"),
+        Value::Number(number) => number.as_u64() == Some(0) && OPTIONAL_NUMBERS.contains(&key),
         Value::Array(items) => items.is_empty(),
         Value::Object(fields) => {
             matches!(key, "resources" | "requests" | "limits") && fields.iter().all(|(key, value)| is_blank(key, value))
@@ -83,6 +91,19 @@ impl Containers {
         feed(&self.containers, false, &mut hasher);
         feed(&self.init_containers, false, &mut hasher);
         hasher.finish()
+    }
+
+    /// A field that is absent here and that the Workload's CRD fills in, so that the two could never be equal.
+    pub fn lacks_default(&self) -> Option<&'static str> {
+        for container in self.containers.items().iter().chain(self.init_containers.items()) {
+            let probes = ["livenessProbe", "readinessProbe", "startupProbe"].map(|probe| &container[probe]["grpc"]);
+            if container["ports"].items().iter().any(|port| port["protocol"].is_null()) {
+                return Some("a port with no protocol");
+            } else if probes.iter().any(|grpc| grpc.is_object() && grpc["service"].is_null()) {
+                return Some("a gRPC probe with no service");
+            }
+        }
+        None
     }
 
     /// The digest of the side that Kueue de-duplicates before comparing: the pod's or the owner's.

@@ -10,7 +10,7 @@ use crate::kueue::charge::place;
 use crate::kueue::check::refusals::already_managed;
 use crate::kueue::install::behaviour::{Answer, Behaviour};
 use crate::kueue::install::settings::Settings;
-use crate::kueue::owners::gang::common;
+use crate::kueue::owners::gang::{common, most_pod_sets};
 use crate::kueue::workload::conflict::{doomed, in_the_way, is_only_for};
 use crate::kueue::workload::{Workload, Workloads};
 use crate::kueue::{Kueue, keys};
@@ -56,12 +56,6 @@ fn begin(kueue: &Kueue, group: &Group, pods: &mut [Judged]) -> Result<Unit, Prob
         pods[group.in_scope[0]].verdict.caveats.push(caveat);
     }
     Ok(group.unit(&group.in_scope, pods, admission))
-}
-
-/// How many roles a Workload holds: `surely`, or `maybe`.
-fn most_pod_sets(settings: &Settings, holds: fn(Answer) -> bool) -> usize {
-    let limits = [(Behaviour::EighteenPodSets, 18), (Behaviour::TenPodSets, 10)];
-    limits.into_iter().find(|&(limit, _)| holds(settings.has(limit))).map_or(8, |(_, most)| most)
 }
 
 /// Kueue takes a group to be ready only while every member is Ready, which one that has succeeded never is again.

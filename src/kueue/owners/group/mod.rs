@@ -11,6 +11,7 @@ use self::role::role_hash;
 use super::adapter::{Adapter, Around, Frame, Intent, Work, pod_set};
 use super::arming::{Arming, armed};
 use crate::k8s::object::Meta;
+use crate::k8s::owner::Link;
 use crate::k8s::pod::{Phase, Pod};
 use crate::k8s::query::Query;
 use crate::k8s::resource::Resource;
@@ -31,7 +32,7 @@ pub struct GroupOfPods;
 
 /// The group that a pod names.
 pub fn named_by(pod: &Meta, settings: &Settings) -> Option<Gang> {
-    settings.name_in(pod, keys::GROUP_NAME).map(|name| Gang { kind: "PodGroup".into(), name: name.into() })
+    settings.name_in(pod, keys::GROUP_NAME).map(|name| Gang { kind: Gang::GROUP.into(), name: name.into() })
 }
 
 impl GroupOfPods {
@@ -127,7 +128,7 @@ impl Adapter for GroupOfPods {
     }
 
     /// Whether Kueue reads the annotation may have changed since the import.
-    fn candidates(&self, seen: &Sighting) -> Vec<Work> {
+    fn candidates(&self, seen: &Sighting, _: &[Link]) -> Vec<Work> {
         seen.group_names().map(|name| Work::new(name, "")).collect()
     }
 

@@ -1,13 +1,16 @@
 //! Makes one unit of an owner and its pods. The owner says how many pods there are, and the pods what each costs.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::obstacles;
 use crate::k8s::blueprint::{Blueprint, Life, Replicas};
 use crate::k8s::object::{Meta, OwnerRef};
 use crate::k8s::owner::Owner;
-use crate::k8s::pod::PodSpec;
+use crate::k8s::pod::{Pod, PodSpec, PodStatus};
 use crate::k8s::resource::{Resource, group_of};
-use crate::kueue::check::refusals::{not_ready, refusals, time_limit, unmatchable};
+use crate::kueue::charge::place;
+use crate::kueue::check::refusals::{not_ready, refusals, time_limit};
 use crate::kueue::install::behaviour::Behaviour;
 use crate::kueue::owners::adapter::Claim;
 use crate::kueue::owners::gang::{common, partly_out, two_queues};
@@ -15,9 +18,10 @@ use crate::kueue::owners::kinds::Suspendable;
 use crate::kueue::workload::conflict::in_the_way;
 use crate::kueue::workload::{Workload, Workloads};
 use crate::kueue::{Kueue, keys};
+use crate::verdict::Verdict;
 use crate::verdict::judged::{Judged, flag_all, spread};
 use crate::verdict::listed::{Gang, Listed};
-use crate::verdict::placement::Placement;
+use crate::verdict::placement::{Placement, Priority};
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::totals::undo_in;
 use crate::verdict::trust;
@@ -26,94 +30,120 @@ use crate::verdict::unit::{Admission, PodSet, Unit, Whole};
 /// An owner that runs, and that could be read.
 struct Running<'a> {
     kueue: &'a Kueue,
+    kind: &'static dyn Suspendable,
     title: String,
     meta: &'a Meta,
     blueprint: &'a Blueprint,
     /// Its pods in scope that are not being deleted, by their positions. Never empty.
     members: &'a [usize],
+    /// The same, for each of its sets in turn.
+    by_set: Vec<Vec<usize>>,
 }
 
 pub fn gather(
     kueue: &Kueue,
-    kind: &dyn Suspendable,
+    kind: &'static dyn Suspendable,
     claim: &Claim,
     workload_name: &str,
     pods: &mut [Judged],
 ) -> Option<Unit> {
     let reference = claim.owner.reference;
-    let gang = Arc::new(Gang { kind: reference.kind.clone(), name: reference.name.clone() });
-    let members: Vec<usize> =
-        claim.members.iter().copied().filter(|&at| !pods[at].verdict.has(Code::Terminating)).collect();
+    let mut members: Vec<usize> =
+        claim.members.iter().map(|&(at, _)| at).filter(|&at| !pods[at].verdict.has(Code::Terminating)).collect();
+    members.sort_unstable();
     if members.iter().all(|&at| pods[at].is_left_out() || pods[at].pod.armed) {
         return None;
     }
     let planned = Running::of(kueue, kind, claim, &members).and_then(|owner| {
-        owner.check_whole(kind, &claim.hidden, pods)?;
-        let admission = owner.admission(&reference.kind, pods)?;
+        owner.check_whole(&claim.hidden, pods)?;
+        owner.check_sizes()?;
+        let admission = owner.admission(pods)?;
         check_name_is_free(&kueue.workloads, claim, workload_name, &admission)?;
         owner.place_members(&admission, pods);
         Ok((keys::queue(owner.meta).is_none(), admission))
     });
     let (adds_queue_label, admission) = planned.map_err(|problem| flag_all(&members, pods, problem)).ok()?;
-    let whole = Whole { gang, arms_owner: true, uids: vec![reference.uid.clone()], by_label: false };
+    let whole =
+        Whole { gang: Gang::of(reference), arms_owner: true, uids: vec![reference.uid.clone()], by_label: false };
     Some(Unit { adds_queue_label, ..Unit::new(&members, pods, Some(whole), Arc::new(admission)) })
 }
 
-/// A pod that names no set is in its owner's only one.
-fn is_in(pod: &Listed, set: &str, sets: usize) -> bool {
-    sets == 1 || pod.set.as_deref().is_some_and(|name| name == set)
-}
-
 impl<'a> Running<'a> {
-    fn of(kueue: &'a Kueue, kind: &dyn Suspendable, claim: &Claim<'a>, members: &'a [usize]) -> Result<Self, Problem> {
+    fn of(
+        kueue: &'a Kueue,
+        kind: &'static dyn Suspendable,
+        claim: &Claim<'a>,
+        members: &'a [usize],
+    ) -> Result<Self, Problem> {
         let title = claim.owner.reference.title(claim.namespace);
         let Some(Owner { metadata: meta, blueprint: Some(blueprint), .. }) = claim.owner.object else {
             let Resource { kind, plural, .. } = kind.resource();
             let hint = format!("grant the right to list {plural}; with -f, add the {kind}s to the files");
             return Err(Code::Unsupported.problem(format!("{title} could not be read"), hint));
         };
-        if blueprint.life != Life::Running || blueprint.sets.iter().all(|set| set.count == 0) {
+        let wants_none = blueprint.obstacle.is_none() && blueprint.sets.iter().all(|set| set.count == 0);
+        if blueprint.life != Life::Running || wants_none {
             return Err(Code::Terminating
                 .problem(format!("{title} is suspended, has ended or is being deleted"), "nothing to do"));
         }
-        if let Some(obstacle) = blueprint.obstacle {
-            return Err(Code::Unsupported.problem(format!("{title} {obstacle}"), "skip its pods with a rule"));
-        }
-        Ok(Self { kueue, title, meta, blueprint, members })
+        obstacles::unsupported(&kueue.settings, &title, blueprint).map_or(Ok(()), Err)?;
+        let members_of = |set: &Replicas| {
+            let is_in =
+                |&&(at, name): &&(usize, Option<&str>)| name == Some(&set.name) && members.binary_search(&at).is_ok();
+            claim.members.iter().filter(is_in).map(|&(at, _)| at).collect()
+        };
+        Ok(Self {
+            kueue,
+            kind,
+            title,
+            meta,
+            blueprint,
+            members,
+            by_set: blueprint.sets.iter().map(members_of).collect(),
+        })
     }
 
-    fn members_of<'p>(&self, set: &str, pods: &'p [Judged]) -> Vec<&'p Judged> {
-        let members = self.members.iter().map(|&at| &pods[at]);
-        members.filter(|judged| is_in(&judged.pod, set, self.blueprint.sets.len())).collect()
+    fn sets(&self) -> impl Iterator<Item = (&Replicas, &Vec<usize>)> {
+        self.blueprint.sets.iter().zip(&self.by_set)
     }
 
     /// Whether all its pods are in scope, and none is counted in some other way.
-    fn check_whole(&self, kind: &dyn Suspendable, hidden: &[&str], pods: &[Judged]) -> Result<(), Problem> {
+    fn check_whole(&self, hidden: &[&str], pods: &[Judged]) -> Result<(), Problem> {
         let (title, namespace) = (&self.title, &self.meta.namespace);
         let members = self.members.iter().map(|&at| &pods[at]);
         let has_own = |pod: &Listed| pod.armed || !self.kueue.workloads.naming(namespace, "Pod", &pod.name).is_empty();
         if members.clone().any(|judged| has_own(&judged.pod)) {
             return Err(Code::WorkloadConflict.problem(
                 format!("some pods of {title} have Workloads of their own, and would be counted twice"),
-                format!("run {} first, or leave {} out", undo_in(namespace), kind.names().flag),
+                format!("run {} first, or leave {} out", undo_in(namespace), self.kind.flag()),
             ));
         }
         let left_out = members.filter(|judged| judged.is_left_out()).map(|judged| &*judged.pod.name);
         let missing: Vec<&str> = left_out.chain(hidden.iter().copied()).collect();
-        if !missing.is_empty() {
-            return Err(partly_out(title, &missing));
-        }
-        // Only a running pod tells a set's flavor, and a pod in no set would go uncounted.
-        let sizes: Vec<usize> = self.blueprint.sets.iter().map(|set| self.members_of(&set.name, pods).len()).collect();
-        if sizes.contains(&0) || sizes.iter().sum::<usize>() != self.members.len() {
-            let message = format!("the running pods of {title} do not match its pod sets");
-            return Err(Code::GroupIncomplete.problem(message, "import it when each of its pod sets has a running pod"));
-        }
-        Ok(())
+        if missing.is_empty() { Ok(()) } else { Err(partly_out(title, &missing)) }
     }
 
-    /// What stands against the owner itself, as opposed to its pods.
-    fn problems(&self, kind: &str, specs: &[PodSpec], pods: &[Judged]) -> Vec<Problem> {
+    /// A pod in no set would go uncounted, and so would one too many. A Job sheds those by itself.
+    fn check_sizes(&self) -> Result<(), Problem> {
+        let has_room = |(set, members): (&Replicas, &Vec<usize>)| members.len() <= set.count as usize;
+        let placed: usize = self.by_set.iter().map(Vec::len).sum();
+        if placed == self.members.len() && (self.kind.is_of_first_release() || self.sets().all(has_room)) {
+            return Ok(());
+        }
+        Err(Code::GroupIncomplete.problem(
+            format!("{} runs pods that its spec does not ask for, which its Workload would not count", self.title),
+            "import it once it has finished scaling or restarting; if they stay, import its pods one by one",
+        ))
+    }
+
+    fn is_ready(&self, pods: &[Judged]) -> bool {
+        let has_all = |(set, members): (&Replicas, &Vec<usize>)| {
+            members.iter().filter(|&&at| pods[at].pod.ready).count() as u32 + set.succeeded >= set.count
+        };
+        self.blueprint.is_ready.unwrap_or_else(|| self.sets().all(has_all))
+    }
+
+    fn problems(&self, pods: &[Judged]) -> Vec<Problem> {
         let (settings, title) = (&self.kueue.settings, &self.title);
         let mut problems = Vec::new();
         for refusal in
@@ -121,13 +151,10 @@ impl<'a> Running<'a> {
         {
             problems.push(refusal.code.problem(format!("{title}: {}", refusal.message), refusal.hint));
         }
-        problems.extend(trust::read(&kind.to_lowercase(), self.meta).err());
-        problems.extend(specs.iter().filter_map(|spec| unmatchable(settings, spec)));
-        let is_ready = |set: &Replicas| {
-            let ready = self.members_of(&set.name, pods).iter().filter(|judged| judged.pod.ready).count();
-            ready as u32 + set.succeeded >= set.count
-        };
-        if settings.waits_for_pods() && !self.blueprint.sets.iter().all(is_ready) {
+        problems.extend(trust::read(&self.kind.resource().kind.to_lowercase(), self.meta).err());
+        problems.extend(obstacles::mismatches(settings, self.kind, title, self.blueprint));
+        problems.extend(obstacles::integration_off(settings, self.kind));
+        if settings.waits_for_pods() && !self.is_ready(pods) {
             problems.push(not_ready(title));
         }
         problems
@@ -143,47 +170,67 @@ impl<'a> Running<'a> {
         }
     }
 
-    fn admission(&self, kind: &str, pods: &mut [Judged]) -> Result<Admission, Problem> {
+    /// Unless the owner names a class itself, the first pod set with one gives the priority (`ExtractPriority`).
+    fn priority(&self, verdict: &mut Verdict) -> Option<Priority> {
         let Kueue { settings, priorities, gaps, .. } = self.kueue;
-        let specs: Vec<PodSpec> = self.blueprint.sets.iter().map(|set| set.template.spec()).collect();
-        let problems = self.problems(kind, &specs, pods);
-        let verdict = &mut pods[self.members[0]].verdict;
-        // The first pod set with a class gives the priority (`extractPriorityFromPodSets`).
-        let deciding = specs.iter().find(|spec| !spec.priority_class_name.is_empty()).unwrap_or(&specs[0]);
-        let priority = priorities.of(self.meta, deciding, settings, gaps, verdict);
-        verdict.flag_each(problems);
+        let named = self.blueprint.priority_class.clone();
+        let own = named.map(|priority_class_name| PodSpec { priority_class_name, ..PodSpec::default() });
+        let mut specs = own.into_iter().chain(self.blueprint.sets.iter().map(|set| set.template.spec::<PodSpec>()));
+        let deciding = specs.find(|spec| !spec.priority_class_name.is_empty()).unwrap_or_default();
+        priorities.of(self.meta, &deciding, settings, gaps, verdict)
+    }
+
+    /// A set whose pods are yet to come is charged by its template, if that leaves them only one flavor to run on.
+    fn place_template(&self, set: &Replicas, first: &Judged) -> Result<Placement, Problem> {
+        let metadata = Meta { namespace: self.meta.namespace.clone(), ..Meta::default() };
+        let pod = Pod { metadata, spec: set.template.spec(), status: PodStatus::default() };
+        let mut verdict = Verdict::allowing(first.verdict.allowed);
+        let placement = place(self.kueue, &pod, first.queue().unwrap_or_default(), &mut verdict);
+        if verdict.has(Code::NoMatchingFlavor) {
+            return Err(Code::GroupIncomplete.problem(
+                format!(
+                    "no pod of {} runs for its set {}, and its template does not tell their flavor",
+                    self.title, set.name
+                ),
+                "import it when that set has a running pod",
+            ));
+        }
+        verdict.pass().map(|()| placement)
+    }
+
+    fn admission(&self, pods: &mut [Judged]) -> Result<Admission, Problem> {
+        let problems = self.problems(pods);
+        let priority = self.priority(&mut pods[self.members[0]].verdict);
+        for problem in problems {
+            flag_all(self.members, pods, problem);
+        }
         self.flag_time_limit(pods);
         spread(self.members, pods);
-        pods[self.members[0]].verdict.pass()?;
+        let first = &pods[self.members[0]];
+        first.verdict.pass()?;
+        let queues: BTreeSet<&str> = self.members.iter().filter_map(|&at| pods[at].queue()).collect();
+        if queues.len() > 1 {
+            return Err(two_queues(&self.title, queues));
+        }
 
         // The pods say what the template cannot: the defaults that they were given, and where they run.
-        let (mut sets, mut place) = (Vec::new(), Placement::default());
-        for Replicas { name, count, reclaimable, .. } in &self.blueprint.sets {
-            let placements: Vec<&Placement> =
-                self.members_of(name, pods).iter().filter_map(|judged| judged.placement.as_deref()).collect();
-            let before = std::mem::replace(&mut place, common(&self.title, &placements)?);
-            if !sets.is_empty() && before.queue != place.queue {
-                return Err(two_queues(&self.title, [&*before.queue, &place.queue].into()));
-            }
-            let freed = if settings.has(Behaviour::ReclaimsPods).surely() { *reclaimable } else { 0 };
-            sets.push(PodSet {
-                name: name.clone(),
-                count: *count,
-                charged: count.saturating_sub(freed),
-                lines: place.lines.clone(),
-            });
+        let (reclaims, mut sets) = (self.kueue.settings.has(Behaviour::ReclaimsPods).surely(), Vec::new());
+        for (set, members) in self.sets() {
+            let charged = set.count.saturating_sub(if reclaims { set.reclaimable } else { 0 });
+            let running: Vec<&Placement> = members.iter().filter_map(|&at| pods[at].placement.as_deref()).collect();
+            let is_awaited = running.is_empty() && charged > 0;
+            let place = if is_awaited { self.place_template(set, first)? } else { common(&self.title, &running)? };
+            sets.push(PodSet { name: set.name.clone(), count: set.count, charged, lines: place.lines });
         }
-        Ok(Admission::new(Placement { priority, ..place }, sets))
+        Ok(Admission::new(Placement { priority, ..first.placement.as_deref().cloned().unwrap_or_default() }, sets))
     }
 
     /// Each pod is reported with the charge of its set.
     fn place_members(&self, admission: &Admission, pods: &mut [Judged]) {
-        for set in &admission.sets {
+        for (set, members) in admission.sets.iter().zip(&self.by_set) {
             let placement = Arc::new(admission.placement(set));
-            for &at in self.members {
-                if is_in(&pods[at].pod, &set.name, admission.sets.len()) {
-                    pods[at].placement = Some(placement.clone());
-                }
+            for &at in members {
+                pods[at].placement = Some(placement.clone());
             }
         }
     }

@@ -1,6 +1,7 @@
 //! A running owner as one unit. Its Workload has to be the very one that Kueue would make, or Kueue suspends it.
 
 mod check;
+mod obstacles;
 
 use serde_json::{from_str, json};
 
@@ -9,6 +10,7 @@ use super::arming::Arming;
 use super::kinds::Suspendable;
 use crate::k8s::blueprint::{Blueprint, Life, Replicas};
 use crate::k8s::object::{Bare, Meta};
+use crate::k8s::owner::Link;
 use crate::kueue::check::refusals::{refusals, unmatchable};
 use crate::kueue::install::behaviour::Behaviour;
 use crate::kueue::install::settings::Settings;
@@ -46,6 +48,10 @@ impl Adapter for WholeOwner {
         Arming::Owner(self.0)
     }
 
+    fn run_label(&self) -> &'static str {
+        self.0.run_label()
+    }
+
     fn gather(&self, kueue: &Kueue, pods: &mut [Judged], around: &Around) -> Vec<Unit> {
         let kind = self.0.resource();
         let mut units = Vec::new();
@@ -61,9 +67,10 @@ impl Adapter for WholeOwner {
         if !intent.counts(&metadata) {
             return Ok(None);
         }
-        let (blueprint, admission) = (self.0.read(raw)?, &intent.unit.admission);
+        let (blueprint, admission) = (self.0.parse(raw, &intent.kueue.context)?, &intent.unit.admission);
         let planned = admission.sets.iter().map(|set| (&set.name, set.count));
         let is_same = blueprint.sets.iter().map(|set| (&set.name, set.count)).eq(planned)
+            && blueprint.obstacle.is_none()
             && refusals(&intent.kueue.settings, &metadata, &admission.queue).is_empty();
         let changed = match blueprint.life {
             Life::Running => (!is_same).then(changed_since_check),
@@ -74,7 +81,8 @@ impl Adapter for WholeOwner {
     }
 
     fn frame(&self, intent: &Intent, subjects: &[&Subject]) -> serde_json::Result<Frame> {
-        let wanted = subjects.first().map(|owner| self.0.read(&owner.raw)).transpose()?.map(|blueprint| blueprint.sets);
+        let blueprint = subjects.first().map(|owner| self.0.parse(&owner.raw, &intent.kueue.context)).transpose()?;
+        let wanted = blueprint.map(|blueprint| blueprint.sets);
         let mut pod_sets = Vec::new();
         for (set, replicas) in intent.unit.admission.sets.iter().zip(wanted.iter().flatten()) {
             let mut written = pod_set(set, replicas.template.spec());
@@ -90,15 +98,16 @@ impl Adapter for WholeOwner {
     }
 
     fn equals(&self, intent: &Intent, workload: &Workload, subject: &Subject) -> serde_json::Result<bool> {
-        Ok(is_equivalent(&intent.kueue.settings, &subject.meta, &self.0.read(&subject.raw)?, workload))
+        let Kueue { settings, context, .. } = intent.kueue;
+        Ok(is_equivalent(settings, &subject.meta, &self.0.parse(&subject.raw, context)?, workload))
     }
 
     fn recognise(&self, workload: &Workload) -> Option<Work> {
         workload.sole_owner(&self.0.resource()).map(|owner| Work::new(&owner.name, &owner.uid))
     }
 
-    fn candidates(&self, seen: &Sighting) -> Vec<Work> {
-        let owner = seen.pod.controller.iter().filter(|owner| owner.is_a(&self.0.resource()));
-        owner.map(|owner| Work::new(&owner.name, &owner.uid)).collect()
+    fn candidates(&self, _: &Sighting, chain: &[Link]) -> Vec<Work> {
+        let owners = chain.iter().map(|link| link.reference).filter(|owner| owner.is_a(&self.0.resource()));
+        owners.map(|owner| Work::new(&owner.name, &owner.uid)).collect()
     }
 }

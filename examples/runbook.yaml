@@ -48,7 +48,7 @@ items:
               resources:
                 requests: {cpu: 4, memory: 32Gi}
                 limits: {nvidia.com/gpu: 1}
-    status: {replicas: 2, readyReplicas: 2}
+    status: {replicas: 2, readyReplicas: 2, updatedReplicas: 2}
   - apiVersion: apps/v1
     kind: ReplicaSet
     metadata:

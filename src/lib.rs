@@ -9,6 +9,7 @@
 //! report  suggest  snapshot  policy  mapping               decisions that are the same for every scheduler
 //! kueue  volcano                                           what each scheduler would do, and which writes it takes
 //! scheduler                                                what is asked of a scheduler
+//! handover                                                 how an owner's template is changed with no restart
 //! verdict  k8s  text                                       the vocabulary
 //! ```
 //!
@@ -20,6 +21,7 @@ mod commands;
 mod dump;
 mod execute;
 mod files;
+mod handover;
 mod k8s;
 mod kueue;
 mod mapping;

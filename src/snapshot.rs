@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::handover::{kinds as makers, source};
 use crate::k8s::fields::Keep::{Part, Whole};
 use crate::k8s::fields::{CONDITIONS, Fields, Keep, POD_SPEC, POD_TEMPLATE, pick};
 use crate::k8s::owner::is_built_in;
@@ -12,7 +13,7 @@ use crate::kueue::keys;
 use crate::kueue::owners::kinds;
 use crate::mapping::veil::veiled;
 use crate::text::yaml;
-use crate::verdict::marks::{JOINED, LEAVING, PREVIOUS, VOLCANO_GROUP, VOLCANO_QUEUE};
+use crate::verdict::marks::{HAND_OVER, JOINED, LEAVING, PREVIOUS, VOLCANO_GROUP, VOLCANO_QUEUE};
 use crate::volcano;
 
 const METADATA: Fields = &[
@@ -24,18 +25,25 @@ const OWNER: Fields = &[
     (
         "spec",
         Part(&[
-            ("selector suspend replicas", Whole),
-            ("updateStrategy", Part(&[("type", Whole)])),
+            ("selector suspend replicas paused strategy updateStrategy", Whole),
             ("template", POD_TEMPLATE),
+            ("jobTemplate", Part(&[("metadata", Part(&[("labels", Whole)]))])),
         ]),
     ),
-    ("status", Part(&[("replicas readyReplicas terminatingReplicas", Whole), ("conditions", CONDITIONS)])),
+    (
+        "status",
+        Part(&[
+            ("observedGeneration replicas readyReplicas updatedReplicas terminatingReplicas", Whole),
+            ("conditions", CONDITIONS),
+        ]),
+    ),
 ];
 const WORKLOAD: Fields = &[
     (
         "spec",
         Part(&[
-            ("queueName active priority maximumExecutionTimeSeconds", Whole),
+            ("queueName active maximumExecutionTimeSeconds", Whole),
+            ("priority priorityClassRef priorityClassName priorityClassSource", Whole),
             ("podSets", Part(&[("name count minCount", Whole), ("template", Part(&[("spec", POD_SPEC)]))])),
         ]),
     ),
@@ -79,14 +87,15 @@ const VOLCANO_CONFIG: Fields =
 
 #[rustfmt::skip]
 const ANNOTATIONS: &[&str] = &[
-    PREVIOUS, JOINED, LEAVING, "kubernetes.io/config.mirror", VOLCANO_GROUP, VOLCANO_QUEUE,
+    PREVIOUS, JOINED, LEAVING, HAND_OVER, "kubernetes.io/config.mirror", VOLCANO_GROUP, VOLCANO_QUEUE,
     keys::QUEUE, keys::PREBUILT, keys::GATED_BY, keys::ELASTIC, keys::MIN_PARALLELISM,
     keys::GROUP_NAME, keys::GROUP_TOTAL, keys::GROUP_SERVING, keys::IS_GROUP, keys::ROLE_HASH,
 ];
 
 fn fields_of(resource: &Resource) -> Fields {
     let whole = kinds::served_as(&resource.api_version, &resource.kind).map(|kind| kind.fields());
-    if let Some(fields) = whole.or(kinds::companion_fields(&resource.kind)) {
+    let maker = makers::served_as(&resource.api_version, &resource.kind);
+    if let Some(fields) = whole.or(kinds::companion_fields(&resource.kind)).or(maker.and_then(|kind| kind.fields())) {
         return fields;
     }
     let is_schedulers =
@@ -126,6 +135,9 @@ fn veil_annotations(metadata: &mut Value, resource: &Resource) {
     let Some(Value::Object(annotations)) = metadata.get_mut("annotations") else { return };
     annotations.retain(|key, value| {
         if ANNOTATIONS.contains(&key.as_str()) || its_own.contains(&key.as_str()) {
+            return true;
+        }
+        if !is_pod && source::ANNOTATIONS.contains(&key.as_str()) {
             return true;
         }
         let is_matchable = is_pod && !key.contains("last-applied") && key != "kubernetes.io/change-cause";

@@ -37,6 +37,8 @@ pub enum Command {
     Check(CheckArgs),
     /// Check, then import exactly the pods that were checked
     Import(ImportArgs),
+    /// Queue the next pods of the owners whose pods are imported, with no restart
+    HandOver(HandOverArgs),
     /// Judge every running pod: would it be stopped, is it charged rightly, is it outside all queues?
     Verify(VerifyArgs),
     /// Take imported pods out of their queues again, alive
@@ -93,6 +95,29 @@ pub struct ImportArgs {
     /// How long to wait for Kueue's controller to catch up with a batch, or to come back if it goes down [default: 2m]
     #[arg(long, value_name = "DURATION", value_parser = values::duration, help_heading = "Writing")]
     pub fence_timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct HandOverArgs {
+    #[command(flatten)]
+    pub scope: Scope,
+    #[command(flatten)]
+    pub consent: Consent,
+
+    /// Hand over only what this output of `hand-over -o json` shows, and only as it shows it
+    #[arg(long, value_name = "FILE", help_heading = "Writing")]
+    pub plan: Option<PathBuf>,
+
+    /// How long to wait for an owner's controller to act on each step [default: 2m]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, help_heading = "Writing")]
+    pub fence_timeout: Option<Duration>,
+
+    #[command(flatten)]
+    pub target: TargetFlags,
+    #[command(flatten)]
+    pub gate: Gate,
+    #[command(flatten)]
+    pub connection: ConnectionFlags,
 }
 
 #[derive(Args)]

@@ -6,7 +6,7 @@ use super::installed::{Wishes, whole_kinds};
 use super::session::{
     Session, unrecorded, {self},
 };
-use super::{Exit, ending, probes};
+use super::{Exit, ending, next_pods, probes};
 use crate::cli::flags::Files;
 use crate::cli::{
     CheckArgs, Survey, {self},
@@ -111,7 +111,7 @@ pub async fn decide(session: &mut Session, policy: &Policy, listing: Listing) ->
     let others = gang_members(session, policy, &pods)?;
     let mut open: Vec<&Listed> = pods.iter().filter(|judged| judged.needs_owners()).map(|judged| &judged.pod).collect();
     // A pod that is skipped or out of scope holds back the owner that it is under, however far down.
-    if !session.scheduler.options().whole.is_empty() {
+    if session.scheduler.options().may_hand_over() {
         open = pods.iter().map(|judged| &judged.pod).chain(others.iter().map(|seen| &seen.pod)).collect();
     }
     let owners = session.follow(&open, &mut unrecorded).await?;
@@ -149,10 +149,11 @@ pub async fn examine(
     let query = Query { detail: session.scheduler.detail(), ..Query::unfinished_pods(policy.selector.clone()) };
     let listing = session.list_pods(&query).await?;
     policy.adopters = adopters(&mut session).await?;
-    let Settled { rows, units, quota, findings } = decide(&mut session, &policy, listing).await?;
-    let mut report = Report { rows, quota, findings, ..ending::report(command, &session, &args.gate) };
+    let Settled { rows, units, hand_overs, quota, findings } = decide(&mut session, &policy, listing).await?;
+    let mut report = Report { rows, hand_overs, quota, findings, ..ending::report(command, &session, &args.gate) };
     let depth = if command == Command::Check { Depth::Creation } else { Depth::Everything };
     let mutators = probes::run(&session, &policy, &units, &mut report, depth).await?;
+    next_pods::bind_to_pods(&mut report);
     Ok(Checked { session, policy, units, report, mutators })
 }
 
@@ -181,7 +182,7 @@ pub async fn run(CheckArgs { survey, files }: &CheckArgs, stop: &Stop) -> Result
     if !named && session.source.cluster().is_none() {
         next += &cli::flags::spelt("-n", &session.namespaces);
     }
-    report.closing = match (report.fails(), report.summary().importable) {
+    report.closing = match (report.fails(), report.summary().importable + report.due_hand_overs()) {
         (true, 0) => vec!["Next: mend the problems above, and check again.".into()],
         (true, _) => vec![
             "Next: mend the problems above and check again, or import the other pods:".into(),

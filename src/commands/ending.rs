@@ -36,7 +36,7 @@ fn print(report: &Report, gate: &Gate) -> Result<()> {
 fn print_as(report: &Report, format: Format) -> Result<()> {
     terminal::print(|colour, out| report.write(format, colour, out))?;
     // Other formats have no place for the closing lines, and whoever typed the command still needs them.
-    if !matches!(format, Format::Text | Format::Wide) && matches!(report.command, Command::Import | Command::Undo) {
+    if !matches!(format, Format::Text | Format::Wide) && !matches!(report.command, Command::Check | Command::Verify) {
         terminal::say(&report.closing.join("\n"));
     }
     Ok(())
@@ -46,6 +46,14 @@ fn print_as(report: &Report, format: Format) -> Result<()> {
 pub fn unwritten(report: &Report, gate: &Gate) -> Result<Exit> {
     print(report, gate)?;
     Ok(if report.fails() { Exit::Errors } else { Exit::Clean })
+}
+
+/// Ends a run that found nothing that it could write. `why` is the reason, unless there are problems.
+pub fn with_nothing(mut report: Report, consent: &Consent, gate: &Gate, why: &str) -> Result<Exit> {
+    let why = if report.fails() { "mend the problems above" } else { why };
+    report.closing = vec![format!("Nothing was written, with or without --yes: {why}.")];
+    report.executed = consent.given() && !report.fails();
+    unwritten(&report, gate)
 }
 
 /// Runs the part of a command that only reads. Interrupted, it still prints a report, which says that it saw nothing.
@@ -74,7 +82,7 @@ pub async fn consented(
     question: &str,
     again: &str,
 ) -> Result<Result<(), Exit>> {
-    let verb = report.command.name();
+    let verb = report.command.name().replace('-', " ");
     let given = consent.given();
     report.closing = if report.fails() && !consent.keep_going {
         let flags = if given { "--keep-going" } else { "--keep-going --yes" };

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, future, stream};
 
 use super::check::{Checked, examine, import_command};
-use super::{Exit, ending, new_run_id, probes};
+use super::{Exit, ending, new_run_id, next_pods, probes};
 use crate::cli::flags::{Files, Scope, TargetFlags, duration, spelt, switch};
 use crate::cli::{
     ImportArgs, Survey, {self},
@@ -76,7 +76,7 @@ async fn execute(checked: &Checked, chosen: &[usize], id: &str, fence_timeout: O
     Ok(executor.run(gangs.chain(listed).chain(missed), pods_of).await)
 }
 
-fn read_plan(path: &Path) -> Result<Plan> {
+pub fn read_plan(path: &Path) -> Result<Plan> {
     Plan::read(BufReader::new(files::open(path)?))
         .with_context(|| format!("{} is not a whole plan from `check -o json`", path.display()))
 }
@@ -122,7 +122,8 @@ pub async fn run(args: &ImportArgs, stop: &Stop) -> Result<Exit> {
 
     let chosen = choose(&checked.units, &checked.report);
     let pods: usize = chosen.iter().map(|&unit| checked.units[unit].parts.len()).sum();
-    if pods == 0 && !checked.session.has_leftovers() {
+    let owners = checked.report.due_hand_overs();
+    if pods + owners == 0 && !checked.session.has_leftovers() {
         return end_with_nothing(checked.report, args);
     }
     let again = import_command(survey)
@@ -130,10 +131,11 @@ pub async fn run(args: &ImportArgs, stop: &Stop) -> Result<Exit> {
         + &duration("--fence-timeout", args.fence_timeout)
         + &switch("--keep-going", consent.keep_going);
     let question = format!(
-        "{}\nImport {} into {}?",
+        "{}\nImport {} into {}{}?",
         checked.session.scheduler.caution(),
         count(pods, "pod"),
-        checked.report.target
+        checked.report.target,
+        if owners > 0 { format!(", and hand over {}", count(owners, "owner")) } else { String::new() }
     );
     if let Err(exit) = ending::consented(&mut checked.report, consent, &survey.gate, stop, &question, &again).await? {
         return Ok(exit);
@@ -142,13 +144,16 @@ pub async fn run(args: &ImportArgs, stop: &Stop) -> Result<Exit> {
     let id = new_run_id();
     // Said before the first write, so that a run which is killed can still be undone by its ID.
     terminal::say(&format!("Run {id}"));
-    let executed = execute(&checked, &chosen, &id, args.fence_timeout).await?;
-    let next = if executed.wrote { next_steps(survey, &checked, &id) } else { Vec::new() };
+    let mut executed = execute(&checked, &chosen, &id, args.fence_timeout).await?;
+    let mut next = next_steps(survey, &checked, &id);
     let Checked { session, units, mut report, .. } = checked;
     for (unit, ending) in &executed.endings {
         ending::conclude(&mut report.rows, &units[*unit].rows(), ending);
     }
-    probes::explain_refusals(session.cluster()?, &*session.scheduler, &mut report.rows).await;
+    next_pods::follow_pods(&mut report);
+    next_pods::perform(&session, &mut report, &id, args.fence_timeout, &mut executed).await?;
+    probes::explain_refusals(session.cluster()?, &*session.scheduler, &mut report).await;
+    next.retain(|_| executed.wrote);
     report.run = executed.wrote.then_some(id);
     ending::written(report, &executed, &survey.gate, stop, next)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::*;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use k8s_openapi::jiff::Timestamp;
@@ -63,6 +63,13 @@ pub struct Wishes {
     pub before_install: bool,
 }
 
+impl Wishes {
+    /// Nothing but this target.
+    pub fn of(target: &TargetFlags) -> Self {
+        Self { target: target.clone(), ..Self::default() }
+    }
+}
+
 /// The kinds that these values of `--whole` stand for. A plan lists them, so that `all` stays what was reviewed.
 pub fn whole_kinds<'a>(typed: impl IntoIterator<Item = &'a String>) -> Result<BTreeSet<String>> {
     let (known, mut kinds) = (owners::words(), BTreeSet::new());
@@ -90,10 +97,13 @@ pub fn choose(installed: &Installed, wishes: &Wishes) -> Result<(Box<dyn Schedul
     options.kueue_version = flags.kueue_version.or(options.kueue_version);
     let found = if installed.volcano && installed.kueue.is_none() { Target::Volcano } else { Target::Kueue };
     if flags.kind.unwrap_or(found) == Target::Volcano {
+        ensure!(
+            !options.hand_over,
+            "a hand-over is for Kueue, but the target is Volcano; `importer suggest --owners` drafts patches instead"
+        );
         let given = [
             (options.jobs, "--jobs"),
             (!options.whole.is_empty(), "--whole"),
-            (options.hand_over, "--hand-over"),
             (flags.kueue_config.is_some(), "--kueue-config"),
             (options.kueue_version.is_some(), "--kueue-version"),
             (!options.exclude_resource_prefixes.is_empty(), "--exclude-resource-prefixes"),

@@ -2,8 +2,10 @@
 
 mod check;
 mod ending;
+mod hand_over;
 mod import;
 mod installed;
+mod next_pods;
 mod probes;
 mod queue;
 mod scope;
@@ -52,6 +54,7 @@ pub async fn run(command: Command) -> Result<Exit> {
     match command {
         Command::Check(args) => check::run(&args, stop).await,
         Command::Import(args) => import::run(&args, stop).await,
+        Command::HandOver(args) => hand_over::run(&args, stop).await,
         Command::Verify(args) => verify::run(&args, stop).await,
         Command::Undo(args) => undo::run(&args, stop).await,
         Command::Status(args) => stop.abandoning(status::run(&args, stop), terminal::clear_progress).await,

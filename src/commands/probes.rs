@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::{StreamExt, stream};
 
+use super::next_pods;
 use super::session::Session;
 use crate::cluster::Cluster;
 use crate::execute::probe::{Depth, Probed, probe, rehearse_all};
@@ -16,6 +17,7 @@ use crate::scheduler::protocol::Protocol;
 use crate::scheduler::writer::{Run, Writer};
 use crate::terminal;
 use crate::text::some_of;
+use crate::verdict::Verdict;
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::row::Row;
 use crate::verdict::unit::Unit;
@@ -138,27 +140,30 @@ pub async fn run(
     refused.extend(exposed.into_iter().map(|(unit, problem)| (problem, units[unit].rows())));
 
     lay_on(report, refused);
-    explain_refusals(cluster, scheduler, &mut report.rows).await;
+    next_pods::rehearse(session, report).await?;
+    explain_refusals(cluster, scheduler, report).await;
     Ok(mutators)
 }
 
 /// Puts refusals by the scheduler's own webhooks in its terms, with remedies that name the user.
-pub async fn explain_refusals(cluster: &Cluster, scheduler: &dyn Writer, rows: &mut [Row]) {
+pub async fn explain_refusals(cluster: &Cluster, scheduler: &dyn Writer, report: &mut Report) {
+    let of_owners = report.hand_overs.iter_mut().map(|proposal| &mut proposal.verdict);
+    let verdicts: Vec<&mut Verdict> = report.rows.iter_mut().map(|row| &mut row.verdict).chain(of_owners).collect();
     let unexplained = |problem: &Arc<Problem>| problem.code == Code::WebhookRefuses && problem.remedies.is_empty();
-    if !rows.iter().flat_map(|row| &row.verdict.problems).any(unexplained) {
+    if !verdicts.iter().flat_map(|verdict| &verdict.problems).any(unexplained) {
         return;
     }
     let user = cluster.user().await.unwrap_or("YOUR-USER-NAME".into());
     let mut explained = HashMap::new();
-    for row in rows {
-        for problem in std::mem::take(&mut row.verdict.problems) {
+    for verdict in verdicts {
+        for problem in std::mem::take(&mut verdict.problems) {
             let explain = || {
                 unexplained(&problem)
                     .then(|| scheduler.explain(&problem, &user))
                     .flatten()
                     .map_or(problem.clone(), Arc::new)
             };
-            row.verdict.insist(explained.entry(problem.clone()).or_insert_with(explain).clone());
+            verdict.insist(explained.entry(problem.clone()).or_insert_with(explain).clone());
         }
     }
 }

@@ -34,7 +34,7 @@ use crate::verdict::listed::Listed;
 use crate::verdict::pool::Pool;
 use crate::verdict::sighting::Sighting;
 
-const FENCE_TIMEOUT: Duration = Duration::from_secs(120);
+pub const FENCE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub async fn open(connection: &ConnectionFlags, files: &[PathBuf]) -> Result<Source> {
     if !files.is_empty() {

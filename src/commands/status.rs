@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::Exit;
+use super::installed::Wishes;
 use super::verify::{Audit, audit};
 use crate::cli::{StatusArgs, StatusFormat};
 use crate::report::status::Status;
@@ -12,7 +13,7 @@ use crate::verdict::problem::Codes;
 
 pub async fn run(args: &StatusArgs, stop: &Stop) -> Result<Exit> {
     let Audit { session, pods, owners, rows, .. } =
-        audit(&args.scope, &args.target, &args.connection, &args.files, Codes::default(), stop).await?;
+        audit(&args.scope, &Wishes::of(&args.target), &args.connection, &args.files, Codes::default(), stop).await?;
     let overview = session.scheduler.overview(&pods, &owners, &session.namespaces);
     let status = Status {
         target: session.scheduler.target(),

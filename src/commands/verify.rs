@@ -8,7 +8,7 @@ use super::session::{
 };
 use super::{Exit, ending};
 use crate::cli::VerifyArgs;
-use crate::cli::flags::{ConnectionFlags, Files, Scope, TargetFlags};
+use crate::cli::flags::{ConnectionFlags, Files, Scope};
 use crate::k8s::owner::Owners;
 use crate::report::{Command, Report};
 use crate::stop::Stop;
@@ -27,15 +27,14 @@ pub struct Audit {
 
 pub async fn audit(
     scope: &Scope,
-    target: &TargetFlags,
+    wishes: &Wishes,
     connection: &ConnectionFlags,
     files: &Files,
     allow: Codes,
     stop: &Stop,
 ) -> Result<Audit> {
-    let wishes = Wishes { target: target.clone(), ..Wishes::default() };
     let source = session::open(connection, &files.paths).await?;
-    let mut session = Session::start(source, connection, scope, &wishes, stop, &mut unrecorded).await?;
+    let mut session = Session::start(source, connection, scope, wishes, stop, &mut unrecorded).await?;
     let pods = session.census(scope).await?;
     let reaches_up = session.scheduler.reaches_up();
     let is_open = |seen: &&Sighting| if reaches_up { !seen.finished() } else { seen.counts() && seen.skip().is_none() };
@@ -47,7 +46,8 @@ pub async fn audit(
 }
 
 pub async fn run(VerifyArgs { scope, target, gate, connection, files }: &VerifyArgs, stop: &Stop) -> Result<Exit> {
-    let auditing = audit(scope, target, connection, files, gate.allowed(), stop);
+    let wishes = Wishes::of(target);
+    let auditing = audit(scope, &wishes, connection, files, gate.allowed(), stop);
     let Audit { session, rows, findings, .. } = ending::reading(Command::Verify, gate, stop, auditing).await?;
     let mut report = Report { rows, findings, ..ending::report(Command::Verify, &session, gate) };
     let line = match (report.rows.iter().any(|row| row.verdict.has(Code::WouldBeDeleted)), report.fails()) {

@@ -1,5 +1,6 @@
 //! Runs many units' protocols side by side, and holds them at their barriers in batches.
 
+pub mod hand_over;
 mod lookout;
 pub mod probe;
 mod refusal;

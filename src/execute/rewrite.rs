@@ -7,12 +7,13 @@ use serde_json::Value;
 
 use crate::k8s::names::steers_queueing;
 use crate::k8s::resource::Key;
+use crate::verdict::marks::QUEUE;
 use crate::verdict::problem::{Code, Problem};
 
 fn is_blank(value: &Value) -> bool {
     value.is_null()
         || value.as_array().is_some_and(Vec::is_empty)
-        || value.as_object().is_some_and(|map| map.is_empty())
+        || value.as_object().is_some_and(|map| map.values().all(is_blank))
 }
 
 /// The path of the first difference. Values are never quoted, as they may be secret.
@@ -58,7 +59,14 @@ fn unasked(wanted: &Value, got: &Value) -> Option<String> {
 pub fn rewritten(before: &str, patch: &Value, reply: &str) -> serde_json::Result<Option<String>> {
     let mut wanted: Value = serde_json::from_str(before)?;
     json_patch::merge(&mut wanted, patch);
-    Ok(unasked(&wanted, &serde_json::from_str(reply)?))
+    let got: Value = serde_json::from_str(reply)?;
+    // The API server itself gives the labels of its template to a Job that is left with none.
+    let inherited = &got["spec"]["template"]["metadata"]["labels"];
+    if is_blank(&wanted["metadata"]["labels"]) && got["metadata"]["labels"] == *inherited && inherited[QUEUE].is_null()
+    {
+        wanted["metadata"]["labels"] = inherited.clone();
+    }
+    Ok(unasked(&wanted, &got))
 }
 
 /// A dry run has shown it, so nothing was harmed.

@@ -62,7 +62,7 @@ fn failed(problem: Problem) -> Pause {
     Pause::Over(Ending { outcome: Outcome::Failed, problem: Some(problem) })
 }
 
-fn unreadable(cause: impl std::fmt::Display) -> Problem {
+pub fn unreadable(cause: impl std::fmt::Display) -> Problem {
     Code::WriteFailed.problem(
         format!("could not read back what was written: {cause}"),
         "run the same command again; it carries on from here",

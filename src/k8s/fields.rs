@@ -31,7 +31,13 @@ pub const POD_SPEC: Keep = Part(&[
     ("nodeSelector affinity tolerations topologySpreadConstraints resourceClaims", Whole),
 ]);
 
-const TEMPLATE: Fields = &[("metadata", Part(&[("labels", Whole)])), ("spec", POD_SPEC)];
+/// Of a template's annotations, those that a hand-over reads or writes.
+const ANNOTATIONS: Keep = Part(&[
+    ("kueue.x-k8s.io/pod-suspending-parent kueue.x-k8s.io/role-hash kueue.x-k8s.io/podset-group-name", Whole),
+    ("kueue.x-k8s.io/pod-group-total-count kueue.x-k8s.io/pod-group-serving kueue.x-k8s.io/pod-index-offset", Whole),
+    ("kueue.x-k8s.io/pod-group-fast-admission kueue.x-k8s.io/pod-group-pod-index-label", Whole),
+]);
+const TEMPLATE: Fields = &[("metadata", Part(&[("labels", Whole), ("annotations", ANNOTATIONS)])), ("spec", POD_SPEC)];
 pub const POD_TEMPLATE: Keep = Part(TEMPLATE);
 
 /// `None` if there is no template in it. A list keeps its length, since paths count its items.

@@ -46,3 +46,8 @@ pub fn fields_at<'a>(value: &'a mut Value, pointer: &str) -> Option<&'a mut serd
 pub fn items_at<'a>(value: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> {
     value.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()
 }
+
+/// The place that `pointer` names in a patch that is being built, made along with the objects that lead to it.
+pub fn nested<'a>(patch: &'a mut Value, pointer: &str) -> &'a mut Value {
+    pointer.split('/').skip(1).fold(patch, |place, field| &mut place[field])
+}

@@ -59,6 +59,9 @@ pub struct Owner {
     /// Present for a kind that can be imported whole.
     #[serde(skip)]
     pub blueprint: Option<Box<Blueprint>>,
+    /// All of it, kept only for one that may be handed over or taken back.
+    #[serde(skip)]
+    pub raw: Option<Box<str>>,
 }
 
 /// Whether the kind is one of Kubernetes' own, whose spec has a known shape.
@@ -72,11 +75,15 @@ impl Owner {
             serde_json::from_str(raw)?
         } else {
             let Bare { metadata } = serde_json::from_str(raw)?;
-            Self { metadata, spec: OwnerSpec::default(), blueprint: None }
+            Self { metadata, spec: OwnerSpec::default(), blueprint: None, raw: None }
         };
         owner.blueprint = blueprint.map(Box::new);
         owner.metadata.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         Ok(owner)
+    }
+
+    pub fn whole(&self) -> Option<serde_json::Value> {
+        serde_json::from_str(self.raw.as_ref()?).ok()
     }
 }
 

@@ -15,6 +15,7 @@ use super::owners::kinds;
 use super::owners::kinds::Context;
 use super::queues::Queues;
 use super::workload::{Workload, Workloads};
+use crate::handover::kinds::{self as makers, Maker};
 use crate::k8s::blueprint::Blueprint;
 use crate::k8s::object::{Bare, Labels};
 use crate::k8s::owner::Owners;
@@ -119,6 +120,10 @@ impl Cache for Kueue {
 
     fn whole_kinds(&self) -> Vec<Resource> {
         kinds::ALL.iter().map(|kind| kind.resource()).collect()
+    }
+
+    fn makers(&self) -> &'static [&'static dyn Maker] {
+        makers::ALL
     }
 
     fn blueprint(&self, kind: &Resource, raw: &str) -> serde_json::Result<Option<Blueprint>> {

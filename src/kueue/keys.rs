@@ -3,21 +3,20 @@
 use crate::k8s::object::Meta;
 use crate::k8s::pod::Pod;
 
-pub use crate::verdict::marks::{MANAGED, PRIORITY_CLASS, QUEUE, ROLE_HASH};
+pub use crate::verdict::marks::{
+    FAST_ADMISSION, GATES, GROUP_NAME, GROUP_SERVING, GROUP_TOTAL, INDEX_LABEL, MANAGED, PARENT, PREBUILT,
+    PRIORITY_CLASS, QUEUE, ROLE_HASH,
+};
 
 pub const GROUP: &str = "kueue.x-k8s.io";
 pub const MAX_SECONDS: &str = "kueue.x-k8s.io/max-exec-time-seconds";
 pub const JOB_UID: &str = "kueue.x-k8s.io/job-uid";
-pub const PREBUILT: &str = "kueue.x-k8s.io/prebuilt-workload-name";
 pub const GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
-pub const GROUP_NAME: &str = "kueue.x-k8s.io/pod-group-name";
-pub const GROUP_TOTAL: &str = "kueue.x-k8s.io/pod-group-total-count";
-pub const GROUP_SERVING: &str = "kueue.x-k8s.io/pod-group-serving";
 pub const IS_GROUP: &str = "kueue.x-k8s.io/is-group-workload";
 pub const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
 pub const ELASTIC: &str = "kueue.x-k8s.io/elastic-job";
+pub const POD_SET_GROUP: &str = "kueue.x-k8s.io/podset-group-name";
 pub const IN_USE: &str = "kueue.x-k8s.io/resource-in-use";
-pub const GATES: [&str; 2] = ["kueue.x-k8s.io/admission", "kueue.x-k8s.io/topology"];
 /// The label of a Workload that is only a fence.
 pub const FENCE: &str = "pod-importer/fence";
 /// The reason on conditions that the importer sets, by which it knows them again.

@@ -3,6 +3,7 @@
 use super::install::config::is_known_job;
 use super::install::settings::Settings;
 use super::owners::kinds;
+use super::owners::serving::kinds as serving;
 use super::protocol::order::Finish;
 use super::workload::{Workload, Workloads};
 use crate::k8s::object::OwnerRef;
@@ -53,7 +54,7 @@ impl<'k> Ledger<'k> {
             .iter()
             .rev()
             .find(|link| labelled(link) || (takes_all && is_job(link)))
-            .filter(|link| !is_over(link))
+            .filter(|link| !is_over(link) && !serving::is_adopted(link))
             .copied()
     }
 

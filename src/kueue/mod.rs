@@ -11,6 +11,7 @@ pub mod check;
 pub mod install;
 pub mod keys;
 pub mod ledger;
+pub mod next_pods;
 pub mod owners;
 pub mod protocol;
 pub mod queues;

@@ -7,14 +7,15 @@ use std::collections::BTreeSet;
 
 use self::adoption::{Adopters, disowning};
 use self::plan::Plan;
+use crate::handover::proposal::Proposal;
 use crate::k8s::names;
 use crate::k8s::object::Meta;
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
 use crate::k8s::selector::Selector;
 use crate::mapping::Mapping;
-use crate::scheduler::Judge;
 use crate::scheduler::protocol::changed_since_check;
+use crate::scheduler::{Judge, Scheduler};
 use crate::text::some_of;
 use crate::verdict::judged::{Judged, spread};
 use crate::verdict::placement::Placement;
@@ -42,6 +43,7 @@ pub struct Settled {
     pub rows: Vec<Row>,
     /// Those that can be imported.
     pub units: Vec<Unit>,
+    pub hand_overs: Vec<Proposal>,
     pub quota: Vec<Quota>,
     pub findings: Vec<Finding>,
 }
@@ -122,7 +124,7 @@ impl Policy {
     /// Adds all that depends on more than one pod. `others` are the gangs' pods, in scope or not.
     pub fn settle(
         &self,
-        scheduler: &dyn Judge,
+        scheduler: &dyn Scheduler,
         mut pods: Vec<Judged>,
         others: &[Sighting],
         owners: &Owners,
@@ -151,10 +153,12 @@ impl Policy {
             row
         };
         let mut rows: Vec<Row> = pods.into_iter().map(into_row).collect();
+        let mut hand_overs = scheduler.hand_overs(&rows, &units, owners);
         if let Some(plan) = &self.plan {
+            plan.hold(&mut hand_overs);
             rows.extend(plan.gone(&rows, namespaces));
         }
-        Settled { rows, units, quota, findings }
+        Settled { rows, units, hand_overs, quota, findings }
     }
 
     fn findings(&self, pods: &[Judged], namespaces: &[String]) -> Vec<Finding> {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, anyhow, ensure};
 use serde::Deserialize;
 
+use crate::handover::proposal::{Proposal, State};
 use crate::k8s::names;
 use crate::k8s::object::Labels;
 use crate::k8s::quantity::{Quantities, amounts};
@@ -18,12 +19,30 @@ use crate::verdict::target::Target;
 use crate::verdict::{Verdict, trust};
 
 #[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Document {
     version: u32,
     command: String,
     target: Option<Target>,
     options: Option<Options>,
+    #[serde(default)]
+    hand_overs: Vec<Reviewed>,
     pods: Vec<Entry>,
+}
+
+/// A hand-over that the plan shows.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Reviewed {
+    uid: String,
+    local_queue: String,
+    state: State,
+    allowed: Vec<String>,
+}
+
+/// What the reviewer saw allowed stays allowed.
+fn codes(names: &[String]) -> Codes {
+    names.iter().filter_map(|name| name.parse::<Allowed>().ok()).map(|allowed| allowed.0).collect()
 }
 
 #[derive(Debug, Deserialize)]
@@ -50,6 +69,8 @@ pub struct Plan {
     pub options: Option<Options>,
     /// The pods that it would import or found imported, by namespace and name.
     pods: BTreeMap<String, BTreeMap<String, Entry>>,
+    /// By the owner's UID.
+    hand_overs: BTreeMap<String, Reviewed>,
 }
 
 /// A plan can be edited, so it passes the checks that the flags would.
@@ -80,9 +101,8 @@ impl Entry {
         self.local_queue.as_deref().or(self.cluster_queue.as_deref())
     }
 
-    /// What the reviewer saw allowed stays allowed.
     pub fn allowed(&self) -> Codes {
-        self.allowed.iter().filter_map(|name| name.parse::<Allowed>().ok()).map(|allowed| allowed.0).collect()
+        codes(&self.allowed)
     }
 
     fn difference(&self, now: &Placement) -> Option<&'static str> {
@@ -107,7 +127,10 @@ impl Plan {
             "it has version {}, which only a later release reads",
             document.version
         );
-        ensure!(matches!(document.command.as_str(), "check" | "import"), "it is the report of another command");
+        ensure!(
+            matches!(document.command.as_str(), "check" | "import" | "hand-over"),
+            "it is the report of another command"
+        );
         document.options.as_ref().map_or(Ok(()), check_options).map_err(|cause| anyhow!("in its options, {cause}"))?;
         let mut pods = BTreeMap::<_, BTreeMap<_, _>>::new();
         for entry in document.pods {
@@ -117,7 +140,10 @@ impl Plan {
                 namespace.insert(entry.name.clone(), entry);
             }
         }
-        Ok(Self { target: document.target, options: document.options, pods })
+        let passed =
+            document.hand_overs.into_iter().filter(|owner| !matches!(owner.state, State::Failed | State::Skipped));
+        let hand_overs = passed.map(|owner| (owner.uid.clone(), owner)).collect();
+        Ok(Self { target: document.target, options: document.options, pods, hand_overs })
     }
 
     pub fn namespaces(&self) -> Vec<String> {
@@ -136,6 +162,22 @@ impl Plan {
             format!("the pod's {what} would not be what the plan shows"),
             "make a new plan with `importer check -o json`, and have it reviewed",
         ))
+    }
+
+    /// Lets only those hand-overs go ahead that were reviewed, and only into the queue that was.
+    pub fn hold(&self, proposals: &mut [Proposal]) {
+        for proposal in proposals.iter_mut().filter(|proposal| proposal.progress == State::Planned) {
+            let hint = "make a new plan, and have it reviewed";
+            match self.hand_overs.get(&proposal.hand_over.uid) {
+                Some(reviewed) if reviewed.local_queue == proposal.hand_over.queue => {
+                    proposal.allow(codes(&reviewed.allowed))
+                }
+                Some(_) => proposal
+                    .verdict
+                    .insist(Code::PlanChanged.problem("the owner's queue would not be what the plan shows", hint)),
+                None => proposal.verdict.insist(Code::NotInPlan.problem("the plan does not hand the owner over", hint)),
+            }
+        }
     }
 
     /// Rows for the planned pods of these namespaces that were not seen.

@@ -8,6 +8,7 @@ use std::io::{
 use serde::{Serialize, Serializer};
 use serde_json::ser::Formatter;
 
+use super::hand_overs::HandOverLine;
 use super::owners::OwnerLine;
 use super::{Report, Summary, owners, pod_name};
 use crate::scheduler::options::Options;
@@ -82,6 +83,7 @@ struct Document<'a> {
     quota: Vec<QuotaLine<'a>>,
     not_checked: Vec<&'a str>,
     owners: Vec<OwnerLine<'a>>,
+    hand_overs: Vec<HandOverLine<'a>>,
     pods: Pods<'a>,
 }
 
@@ -199,6 +201,7 @@ pub fn write_report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         quota: report.quota.iter().map(QuotaLine::from).collect(),
         not_checked: report.unchecked().into_iter().collect(),
         owners: owners::of(&report.rows),
+        hand_overs: report.hand_overs.iter().map(HandOverLine::from).collect(),
         pods: Pods(report),
     };
     write(&document, out)

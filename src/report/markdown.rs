@@ -2,12 +2,13 @@
 
 use std::io::{self, Write};
 
-use super::Report;
 use super::table::{Pen, quota_table};
+use super::{Report, hand_overs};
 use crate::text::{clean, some_of};
 
 /// Keeps the comment within what code hosts accept.
 const MOST_PER_CODE: usize = 10;
+const MOST_OWNERS: usize = 50;
 
 /// Text that stays text: no markup, HTML, table cell, link or mention can come of it.
 fn plain(text: &str) -> String {
@@ -41,7 +42,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         "passed"
     };
     writeln!(out, "### importer {}: {verdict}\n\n**{}**", report.command.name(), report.headline())?;
-    report.owners_line().iter().try_for_each(|line| writeln!(out, "\n{line}"))?;
+    report.owners_line().into_iter().chain(hand_overs::line(report)).try_for_each(|line| writeln!(out, "\n{line}"))?;
     let (groups, rest) = report.shortened(MOST_PER_CODE);
     let rows = groups.iter().map(|group| {
         let problem = &group.problem;
@@ -62,6 +63,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         // Indented, since a fence could be closed from inside.
         problem.remedies.iter().try_for_each(|line| writeln!(out, "    {line}"))?;
     }
+    table(&hand_overs::HEADER, &hand_overs::table(report, MOST_OWNERS), out)?;
     let (header, rows) = quota_table(report.quota.iter().filter(|quota| quota.after() > 0), Pen { colour: false });
     table(&header, &rows, out)?;
     if let Some([release, controller]) = report.kueue.as_ref().map(|kueue| kueue.lines()) {

@@ -1,6 +1,7 @@
 //! The result of a run, grouped by problem, and the forms in which it is written.
 
 pub mod address;
+mod hand_overs;
 mod json;
 mod junit;
 mod markdown;
@@ -18,6 +19,7 @@ use std::io::{
 use serde::Serialize;
 
 use self::address::Address;
+use crate::handover::proposal::Proposal;
 use crate::scheduler::options::Options;
 use crate::scheduler::presence::Installation;
 use crate::text::count;
@@ -41,6 +43,7 @@ pub enum Command {
     #[default]
     Check,
     Import,
+    HandOver,
     Verify,
     Undo,
 }
@@ -50,6 +53,7 @@ impl Command {
         match self {
             Self::Check => "check",
             Self::Import => "import",
+            Self::HandOver => "hand-over",
             Self::Verify => "verify",
             Self::Undo => "undo",
         }
@@ -70,6 +74,8 @@ pub struct Report {
     pub run: Option<String>,
     pub strict: bool,
     pub rows: Vec<Row>,
+    /// In an undo, those that are taken back.
+    pub hand_overs: Vec<Proposal>,
     pub findings: Vec<Finding>,
     pub quota: Vec<Quota>,
     pub not_checked: BTreeSet<String>,
@@ -152,6 +158,13 @@ impl Report {
                 seen.entry(problem).or_default().0.push(row);
             }
         }
+        for proposal in &self.hand_overs {
+            for problem in proposal.verdict.reported() {
+                let (pods, objects) = seen.entry(problem).or_default();
+                // A problem that it shares with its pods is told of them alone.
+                objects.extend(pods.is_empty().then_some(proposal.title.as_str()));
+            }
+        }
         for finding in &self.findings {
             seen.entry(&finding.problem).or_default().1.extend(finding.object.as_deref());
         }
@@ -173,7 +186,7 @@ impl Report {
         (shown, rest.collect())
     }
 
-    fn counts_against(&self, problem: &Problem) -> bool {
+    pub fn counts_against(&self, problem: &Problem) -> bool {
         problem.severity() == Severity::Error || (self.strict && problem.severity() == Severity::Warning)
     }
 
@@ -183,6 +196,11 @@ impl Report {
 
     pub fn fails(&self) -> bool {
         self.rows.iter().any(|row| self.row_fails(row))
+            || self
+                .hand_overs
+                .iter()
+                .flat_map(|proposal| proposal.verdict.reported())
+                .any(|problem| self.counts_against(problem))
             || self.findings.iter().any(|finding| self.counts_against(&finding.problem))
     }
 

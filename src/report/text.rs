@@ -8,13 +8,14 @@ use std::io::{
 use console::Style;
 
 use super::table::{Pen, cell, quota_table, readable};
-use super::{Grouped, Report};
+use super::{Grouped, Report, hand_overs};
 use crate::text::{clean, some_of};
 use crate::verdict::placement::flavors;
 use crate::verdict::problem::{Code, Severity};
 use crate::verdict::row::Row;
 
 const MOST_PER_CODE: usize = 5;
+const MOST_OWNERS: usize = 20;
 
 fn write_group(group: &Grouped, pen: Pen, out: &mut dyn Write) -> io::Result<()> {
     let problem = &group.problem;
@@ -54,7 +55,7 @@ fn pod_cells(row: &Row) -> Vec<String> {
 pub fn write(report: &Report, wide: bool, colour: bool, out: &mut dyn Write) -> io::Result<()> {
     let pen = Pen { colour };
     writeln!(out, "{}", pen.bold(&report.headline()))?;
-    report.owners_line().iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    report.owners_line().into_iter().chain(hand_overs::line(report)).try_for_each(|line| writeln!(out, "{line}"))?;
     let (groups, rest) = report.shortened(if wide { usize::MAX } else { MOST_PER_CODE });
     groups.iter().try_for_each(|group| write_group(group, pen, out))?;
     rest.iter().try_for_each(|line| writeln!(out, "\n{}", pen.dim(&format!("{line}; -o wide shows all"))))?;
@@ -62,6 +63,10 @@ pub fn write(report: &Report, wide: bool, colour: bool, out: &mut dyn Write) -> 
         writeln!(out, "\n{}", pen.bold("Pods"))?;
         let header = ["NAMESPACE", "POD", "NODE", "QUEUE", "FLAVORS", "USAGE", "OUTCOME", "CODES"];
         pen.table(&header, &report.rows.iter().map(pod_cells).collect::<Vec<_>>(), out)?;
+    }
+    if !report.hand_overs.is_empty() {
+        writeln!(out, "\n{}", pen.bold("Hand-overs"))?;
+        pen.table(&hand_overs::HEADER, &hand_overs::table(report, if wide { usize::MAX } else { MOST_OWNERS }), out)?;
     }
     let (header, rows) = quota_table(report.quota.iter().filter(|quota| wide || quota.after() > 0), pen);
     if !rows.is_empty() {

@@ -21,6 +21,7 @@ use self::options::Options;
 use self::overview::{Overview, Switchboard};
 use self::presence::Installation;
 use self::writer::Writer;
+use crate::handover::kinds::Maker;
 use crate::k8s::blueprint::Blueprint;
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
@@ -59,7 +60,12 @@ pub trait Cache: Send + Sync {
         Vec::new()
     }
 
-    /// What an owner of such a kind says about its pods; `None` for any other.
+    /// The kinds of owner that it can hand over.
+    fn makers(&self) -> &'static [&'static dyn Maker] {
+        &[]
+    }
+
+    /// What an owner of one of the `whole_kinds` says about its pods; `None` for any other.
     fn blueprint(&self, _kind: &Resource, _raw: &str) -> serde_json::Result<Option<Blueprint>> {
         Ok(None)
     }

@@ -23,6 +23,11 @@ pub struct Options {
 }
 
 impl Options {
+    /// Some kinds are imported whole by way of a hand-over.
+    pub fn may_hand_over(&self) -> bool {
+        self.hand_over || !self.whole.is_empty()
+    }
+
     /// The oldest version of a plan that can hold these. A release that ignored one of them would import something else.
     pub fn plan_version(&self) -> u32 {
         if self.whole.is_empty() && !self.hand_over { 1 } else { 2 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::protocol::{Controller, Protocol};
+use crate::handover::proposal::Proposal;
 use crate::k8s::owner::{Owner, Owners};
 use crate::k8s::pod::Pod;
 use crate::k8s::resource::Resource;
@@ -39,6 +40,8 @@ pub struct Imported {
     /// The owner that it is for, if it is for one.
     pub owner: Option<Arc<Gang>>,
     pub runs: Vec<String>,
+    /// The UID of an owner whose hand-over has to be taken back first.
+    pub follows: Option<String>,
     /// Indexes into the sightings, and where each of those pods is now.
     pub pods: Vec<usize>,
     pub placements: Vec<Option<Placement>>,
@@ -51,6 +54,16 @@ pub trait Writer {
     fn import<'a>(&'a self, run: Run<'a>, unit: &'a Unit, rows: &'a [Row]) -> (Box<dyn Protocol + 'a>, bool);
 
     fn imported(&self, found: &Found) -> Vec<Imported>;
+
+    /// The hand-overs that are due to the owners of these rows, once the `units` are imported.
+    fn hand_overs(&self, _rows: &[Row], _units: &[Unit], _owners: &Owners) -> Vec<Proposal> {
+        Vec::new()
+    }
+
+    /// The hand-overs that an undo can take back.
+    fn take_backs(&self, _found: &Found) -> Vec<Proposal> {
+        Vec::new()
+    }
 
     /// `None` for a scheduler whose controller does nothing that a write has to wait for.
     fn controller<'a>(&'a self, _run: &'a str, _namespaces: &'a [String]) -> Option<Box<dyn Controller + 'a>> {

@@ -48,7 +48,10 @@ impl Source {
         owners: &mut Owners,
         record: &mut Sink<'_>,
     ) -> Result<()> {
-        let is_whole = cache.whole_kinds().iter().any(|whole| whole.api_version == api_version && whole.kind == kind);
+        let is_meant = |other: &Resource| other.api_version == api_version && other.kind == kind;
+        let is_maker = cache.makers().iter().any(|maker| is_meant(&maker.resource()));
+        let is_whole = is_maker || cache.whole_kinds().iter().any(is_meant);
+        let is_kept = is_maker && cache.options().may_hand_over();
         let Some(reach) = self.reach_of(api_version, kind, is_whole).await? else { return Ok(()) };
         let scope: BTreeSet<String> = sought.values().flatten().map(|(namespace, _)| namespace.clone()).collect();
         let mut keep = |resource: &Resource, raw: &str| {
@@ -61,7 +64,8 @@ impl Source {
                     metadata.uid == reference.uid
                 };
                 if is_meant {
-                    let owner = Owner::parse(api_version, raw, cache.blueprint(resource, raw)?)?;
+                    let mut owner = Owner::parse(api_version, raw, cache.blueprint(resource, raw)?)?;
+                    owner.raw = (is_kept && metadata.owner_references.is_empty()).then(|| raw.into());
                     owners.known.entry(namespace.clone()).or_default().insert(reference.clone(), Some(owner));
                     record(resource, raw)?;
                 }

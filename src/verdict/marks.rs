@@ -14,6 +14,8 @@ pub const PREVIOUS: &str = "pod-importer/previous";
 pub const JOINED: &str = "pod-importer/joined";
 /// The annotation on a Workload that is being taken out, and then on each of its pods. It holds a value that is never used twice.
 pub const LEAVING: &str = "pod-importer/leaving";
+/// The annotation on an owner that has been handed over. It holds the hand-over's own record.
+pub const HAND_OVER: &str = "pod-importer/hand-over";
 
 /// Kueue's label for the LocalQueue. It arms an owner that Kueue can suspend.
 pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";
@@ -21,6 +23,18 @@ pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";
 pub const MANAGED: &str = "kueue.x-k8s.io/managed";
 pub const PRIORITY_CLASS: &str = "kueue.x-k8s.io/priority-class";
 pub const ROLE_HASH: &str = "kueue.x-k8s.io/role-hash";
+pub const GROUP_NAME: &str = "kueue.x-k8s.io/pod-group-name";
+pub const GROUP_TOTAL: &str = "kueue.x-k8s.io/pod-group-total-count";
+pub const GROUP_SERVING: &str = "kueue.x-k8s.io/pod-group-serving";
+pub const FAST_ADMISSION: &str = "kueue.x-k8s.io/pod-group-fast-admission";
+pub const INDEX_LABEL: &str = "kueue.x-k8s.io/pod-group-pod-index-label";
+pub const PREBUILT: &str = "kueue.x-k8s.io/prebuilt-workload-name";
+/// All that makes a pod a member of a group that its owner's pods are formed into.
+pub const OF_FORMED_GROUP: [&str; 6] = [GROUP_NAME, PREBUILT, GROUP_TOTAL, GROUP_SERVING, FAST_ADMISSION, INDEX_LABEL];
+/// Kueue's annotation on the pods of an owner that it queues through them. It names that owner's integration.
+pub const PARENT: &str = "kueue.x-k8s.io/pod-suspending-parent";
+/// The scheduling gates by which Kueue holds a pod back.
+pub const GATES: [&str; 2] = ["kueue.x-k8s.io/admission", "kueue.x-k8s.io/topology"];
 
 /// The annotation that arms a pod for Volcano, and the only one that its scheduler reads.
 pub const VOLCANO_GROUP: &str = "scheduling.k8s.io/group-name";

@@ -56,12 +56,13 @@ codes! {
     Error, allowable: false => NoMapping, LocalQueueNotFound, ClusterQueueNotFound, QueueNotFound, QueueNotLeaf,
         ClusterQueueInvalid, FlavorNotFound, QueueDraining, ClusterQueueInactive, ResourceNotCovered, NoMatchingFlavor,
         PriorityClassNotFound, QueueConflict, WorkloadConflict, TemplateMismatch, GroupIncomplete, OwnerQueued,
-        Unsupported, PlanChanged, WebhookRefuses, WebhookRewrites, CannotWrite, WriteFailed;
+        RolloutInProgress, Unsupported, PlanChanged, WebhookRefuses, WebhookRewrites, CannotWrite, WriteFailed;
     Error, allowable: true => QueueClosed, QueueTerminating, FlavorTerminating, NamespaceNotSelected, AdmissionChecks,
-        ResourceClaims, TopologyRequest, IntegrationOff, Preemptible, NothingInScope;
-    Error, allowable: false => WouldBeDeleted, WrongCharge, OrphanWorkload;
+        ResourceClaims, TopologyRequest, IntegrationOff, SyncMayInterfere, Preemptible, NothingInScope;
+    Error, allowable: false => WouldBeDeleted, WrongCharge, OrphanWorkload, HandOverUnfinished;
     Warning, allowable: true => OverQuota, PreemptibleByPriority, SplitsGang, ReplacementsEscape,
-        DefaultQueueBlocksEdits, FinishedMembers, TimeLimit, UnusedRule, LabelLeftBehind, Unmanaged, ExemptionLeft;
+        ReplacementWouldWait, ScalesOnlyFromZero, SourceNeedsChange, DefaultQueueBlocksEdits, FinishedMembers,
+        TimeLimit, UnusedRule, LabelLeftBehind, Unmanaged, ExemptionLeft;
 }
 
 impl fmt::Display for Code {

@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::marks::{LEAVING, PREVIOUS};
+use super::marks::{LEAVING, OF_FORMED_GROUP, PREVIOUS};
 use crate::k8s::object::{Labels, Meta};
 
-const VERSION: u32 = 1;
+/// Version 2 may also list what forms a group. Only a record that does has it, so that the first release reads all others.
+const VERSION: u32 = 2;
 
 /// The former value of each key; `None` where there was none.
 type Former = BTreeMap<String, Option<String>>;
@@ -38,6 +39,11 @@ pub fn has_record(meta: &Meta) -> bool {
     meta.annotations.contains_key(PREVIOUS)
 }
 
+/// Whether the pod is a member of a group that was formed for its owner.
+pub fn is_formed(pod: &Meta) -> bool {
+    Record::of(pod).ok().flatten().is_some_and(|record| record.forms_group())
+}
+
 impl Record {
     /// The object's record. One that cannot be read is an error, as acting without it could restore the wrong thing.
     pub fn of(meta: &Meta) -> Result<Option<Self>, Unreadable> {
@@ -46,11 +52,9 @@ impl Record {
         // A later version may have any other shape.
         match record["version"].as_u64() {
             Some(version) if version > VERSION.into() => Err(Unreadable::Version(version)),
-            _ => Self::deserialize(record)
-                .ok()
-                .filter(|record| record.version == VERSION)
-                .map(Some)
-                .ok_or(Unreadable::Damaged),
+            _ => {
+                Self::deserialize(record).ok().filter(|record| record.version > 0).map(Some).ok_or(Unreadable::Damaged)
+            }
         }
     }
 
@@ -87,8 +91,28 @@ impl Record {
         Some(patch(meta, labels, annotations, without(&meta.finalizers, &finalizers)))
     }
 
+    /// Whether it is that of a pod which was made a member of its owner's group.
+    pub fn forms_group(&self) -> bool {
+        self.version == 2
+    }
+
+    /// The patch that records those of `keys` that the object has as added by `run`, so that an undo takes them off.
+    pub fn claim(meta: &Meta, run: &str, keys: &[&str]) -> Value {
+        let listed = |have: &Labels| {
+            have.keys().filter(|key| keys.contains(&key.as_str())).map(|key| (key.clone(), None)).collect()
+        };
+        let record = Self {
+            run: run.into(),
+            labels: listed(&meta.labels),
+            annotations: listed(&meta.annotations),
+            ..Self::default()
+        };
+        annotate(meta, PREVIOUS, Some(&record.to_text()))
+    }
+
     fn to_text(&self) -> String {
-        serde_json::to_string(self).unwrap_or_default()
+        let version = if self.lists_any(&OF_FORMED_GROUP) { 2 } else { 1 };
+        serde_json::to_string(&Self { version, ..self.clone() }).unwrap_or_default()
     }
 }
 
@@ -140,7 +164,7 @@ impl Edit {
     /// The patch that makes the edit and records how to take it back; `None` if it has been made.
     pub fn patch(&self, meta: &Meta, run: &str) -> Option<Value> {
         let recorded = Record::of(meta).ok().flatten();
-        let mut record = Record { version: VERSION, run: run.into(), ..recorded.clone().unwrap_or_default() };
+        let mut record = Record { run: run.into(), ..recorded.clone().unwrap_or_default() };
         let labels = changes(&self.labels, &meta.labels, &mut record.labels);
         let mut annotations = changes(&self.annotations, &meta.annotations, &mut record.annotations);
         let finalizer = self.finalizer.map(String::from).filter(|finalizer| !meta.finalizers.contains(finalizer));
@@ -185,8 +209,8 @@ mod tests {
         apply(&mut meta, &patch);
         assert_eq!(meta.annotations[PREVIOUS], stored);
         assert_eq!(Record::run_of(&meta).as_deref(), Some("ID"));
-        meta.annotations.insert(PREVIOUS.into(), stored.replace(":1,", ":2,"));
-        assert_eq!(Record::of(&meta), Err(Unreadable::Version(2)));
+        meta.annotations.insert(PREVIOUS.into(), stored.replace(":1,", ":3,"));
+        assert_eq!(Record::of(&meta), Err(Unreadable::Version(3)));
     }
 
     proptest! {

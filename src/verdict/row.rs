@@ -52,7 +52,7 @@ impl Row {
         let progress = if is_imported { Outcome::AlreadyImported } else { Outcome::Importable };
         Self {
             owner: top_owner(&pod, owners),
-            gang: pod.group.clone().or(taken_with),
+            gang: taken_with.or(pod.group.clone()),
             pod,
             verdict,
             rule,

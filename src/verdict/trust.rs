@@ -3,7 +3,10 @@
 //! Anyone who can edit a pod can edit its record, and `undo` writes what the record says. So a record that is read back
 //! has to pass the checks that a flag would, and one that fails them is never acted on.
 
-use super::marks::{MANAGED, PREVIOUS, PRIORITY_CLASS, QUEUE, ROLE_HASH, VOLCANO_GROUP, VOLCANO_QUEUE};
+use super::marks::{
+    GROUP_NAME, MANAGED, OF_FORMED_GROUP, PREBUILT, PREVIOUS, PRIORITY_CLASS, QUEUE, ROLE_HASH, VOLCANO_GROUP,
+    VOLCANO_QUEUE,
+};
 use super::problem::{Code, Problem};
 use super::record::{Record, Unreadable};
 use super::target::Target;
@@ -36,6 +39,7 @@ fn flaw(record: &Record) -> Option<String> {
             // Putting either of these back would hand the work to Kueue, with no Workload.
             MANAGED => former != "true" && names::label_value(former).is_ok(),
             QUEUE => former.is_empty(),
+            GROUP_NAME | PREBUILT => record.forms_group() && former.is_empty(),
             _ => check_added_label(key, former).is_ok(),
         };
         if !is_possible {
@@ -44,6 +48,8 @@ fn flaw(record: &Record) -> Option<String> {
     }
     for (key, former) in &record.annotations {
         let is_possible = match key.as_str() {
+            GROUP_NAME | PREBUILT => record.forms_group() && former.is_none(),
+            key if record.forms_group() && (key == ROLE_HASH || OF_FORMED_GROUP.contains(&key)) => true,
             ROLE_HASH | VOLCANO_GROUP => former.as_deref().unwrap_or_default().is_empty(),
             key => key == VOLCANO_QUEUE,
         };

@@ -3,9 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::judged::Judged;
 use super::listed::Gang;
 use super::placement::{Line, Placement, Priority};
+use crate::k8s::object::Labels;
+use crate::k8s::selector::Selector;
 
 /// Kueue's name for the only pod set of a Workload.
 pub const MAIN: &str = "main";
@@ -63,6 +67,21 @@ pub struct Whole {
     pub uids: Vec<String>,
     /// Whether a label selector finds all the members.
     pub by_label: bool,
+    pub formed: Option<Formed>,
+}
+
+/// A group that the import itself makes of an owner's pods.
+#[derive(Clone, Debug)]
+pub struct Formed {
+    pub owner_uid: String,
+    /// Finds its pods, and perhaps others.
+    pub selector: Selector,
+    /// The pod spec of each set, from the owner's templates.
+    pub specs: Vec<Value>,
+    /// Each member's set, by its UID.
+    pub roles: HashMap<String, String>,
+    /// What every member gets.
+    pub annotations: Labels,
 }
 
 /// One of a unit's running pods.
@@ -109,6 +128,10 @@ impl Unit {
             units.push(Self::new(&[row], pods, None, admission.clone()));
         }
         units
+    }
+
+    pub fn formed(&self) -> Option<&Formed> {
+        self.whole.as_ref()?.formed.as_ref()
     }
 
     pub fn rows(&self) -> Vec<usize> {

@@ -47,6 +47,7 @@ fn imported_pods<'a>(
 fn of_newer_release(group: &PodGroup) -> Imported {
     Imported {
         owner: None,
+        follows: None,
         title: api::pod_groups().key(&group.namespace, &group.name).to_string(),
         runs: Vec::from_iter(group.run.clone()),
         pods: Vec::new(),
@@ -72,6 +73,7 @@ pub fn find(volcano: &Volcano, pods: &[Sighting], namespaces: &[String]) -> Vec<
             members.get(&(namespace, Some(&*key.name))).is_some_and(|uids| uids.iter().any(|other| *other != uid));
         found.push(Imported {
             owner: None,
+            follows: None,
             title: key.to_string(),
             runs: Vec::from_iter(seen.and_then(|seen| seen.run.clone()).or(group.and_then(|group| group.run.clone()))),
             pods: Vec::from_iter(at),

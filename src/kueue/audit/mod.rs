@@ -10,7 +10,7 @@ use super::check::refusals::{already_managed, drops_repeated_env};
 use super::install::settings::Settings;
 use super::owners::group::role::role_hash;
 use super::queues::status;
-use super::{Kueue, keys};
+use super::{Kueue, keys, next_pods};
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::{Phase, Pod};
 use crate::scheduler::Auditor;
@@ -24,7 +24,8 @@ use crate::verdict::totals::{undo_and_import, unmanaged};
 
 fn audit(inquiry: &Inquiry, row: &mut Row) {
     let Inquiry { kueue, seen, .. } = inquiry;
-    row.gang = row.gang.take().or(inquiry.imported_owner().map(|owner| Gang::of(owner.reference)));
+    let served = kueue.workloads.formed_for(&seen.pod).and(inquiry.chain.last().copied());
+    row.gang = served.or(inquiry.imported_owner()).map(|owner| Gang::of(owner.reference)).or(row.gang.take());
     match inquiry.standing() {
         Standing::Waiting => row.verdict.insist(already_managed()),
         Standing::Doomed { why, hint, is_reconciled: true } => {
@@ -96,6 +97,7 @@ impl Auditor for Kueue {
             rows.push(row);
         }
         let mut findings = orphans::abandoned(self, pods, owners, namespaces);
+        findings.extend(next_pods::unfinished(self, pods, owners));
         findings.extend(self.settings.install.exemptions());
         (rows, findings)
     }

@@ -8,6 +8,7 @@ use crate::kueue::api::StopPolicy;
 use crate::kueue::install::behaviour::Behaviour;
 use crate::kueue::owners::group::members::{is_counted, role_of};
 use crate::kueue::owners::kinds;
+use crate::kueue::owners::serving::kinds as serving;
 use crate::kueue::owners::whole::is_equivalent;
 use crate::kueue::workload::Workload;
 use crate::kueue::workload::conflict::rescue;
@@ -63,6 +64,11 @@ impl<'a> Tally<'a> {
     }
 }
 
+/// An owner may have a Workload for each of its groups, and those count no pod of another.
+fn is_counted_twice(own: &Workload, owners: &Workload) -> bool {
+    own.name != owners.name && own.holds_quota() && owners.holds_quota() && !(own.is_group && owners.is_group)
+}
+
 /// A pod's standing with Kueue.
 pub enum Standing<'a> {
     Outside,
@@ -101,9 +107,7 @@ impl<'a> Inquiry<'a> {
             _ => {}
         }
         match (self.own_workload(), above) {
-            (Ok(own), Standing::Under(other)) if own.name != other.name && own.holds_quota() && other.holds_quota() => {
-                Standing::Twice { own, other }
-            }
+            (Ok(own), Standing::Under(other)) if is_counted_twice(own, other) => Standing::Twice { own, other },
             (Ok(own), _) => Standing::Under(own),
             (Err(why), _) => {
                 let hint = rescue(&pod.namespace, self.group.map_or(pod.has_record, |group| group.has_record));
@@ -125,6 +129,7 @@ impl<'a> Inquiry<'a> {
             && pod.controller.is_some()
             && ["deployment", "statefulset"].iter().any(|name| settings.config.runs(name))
             && !pod.has_record;
+        let is_implied = is_implied || self.chain.last().is_some_and(serving::is_adopted);
         let is_taken = match self.seen.asks.queue.as_str() {
             "" => settings.config.manage_jobs_without_queue_name && settings.watches(&pod.namespace),
             _ => settings.watches_queued(&pod.namespace),

@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use crate::handover::kinds as makers;
 use crate::k8s::object::OwnerRef;
 use crate::k8s::owner::{Link, Owners, is_built_in};
 use crate::kueue::install::behaviour::Behaviour;
 use crate::kueue::ledger::Ledger;
 use crate::kueue::owners::adapter::Claim;
 use crate::kueue::owners::kinds;
+use crate::kueue::owners::serving::kinds as serving;
 use crate::kueue::workload::conflict::doomed;
 use crate::kueue::{Kueue, keys};
 use crate::verdict::judged::{Judged, flag_all};
@@ -16,7 +18,7 @@ use crate::verdict::listed::Gang;
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::record::has_record;
 use crate::verdict::sighting::Sighting;
-use crate::verdict::totals::{replacements_escape, undo_in};
+use crate::verdict::totals::{replacements_escape, undo_and_import, undo_in};
 use crate::verdict::trust;
 
 /// The positions of the pods that have one controller, by its namespace and reference.
@@ -55,11 +57,11 @@ pub fn settle<'a>(
     let (mut claims, mut split) = (BTreeMap::new(), BTreeMap::<_, Vec<usize>>::new());
     for ((namespace, controller), members) in families {
         let chain = owners.chain(namespace, controller);
-        if settle_queued(ledger, namespace, &chain, members, pods) {
+        if settle_adopted(namespace, &chain, members, pods) || settle_queued(ledger, namespace, &chain, members, pods) {
             continue;
         }
-        let wanted = kinds::wanted(&chain, &kueue.settings.options);
-        if let Some(owner) = wanted.filter(|_| members.iter().all(|&at| pods[at].pod.group.is_none())) {
+        let has_groups = members.iter().any(|&at| pods[at].pod.group.is_some());
+        if let Some(owner) = wanted(ledger, &chain, has_groups) {
             let claim = claims.entry((namespace, owner.reference)).or_insert_with(|| Claim {
                 namespace,
                 owner,
@@ -76,7 +78,7 @@ pub fn settle<'a>(
         }
         if let Some(link) = chain.iter().rev().find(|link| may_be_gang(link.reference)) {
             let apart = waiting.into_iter().filter(|&at| pods[at].pod.group.is_none());
-            let flag = kinds::adoptable(&chain).map(|(kind, _)| kind.flag());
+            let flag = whole_flag(&chain);
             split.entry((namespace, link.reference, flag)).or_default().extend(apart);
         }
     }
@@ -84,6 +86,30 @@ pub fn settle<'a>(
         flag_all(&members, pods, splits_gang(namespace, owner, flag));
     }
     claims.into_values().collect()
+}
+
+/// The owner that the user has asked to import whole. `has_groups` is whether some of these pods of it name a group.
+fn wanted<'a>(ledger: Ledger, chain: &[Link<'a>], has_groups: bool) -> Option<Link<'a>> {
+    let options = &ledger.settings.options;
+    let served =
+        serving::on_top(chain).filter(|(kind, top)| options.whole.contains(&kind.word()) && !ledger.is_queued(top));
+    served.map(|(_, top)| top).or(kinds::wanted(chain, options).filter(|_| !has_groups))
+}
+
+/// The flag that would import one of these owners whole.
+fn whole_flag(chain: &[Link]) -> Option<String> {
+    let served = || serving::on_top(chain).map(|(kind, _)| format!("--whole {}", kind.word()));
+    kinds::adoptable(chain).map(|(kind, _)| kind.flag()).or_else(served)
+}
+
+/// Leaves the pods of an owner that was imported as groups to be judged as groups. Says whether they are such.
+fn settle_adopted(namespace: &str, chain: &[Link], members: &[usize], pods: &mut [Judged]) -> bool {
+    let Some(top) = chain.last().filter(|top| serving::is_adopted(top)) else { return false };
+    take_with(top.reference, members, pods);
+    let strays: Vec<usize> = members.iter().copied().filter(|&at| pods[at].pod.group.is_none()).collect();
+    let message = format!("{} is imported whole, but the pod is in none of its groups", top.reference.title(namespace));
+    flag_all(&strays, pods, Code::WorkloadConflict.problem(message, undo_and_import(namespace)));
+    true
 }
 
 fn take_with(owner: &OwnerRef, members: &[usize], pods: &mut [Judged]) {
@@ -112,6 +138,9 @@ fn splits_gang(namespace: &str, owner: &OwnerRef, flag: Option<String>) -> Probl
 /// Settles the pods of an owner that has a Workload, so that nothing is counted twice. Says whether it did.
 fn settle_queued(ledger: Ledger, namespace: &str, chain: &[Link], members: &[usize], pods: &mut [Judged]) -> bool {
     let Some((link, workload)) = ledger.queued_owner(namespace, chain) else { return false };
+    if workload.run.is_some() && serving::of(link.reference).is_some() {
+        return false;
+    }
     let title = link.reference.title(namespace);
     let imported = link.object.filter(|_| workload.run.is_some());
     let is_armed = imported.is_some_and(|owner| ledger.is_queued(&link) && has_record(&owner.metadata));
@@ -154,8 +183,16 @@ fn warnings(kueue: &Kueue, namespace: &str, chain: &[Link]) -> Vec<Problem> {
         kueue.queues.local(namespace, "default").is_some() && settings.has(Behaviour::DefaultLocalQueue).maybe();
     let template_has_queue =
         |link: &Link| link.object.is_some_and(|owner| keys::queue(&owner.spec.template.metadata).is_some());
-    if !has_default && !settings.config.manage_jobs_without_queue_name && !chain.iter().any(template_has_queue) {
-        let hint = flag.map(|flag| format!("pass {flag}, which keeps its later pods under the same quota"));
+    let can_hand_over = flag.is_none() && makers::on_top(chain).is_some_and(|(kind, _)| kind.queued_by().is_some());
+    let are_queued =
+        has_default || settings.config.manage_jobs_without_queue_name || chain.iter().any(template_has_queue);
+    if !(are_queued || (can_hand_over && settings.options.hand_over)) {
+        let hint = match can_hand_over {
+            true => Some("pass --hand-over, which queues them and restarts nothing".into()),
+            false => {
+                whole_flag(chain).map(|flag| format!("pass {flag}, which keeps its later pods under the same quota"))
+            }
+        };
         problems.push(replacements_escape(namespace, top.reference, hint));
     }
     let is_serving = top.reference.is("apps", "Deployment") || top.reference.is("apps", "StatefulSet");

@@ -61,7 +61,7 @@ impl Judge for Kueue {
             }
         }
         let families = families::by_controller(pods);
-        let around = Around { others, claims: families::settle(self, &families, pods, others, owners) };
+        let around = Around { others, owners, claims: families::settle(self, &families, pods, others, owners) };
         let mut units = Vec::new();
         for (position, adapter) in (0..).zip(ADAPTERS.iter()) {
             let mut gathered = adapter.gather(self, pods, &around);

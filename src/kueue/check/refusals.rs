@@ -8,9 +8,18 @@ use crate::kueue::install::behaviour::{Answer, Behaviour};
 use crate::kueue::install::settings::Settings;
 use crate::kueue::keys;
 use crate::verdict::problem::{Code, Problem};
+use crate::verdict::record::is_formed;
 
 pub fn already_managed() -> Problem {
     Code::AlreadyManaged.problem("Kueue queued the pod itself", "nothing to do")
+}
+
+/// For a pod that an import has made a member of its owner's group. The same import, run again, takes this back.
+pub fn half_formed() -> Problem {
+    Code::WorkloadConflict.problem(
+        "an import of the pod's owner with --whole was interrupted",
+        "finish it by running that import again, or undo it",
+    )
 }
 
 pub fn not_ready(what: &str) -> Problem {
@@ -38,8 +47,10 @@ pub fn refusals(settings: &Settings, meta: &Meta, queue: &str) -> Vec<Problem> {
             format!("start the mapping with \"- toQueueFromLabel: {}\", or map it to {have}", keys::QUEUE),
         ));
     }
+    let is_formed = is_formed(meta);
+    problems.extend(is_formed.then(half_formed));
     let unsupported = [
-        (settings.name_in(meta, keys::PREBUILT).is_some(), keys::PREBUILT, "look for another Workload"),
+        (settings.name_in(meta, keys::PREBUILT).is_some() && !is_formed, keys::PREBUILT, "look for another Workload"),
         (meta.annotation(keys::GATED_BY).is_some(), keys::GATED_BY, "wipe the admission"),
         (meta.annotation(keys::ELASTIC) == Some("true"), keys::ELASTIC, "expect Workload slices"),
     ];

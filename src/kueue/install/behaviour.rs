@@ -110,6 +110,16 @@ table! {
     PatchesTrainJobs = from(&[(17, 0)]);
     /// Its `resourcesPerNode` are merged into those of its runtime, as in Trainer 2.3. Before, they replaced them.
     MergesTrainerResources = from(&[(20, 0)]);
+    /// A reconciler puts a StatefulSet's new pods into their group. Before, the webhook wrote all that into its template.
+    GroupsStatefulPods = from(&[(15, 6), (16, 2)]);
+    /// The same goes for the annotation that names their index label.
+    IndexesStatefulPods = from(&[(16, 2)]);
+    /// The name of a StatefulSet's Workload depends on its UID (`GetWorkloadName`).
+    NamesStatefulSetByUid = from(&[(15, 6), (16, 3)]);
+    /// The webhook gives a LeaderWorkerSet's workers an index offset (`podTemplateSpecDefault`).
+    OffsetsWorkers = gated(&[(15, 5), (16, 2)], &["TopologyAwareScheduling"], ALWAYS);
+    /// It copies the queue's name into the templates.
+    LabelsWorkerTemplates = from(&[(18, 0)]);
 }
 
 /// A change that was on its way when the source was read, so any release made since may have it.

@@ -10,6 +10,7 @@ use crate::k8s::object::{Meta, Object, OwnerRef};
 use crate::k8s::webhook::{Webhook, Webhooks};
 use crate::kueue::keys::GROUP;
 use crate::kueue::owners::kinds;
+use crate::kueue::owners::serving::kinds as serving_kinds;
 use crate::scheduler::release::Release;
 
 /// The name of the leader's Lease, unless the configuration gives another.
@@ -18,7 +19,11 @@ const GATES_FLAG: &str = "--feature-gates";
 
 /// The webhooks that forbid adding a queue's name to running work.
 pub fn guards() -> impl Iterator<Item = String> {
-    ["vpod.kb.io".into()].into_iter().chain(kinds::ALL.iter().map(|kind| kind.webhook()))
+    let of_owners = kinds::ALL.iter().map(|kind| kind.webhook());
+    ["vpod.kb.io".into()]
+        .into_iter()
+        .chain(of_owners)
+        .chain(serving_kinds::ALL.iter().map(|kind| format!("v{}.kb.io", kind.word())))
 }
 
 fn guards_workloads(hook: &Webhook) -> bool {

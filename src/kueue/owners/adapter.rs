@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::arming::Arming;
 use crate::k8s::object::Meta;
-use crate::k8s::owner::Link;
+use crate::k8s::owner::{Link, Owners};
 use crate::k8s::resource::{Resource, group_of};
 use crate::kueue::install::behaviour::Behaviours;
 use crate::kueue::protocol::writes;
@@ -60,6 +60,7 @@ pub struct Claim<'a> {
 pub struct Around<'a> {
     /// Every pod that `bears_on_gangs`.
     pub others: &'a [Sighting],
+    pub owners: &'a Owners,
     pub claims: Vec<Claim<'a>>,
 }
 
@@ -133,6 +134,11 @@ pub trait Adapter: Send + Sync {
     /// Where those objects are. `by_label` is whether a label selector finds them all.
     fn locate(&self, namespace: &str, work: &Work, _by_label: bool) -> Locator {
         Locator::One(self.arming().resource().key(namespace, &work.name))
+    }
+
+    /// The same, for a unit that is about to be imported.
+    fn locate_unit(&self, intent: &Intent) -> Locator {
+        self.locate(intent.namespace, &intent.work, intent.unit.whole.as_ref().is_some_and(|whole| whole.by_label))
     }
 
     /// For a check: makes units of the pods that are this kind's, or flags why it cannot.

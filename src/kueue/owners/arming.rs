@@ -14,7 +14,7 @@ use crate::text::shell;
 use crate::verdict::marks::LEAVING;
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::record;
-use crate::verdict::record::{Edit, Record, has_record};
+use crate::verdict::record::{Edit, Record, has_record, is_formed};
 
 #[derive(Clone, Copy)]
 pub enum Arming {
@@ -36,11 +36,26 @@ fn disarm_owner(owner: &Meta) -> Option<Value> {
     added.then(|| record::patch(owner, [(keys::QUEUE.into(), None)].into(), [].into(), None))
 }
 
+/// Kueue's reconciler for the owner arms each such pod that names its parent, so the owner has to leave first.
+fn still_with_parent(pod: &Meta) -> Option<Problem> {
+    (is_formed(pod) && pod.annotation(keys::PARENT).is_some() && !pod.terminating()).then(|| {
+        Code::OwnerQueued.problem(
+            "the pod's owner is still in the queue, so Kueue would take the pod up again",
+            format!(
+                "undo again; if the owner has gone or names no queue, first remove the pod's annotation {}",
+                keys::PARENT
+            ),
+        )
+    })
+}
+
 /// A replacement that Kueue was holding back is let go as well, or it would wait for ever.
 fn disarm_pod(pod: &Subject, mark: Option<&str>) -> serde_json::Result<Value> {
     let finalizers = record::without(&pod.meta.finalizers, &[keys::MANAGED]);
     let seal = mark.map(|mark| (LEAVING.into(), Some(mark.into()))).into_iter().collect();
-    let mut patch = record::patch(&pod.meta, [(keys::MANAGED.into(), None)].into(), seal, finalizers);
+    // Kueue's reconciler for the owner may yet arm the pod again, and a pod that names no queue is safe even then.
+    let removed = [keys::MANAGED].into_iter().chain(is_formed(&pod.meta).then_some(keys::QUEUE));
+    let mut patch = record::patch(&pod.meta, removed.map(|key| (key.into(), None)).collect(), seal, finalizers);
     if let Value::Array(mut gates) = from_str::<Value>(&pod.raw)?["spec"]["schedulingGates"].take() {
         gates.retain(|gate| !keys::GATES.iter().any(|name| gate["name"] == *name));
         patch["spec"]["schedulingGates"] = gates.into();
@@ -114,7 +129,7 @@ impl Arming {
 
     /// Why a subject that is held cannot be disarmed.
     pub fn refusal(self, subject: &Subject, behaviours: Behaviours) -> serde_json::Result<Option<Problem>> {
-        let Self::Owner(kind) = self else { return Ok(None) };
+        let Self::Owner(kind) = self else { return Ok(still_with_parent(&subject.meta)) };
         Ok(cannot_leave(&kind.resource().kind, &subject.meta, kind.life(&subject.raw)?, behaviours))
     }
 

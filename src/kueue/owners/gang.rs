@@ -2,11 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::k8s::resource::Resource;
+use crate::kueue::check::refusals::already_managed;
 use crate::kueue::install::behaviour::{Answer, Behaviour};
 use crate::kueue::install::settings::Settings;
+use crate::kueue::workload::conflict::{doomed, in_the_way, is_only_for};
+use crate::kueue::workload::{Workload, Workloads};
 use crate::text::some_of;
+use crate::verdict::judged::Judged;
+use crate::verdict::listed::Listed;
 use crate::verdict::placement::{Placement, flavors};
 use crate::verdict::problem::{Code, Problem};
+use crate::verdict::unit::Admission;
 
 pub fn partly_out(title: &str, missing: &[&str]) -> Problem {
     Code::GroupIncomplete.problem(
@@ -52,4 +59,57 @@ pub fn two_queues(title: &str, queues: BTreeSet<&str>) -> Problem {
 pub fn most_pod_sets(settings: &Settings, holds: fn(Answer) -> bool) -> usize {
     let limits = [(Behaviour::EighteenPodSets, 18), (Behaviour::TenPodSets, 10)];
     limits.into_iter().find(|&(limit, _)| holds(settings.has(limit))).map_or(8, |(_, most)| most)
+}
+
+pub fn unread(title: &str, Resource { kind, plural, .. }: &Resource) -> Problem {
+    let hint = format!("grant the right to list {plural}; with -f, add the {kind}s to the files");
+    Code::Unsupported.problem(format!("{title} could not be read"), hint)
+}
+
+/// For a group of which no member is armed, any Workload but one that an interrupted run of this same import left is a conflict.
+pub fn check_name_is_free(
+    workloads: &Workloads,
+    namespace: &str,
+    name: &str,
+    members: &[&Listed],
+    admission: &Admission,
+) -> Result<(), Problem> {
+    let is_resumable = |workload: &Workload| {
+        let is_owned = workload.is_group && members.iter().any(|member| workload.owned_by(&member.uid));
+        workload.name == name && workload.is_resumable(Some(admission), is_owned)
+    };
+    let of_members = members.iter().flat_map(|member| workloads.naming(namespace, "Pod", &member.name));
+    let mut rivals = workloads.named(namespace, name).into_iter().chain(of_members);
+    let Some(rival) = rivals.find(|workload| !is_resumable(workload)) else { return Ok(()) };
+    let is_left_over = if rival.is_group {
+        // Only members can run under a group's own Workload.
+        rival.name == name && is_only_for(rival, |_| true)
+    } else {
+        is_only_for(rival, |name| members.iter().any(|member| &*member.name == name))
+    };
+    Err(in_the_way(rival, is_left_over))
+}
+
+/// The sound Workload that an import made for a group of which some member is armed. `has_record` is whether any has one.
+pub fn imported_workload<'a>(
+    workloads: &'a Workloads,
+    namespace: &str,
+    name: &str,
+    title: &str,
+    has_record: bool,
+) -> Result<&'a Workload, Problem> {
+    let why = match workloads.named(namespace, name) {
+        Some(workload) if workload.run.is_some() && workload.sound() => return Ok(workload),
+        Some(workload) if workload.run.is_none() && !has_record => return Err(already_managed()),
+        Some(workload) => format!("its Workload {}", workload.doom().unwrap_or("is finished".into())),
+        None => "it has no Workload".into(),
+    };
+    Err(doomed(title, namespace, &why, has_record))
+}
+
+/// Whether what the Workload charges for a role covers the pod.
+pub fn fits(workload: &Workload, role: Option<&str>, judged: &Judged) -> bool {
+    let charged = workload.placement(role);
+    let merged = judged.placement.as_ref().and_then(|asked| common("", &[&charged, asked]).ok());
+    workload.set(role).is_some() && merged == Some(charged)
 }

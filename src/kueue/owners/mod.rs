@@ -5,6 +5,7 @@
 //! | `pod` | a lone pod | the pod |
 //! | `group` | the pods that name one pod group | each member |
 //! | `whole` | all pods of an owner that Kueue can suspend | the owner |
+//! | `serving` | the pods of a StatefulSet, or of one replica of a LeaderWorkerSet | each pod; then the owner is handed over |
 //!
 //! Owners that Kueue can suspend differ only in how they are read, so a new kind is a short file in `kinds`.
 
@@ -14,6 +15,7 @@ pub mod gang;
 pub mod group;
 pub mod kinds;
 pub mod pod;
+pub mod serving;
 pub mod whole;
 
 use std::sync::LazyLock;
@@ -28,6 +30,7 @@ pub static ADAPTERS: LazyLock<Vec<Box<dyn Adapter>>> = LazyLock::new(|| {
         adapters.push(Box::new(whole::WholeOwner(kind)));
     }
     adapters.push(Box::new(group::GroupOfPods));
+    adapters.push(Box::new(serving::FormedGroup));
     adapters
 });
 
@@ -37,5 +40,5 @@ pub fn adapter_of(unit: &Unit) -> &'static dyn Adapter {
 
 /// What `--whole` calls each kind of owner.
 pub fn words() -> Vec<String> {
-    kinds::ALL.iter().flat_map(|kind| kind.words()).collect()
+    kinds::ALL.iter().flat_map(|kind| kind.words()).chain(serving::kinds::ALL.iter().map(|kind| kind.word())).collect()
 }

@@ -26,6 +26,7 @@ fn labels_and_annotations(intent: &Intent, first: &Meta, is_shared: bool) -> (La
     labels.extend(settings.options.add_labels.clone());
     if is_shared {
         annotations.insert(keys::IS_GROUP.into(), "true".into());
+        labels.extend(intent.unit.formed().map(|formed| (keys::JOB_UID.into(), formed.owner_uid.clone())));
     } else {
         labels.insert(keys::JOB_UID.into(), first.uid.clone());
     }

@@ -103,8 +103,7 @@ impl<'a> Import<'a> {
 
 impl Protocol for Import<'_> {
     fn subjects(&self) -> Locator {
-        let by_label = self.intent.unit.whole.as_ref().is_some_and(|whole| whole.by_label);
-        self.adapter.locate(self.intent.namespace, &self.intent.work, by_label)
+        self.adapter.locate_unit(&self.intent)
     }
 
     fn holder(&self) -> &Key {

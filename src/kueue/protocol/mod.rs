@@ -10,8 +10,10 @@ pub mod writes;
 
 use self::controller::KueueController;
 use self::import::Import;
-use super::Kueue;
 use super::owners::adapter::Intent;
+use super::{Kueue, next_pods};
+use crate::handover::proposal::Proposal;
+use crate::k8s::owner::Owners;
 use crate::k8s::resource::Key;
 use crate::scheduler::protocol::{Controller, Protocol};
 use crate::scheduler::writer::{Found, Imported, Run, Writer};
@@ -29,6 +31,14 @@ impl Writer for Kueue {
 
     fn imported(&self, found: &Found) -> Vec<Imported> {
         remains::find(self, found)
+    }
+
+    fn hand_overs(&self, rows: &[Row], units: &[Unit], owners: &Owners) -> Vec<Proposal> {
+        next_pods::propose(self, rows, units, owners)
+    }
+
+    fn take_backs(&self, found: &Found) -> Vec<Proposal> {
+        next_pods::take_backs(self, found)
     }
 
     fn controller<'a>(&'a self, run: &'a str, namespaces: &'a [String]) -> Option<Box<dyn Controller + 'a>> {

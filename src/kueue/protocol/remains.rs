@@ -3,21 +3,22 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::undo::Undo;
+use super::undo::{Freeing, Undo};
 use crate::k8s::blueprint::Life;
 use crate::k8s::object::{Meta, OwnerRef};
 use crate::k8s::owner::{Link, Owner, Owners};
 use crate::k8s::resource::Key;
-use crate::kueue::Kueue;
 use crate::kueue::owners::adapter::{Adapter, Work};
 use crate::kueue::owners::arming::{Arming, cannot_leave, names_own_queue};
 use crate::kueue::owners::{ADAPTERS, kinds};
 use crate::kueue::workload::Workload;
+use crate::kueue::{Kueue, keys, next_pods};
 use crate::scheduler::protocol::Protocol;
 use crate::scheduler::writer::{Found, Imported};
 use crate::verdict::listed::Gang;
+use crate::verdict::marks::OF_FORMED_GROUP;
 use crate::verdict::problem::{Code, Problem};
-use crate::verdict::record::Record;
+use crate::verdict::record::{Record, has_record};
 use crate::verdict::sighting::Sighting;
 use crate::verdict::target::Target;
 use crate::verdict::trust;
@@ -39,6 +40,9 @@ struct Remains<'a> {
     owner: Option<&'a Owner>,
     /// Positions among the sightings.
     pods: Vec<usize>,
+    /// The UID of an owner whose hand-over has to be taken back first.
+    follows: Option<&'a str>,
+    frees: Option<Freeing>,
 }
 
 /// `None` for a fence, which has no owner.
@@ -77,6 +81,51 @@ fn present_unit(seen: &Sighting) -> Option<MadeFor> {
     candidates(seen, &[], false).into_iter().find(|unit| matches!(unit, MadeFor::Known(_, own) if *own == work))
 }
 
+/// The unit in which Kueue has queued the pod by itself, and its Workload, if that is in this queue.
+fn native_unit<'a>(
+    kueue: &'a Kueue,
+    seen: &Sighting,
+    chain: &[Link],
+    queue: &str,
+) -> Option<(MadeFor, Option<&'a Workload>)> {
+    let (pod, workloads) = (&seen.pod, &kueue.workloads);
+    let owned = |kind, name, uid| {
+        workloads.naming(&pod.namespace, kind, name).into_iter().find(|workload| workload.owned_by(uid))
+    };
+    if pod.armed && !pod.has_record && seen.asks.queue == queue {
+        let workload = pod
+            .group
+            .as_ref()
+            .map_or(owned("Pod", &pod.name, &pod.uid), |group| workloads.named(&pod.namespace, &group.name));
+        return Some((present_unit(seen)?, workload));
+    }
+    let (_, link) = kinds::adoptable(chain)?;
+    let OwnerRef { kind, name, uid, .. } = link.reference;
+    link.object.filter(|owner| !has_record(&owner.metadata) && keys::queue(&owner.metadata) == Some(queue))?;
+    Some((candidates(seen, &[link], true).pop()?, owned(kind, name, uid)))
+}
+
+/// Adds the work that came from templates which were handed over, and ties to each owner what cannot leave before it.
+fn add_offspring<'a>(kueue: &'a Kueue, all: &Found<'a>, found: &mut BTreeMap<(&'a str, MadeFor), Remains<'a>>) {
+    for seen in all.pods.iter().filter(|seen| !seen.finished() && !seen.terminating) {
+        let (namespace, chain) = (&*seen.pod.namespace, seen.pod.chain(all.owners));
+        let Some((top, Ok(record))) = next_pods::handed_over(&chain) else { continue };
+        if let Some((unit, workload)) =
+            native_unit(kueue, seen, &chain, &record.queue).filter(|_| record.marks.has(keys::QUEUE))
+        {
+            let mut keys = trust::keys_of(Target::Kueue).to_vec();
+            keys.extend(record.marks.has(keys::PRIORITY_CLASS).then_some(keys::PRIORITY_CLASS));
+            keys.extend(OF_FORMED_GROUP.into_iter().filter(|_| record.marks.are_whole()));
+            let remains = found.entry((namespace, unit)).or_default();
+            remains.workload = remains.workload.or(workload);
+            (remains.follows, remains.frees) =
+                (Some(top.reference.uid.as_str()), Some(Freeing { run: record.run, keys }));
+        } else if let Some(remains) = present_unit(seen).and_then(|unit| found.get_mut(&(namespace, unit))) {
+            remains.follows = remains.follows.or(record.marks.are_whole().then_some(&top.reference.uid));
+        }
+    }
+}
+
 pub fn find(kueue: &Kueue, all: &Found) -> Vec<Imported> {
     let &Found { namespaces, pods, owners, marked } = all;
     let mut found = BTreeMap::<(&str, MadeFor), Remains>::new();
@@ -99,6 +148,7 @@ pub fn find(kueue: &Kueue, all: &Found) -> Vec<Imported> {
             found.entry((namespace, unit)).or_default();
         }
     }
+    add_offspring(kueue, all, &mut found);
     for (at, seen) in pods.iter().enumerate() {
         let mut keys = own_candidates(seen)
             .into_iter()
@@ -138,7 +188,17 @@ fn describe(kueue: &Kueue, namespace: &str, unit: MadeFor, remains: Remains, all
             (format!("Workload {namespace}/{name}"), Err(refusal))
         }
     };
-    Imported { title, owner, runs, placements, pods: remains.pods, protocol }
+    let formed = members.iter().find(|seen| kueue.workloads.formed_for(&seen.pod).is_some());
+    let owner = owner.or_else(|| Some(Gang::of(formed?.pod.chain(all.owners).last()?.reference)));
+    Imported {
+        title,
+        owner,
+        runs,
+        follows: remains.follows.map(String::from),
+        placements,
+        pods: remains.pods,
+        protocol,
+    }
 }
 
 fn whole_owner(unit: &MadeFor) -> Option<Arc<Gang>> {
@@ -181,7 +241,17 @@ fn way_out(
         return (title, Err(problem));
     }
     let by_label = members.iter().all(|seen| seen.membership.as_ref().is_some_and(|place| place.by_label));
-    (title, Ok(Box::new(Undo { adapter, work, key, by_label, behaviours: kueue.settings.behaviours })))
+    (
+        title,
+        Ok(Box::new(Undo {
+            adapter,
+            work,
+            key,
+            by_label,
+            behaviours: kueue.settings.behaviours,
+            frees: remains.frees.clone(),
+        })),
+    )
 }
 
 /// Kueue suspends an owner that it is asked to queue and that has no Workload. `owner` is absent if it has no record of ours.

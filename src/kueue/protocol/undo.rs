@@ -13,9 +13,9 @@ use crate::kueue::keys;
 use crate::kueue::owners::adapter::{Adapter, Work};
 use crate::kueue::workload::{Workload, seal};
 use crate::scheduler::protocol::{Ending, Locator, Observed, Protocol, Step, Subject};
-use crate::verdict::marks::LEAVING;
+use crate::verdict::marks::{LEAVING, OWNER_RUN};
 use crate::verdict::problem::{Code, Problem};
-use crate::verdict::record::Record;
+use crate::verdict::record::{self, Record, has_record};
 use crate::verdict::row::Outcome;
 use crate::verdict::target::Target;
 use crate::verdict::trust;
@@ -31,6 +31,17 @@ pub struct Undo {
     /// Whether a label selector finds all the subjects.
     pub by_label: bool,
     pub behaviours: Behaviours,
+    pub frees: Option<Freeing>,
+}
+
+/// For work that Kueue has queued itself, from a template that was handed over. It is first made to look imported, so that
+/// it leaves by the same steps, and so that a run which is killed can tell that it had begun.
+#[derive(Clone)]
+pub struct Freeing {
+    /// The run that handed the template over.
+    pub run: String,
+    /// The labels and annotations that the work has only because of that.
+    pub keys: Vec<&'static str>,
 }
 
 /// The patch that takes away what is left of an import, but for the labels in `kept`.
@@ -99,6 +110,32 @@ impl Undo {
         })
     }
 
+    /// The next write that makes Kueue's own work look imported, if one is due.
+    fn claim(&self, observed: &Observed, workload: Option<&Workload>) -> serde_json::Result<Option<Step>> {
+        let Some(Freeing { run, keys: added }) = self.frees.as_ref().filter(|_| observed.failure.is_none()) else {
+            return Ok(None);
+        };
+        if let Some((holder, workload)) =
+            observed.holder.as_ref().zip(workload).filter(|(_, workload)| workload.run.is_none())
+        {
+            let label = if workload.is_group { OWNER_RUN } else { self.adapter.run_label() };
+            let patch = record::patch(&holder.meta, [(label.into(), Some(run.clone()))].into(), [].into(), None);
+            return Ok(Some(Step::Write(Write::new(&self.key, Verb::Patch, patch))));
+        }
+        for subject in observed.subjects.iter().filter(|subject| !has_record(&subject.meta)) {
+            if !self.adapter.arming().is_held(subject, self.behaviours, true)? {
+                continue;
+            }
+            if workload.is_none() && observed.live && !subject.meta.terminating() {
+                let message =
+                    "Kueue has not made its Workload yet, and one made after the undo would hold quota for nothing";
+                return Ok(Some(Step::stop(Code::WorkloadConflict.problem(message, "run the same command again"))));
+            }
+            return Ok(Some(Step::Write(self.patch(subject, Record::claim(&subject.meta, run, added)))));
+        }
+        Ok(None)
+    }
+
     fn disarm(&self, subject: &Subject, workload: Option<&Workload>) -> serde_json::Result<Step> {
         // Nobody would finish a Workload of Kueue's own once its owner had left the queue.
         if workload.is_some_and(|workload| workload.run.is_none() && workload.finish == Finish::No) {
@@ -143,6 +180,9 @@ impl Protocol for Undo {
             .map(|(subject, record)| restore(&subject.meta, record.as_ref(), kept))
             .collect();
         let workload = holder.as_ref().map(|holder| Workload::parse(&holder.raw)).transpose()?;
+        if let Some(step) = self.claim(observed, workload.as_ref())? {
+            return Ok(step);
+        }
         Ok(match (self.decide(observed, workload.as_ref(), &restores)?, holder) {
             (Action::Mark, Some(holder)) => Step::Try(writes::mark(key, holder)),
             (Action::Disarm(at), _) => self.disarm(&subjects[at], workload.as_ref())?,

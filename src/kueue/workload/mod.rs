@@ -9,11 +9,12 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use self::template::Containers;
-use super::keys::{FENCE, IMPORTED, IS_GROUP, WITHDRAWN};
+use super::keys::{FENCE, GROUP, IMPORTED, IS_GROUP, WITHDRAWN};
 use super::protocol::order::{Custody, Eviction, Finish, Reservation, Seal, State};
 use crate::k8s::object::{Condition, Labels, Meta, Object, OwnerRef, holding};
 use crate::k8s::quantity::Quantities;
 use crate::k8s::resource::Resource;
+use crate::verdict::listed::Listed;
 use crate::verdict::marks::{JOINED, LEAVING, OWNER_RUN, RUN};
 use crate::verdict::placement::{Line, Placement, Priority, PriorityClass};
 use crate::verdict::totals::Account;
@@ -25,8 +26,24 @@ struct Spec {
     queue_name: String,
     active: Option<bool>,
     priority: Option<i32>,
+    priority_class_ref: Option<OwnerRef>,
+    /// These two are v1beta1's.
+    priority_class_name: String,
+    priority_class_source: String,
     maximum_execution_time_seconds: Option<i32>,
     pod_sets: Vec<WrittenSet>,
+}
+
+impl Spec {
+    fn class(&self) -> PriorityClass {
+        match &self.priority_class_ref {
+            Some(class) if class.kind == "WorkloadPriorityClass" => PriorityClass::Workload(class.name.clone()),
+            None if self.priority_class_source.starts_with(GROUP) => {
+                PriorityClass::Workload(self.priority_class_name.clone())
+            }
+            _ => PriorityClass::None,
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -97,6 +114,8 @@ pub struct Workload {
     pub is_group: bool,
     pub queue: String,
     pub priority: Option<i32>,
+    /// Only a WorkloadPriorityClass is kept, since only that has to be named by a label.
+    class: PriorityClass,
     pub max_seconds: Option<i32>,
     admitted_at: Option<Timestamp>,
     pub sets: Vec<Set>,
@@ -145,6 +164,7 @@ impl Workload {
         let reason = |kind| holding(&status.conditions, kind).map(|condition| condition.reason.as_str());
         let admission = status.admission.as_ref().filter(|_| reason("QuotaReserved").is_some());
         Ok(Self {
+            class: spec.class(),
             run: metadata.label(RUN).or(metadata.label(OWNER_RUN)).map(String::from),
             is_of_newer_kind: metadata.label(OWNER_RUN).is_some(),
             joined: metadata.annotation(JOINED).map(String::from),
@@ -250,7 +270,7 @@ impl Workload {
         Placement {
             queue: self.queue.clone(),
             cluster_queue: self.cluster_queue.clone(),
-            priority: self.priority.map(|value| Priority { value, class: PriorityClass::None }),
+            priority: self.priority.map(|value| Priority { value, class: self.class.clone() }),
             lines: self.set(role).map(|set| set.lines.clone()).unwrap_or_default(),
         }
     }
@@ -348,6 +368,11 @@ impl Workloads {
 
     pub fn named(&self, namespace: &str, name: &str) -> Option<&Workload> {
         self.0.get(namespace)?.by_name.get(name)
+    }
+
+    /// The Workload of the group that an import has formed of this pod and its siblings.
+    pub fn formed_for(&self, pod: &Listed) -> Option<&Workload> {
+        self.named(&pod.namespace, &pod.group.as_ref()?.name).filter(|workload| workload.is_of_newer_kind)
     }
 
     pub fn naming<'a>(&'a self, namespace: &str, kind: &str, name: &str) -> Vec<&'a Workload> {

@@ -7,12 +7,10 @@ use super::members::{Group, role_of};
 use crate::k8s::names;
 use crate::k8s::pod::Phase;
 use crate::kueue::charge::place;
-use crate::kueue::check::refusals::already_managed;
 use crate::kueue::install::behaviour::{Answer, Behaviour};
 use crate::kueue::install::settings::Settings;
-use crate::kueue::owners::gang::{common, most_pod_sets};
-use crate::kueue::workload::conflict::{doomed, in_the_way, is_only_for};
-use crate::kueue::workload::{Workload, Workloads};
+use crate::kueue::owners::gang::{check_name_is_free, common, fits, imported_workload, most_pod_sets};
+use crate::kueue::workload::Workload;
 use crate::kueue::{Kueue, keys};
 use crate::verdict::Verdict;
 use crate::verdict::judged::{Judged, flag_all, spread};
@@ -26,7 +24,9 @@ pub fn gather(kueue: &Kueue, group: &Group, pods: &mut [Judged]) -> Option<Unit>
         return None;
     }
     let gathered = if group.members.iter().any(|member| member.pod.armed) {
-        imported_workload(&kueue.workloads, group).map(|workload| join(workload, group, pods))
+        let has_record = group.members.iter().any(|member| member.pod.has_record);
+        imported_workload(&kueue.workloads, &group.namespace, &group.gang.name, &group.title, has_record)
+            .map(|workload| join(workload, group, pods))
     } else {
         begin(kueue, group, pods).map(Some)
     };
@@ -45,7 +45,8 @@ fn begin(kueue: &Kueue, group: &Group, pods: &mut [Judged]) -> Result<Unit, Prob
     check_roles(settings, group)?;
     let admission = admission(kueue, group, pods)?;
     place_members(&admission, group, pods);
-    check_name_is_free(&kueue.workloads, group, &admission)?;
+    let members: Vec<_> = group.members.iter().map(|member| &member.pod).collect();
+    check_name_is_free(&kueue.workloads, &group.namespace, &group.gang.name, &members, &admission)?;
 
     if group.members.iter().any(|member| member.phase == Phase::Succeeded) && settings.waits_for_pods() {
         flag_all(&group.in_scope, pods, finished_members(settings, &group.title));
@@ -136,37 +137,6 @@ fn place_members(admission: &Admission, group: &Group, pods: &mut [Judged]) {
     }
 }
 
-/// Any Workload but one that an interrupted run of this same import left is a conflict.
-fn check_name_is_free(workloads: &Workloads, group: &Group, admission: &Admission) -> Result<(), Problem> {
-    let Group { namespace, gang, members, .. } = group;
-    let is_resumable = |workload: &Workload| {
-        let is_owned = workload.is_group && members.iter().any(|member| workload.owned_by(&member.pod.uid));
-        workload.name == gang.name && workload.is_resumable(Some(admission), is_owned)
-    };
-    let of_members = members.iter().flat_map(|member| workloads.naming(namespace, "Pod", &member.pod.name));
-    let mut rivals = workloads.named(namespace, &gang.name).into_iter().chain(of_members);
-    let Some(rival) = rivals.find(|workload| !is_resumable(workload)) else { return Ok(()) };
-    let is_left_over = if rival.is_group {
-        // No member is armed, and only members can run under a group's own Workload.
-        rival.name == gang.name && is_only_for(rival, |_| true)
-    } else {
-        is_only_for(rival, |name| members.iter().any(|member| &*member.pod.name == name))
-    };
-    Err(in_the_way(rival, is_left_over))
-}
-
-/// The sound Workload that an import made for a group of which some member is armed.
-fn imported_workload<'a>(workloads: &'a Workloads, group: &Group) -> Result<&'a Workload, Problem> {
-    let has_record = group.members.iter().any(|member| member.pod.has_record);
-    let why = match workloads.named(&group.namespace, &group.gang.name) {
-        Some(workload) if workload.run.is_some() && workload.sound() => return Ok(workload),
-        Some(workload) if workload.run.is_none() && !has_record => return Err(already_managed()),
-        Some(workload) => format!("its Workload {}", workload.doom().unwrap_or("is finished".into())),
-        None => "it has no Workload".into(),
-    };
-    Err(doomed(&group.title, &group.namespace, &why, has_record))
-}
-
 /// Members that are not armed were cut off by a crash, or have joined since. They go in only where the Workload has room.
 fn join(workload: &Workload, group: &Group, pods: &mut [Judged]) -> Option<Unit> {
     let roles: HashMap<&str, &str> = group.members.iter().map(|member| (&*member.pod.name, role_of(member))).collect();
@@ -180,13 +150,11 @@ fn join(workload: &Workload, group: &Group, pods: &mut [Judged]) -> Option<Unit>
     if waiting.is_empty() || waiting.iter().any(|&at| !pods[at].importable()) {
         return None;
     }
-    let fits = |judged: &Judged| {
-        let charged = workload.placement(role(judged));
-        let merged = judged.placement.as_ref().and_then(|asked| common(&group.title, &[&charged, asked]).ok());
-        workload.set(role(judged)).is_some() && merged == Some(charged)
-    };
     let unarmed = group.members.iter().filter(|member| !member.pod.armed && !member.finished() && !member.terminating);
-    if has_room(workload, group) && unarmed.count() == waiting.len() && waiting.iter().all(|&at| fits(&pods[at])) {
+    if has_room(workload, group)
+        && unarmed.count() == waiting.len()
+        && waiting.iter().all(|&at| fits(workload, role(&pods[at]), &pods[at]))
+    {
         return Some(Unit { joins: true, ..group.unit(&waiting, pods, workload.admission()) });
     }
     let problem = Code::WorkloadConflict.problem(

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::k8s::pod::Phase;
 use crate::kueue::keys;
+use crate::kueue::owners::adapter::Around;
 use crate::kueue::owners::gang::{partly_out, two_queues};
 use crate::text::count;
 use crate::verdict::judged::Judged;
@@ -33,11 +34,12 @@ pub struct Group<'a> {
 }
 
 impl<'a> Group<'a> {
-    /// Each group that has a pod in scope.
-    pub fn all(pods: &[Judged], others: &'a [Sighting]) -> Vec<Self> {
+    /// Each group that has a pod in scope, but for those that are being formed for an owner.
+    pub fn all(pods: &[Judged], &Around { others, ref claims, .. }: &Around<'a>) -> Vec<Self> {
+        let claimed: BTreeSet<usize> = claims.iter().flat_map(|claim| &claim.members).map(|&(at, _)| at).collect();
         let mut found = BTreeMap::<_, (Vec<usize>, Vec<&Sighting>)>::new();
         for (at, Judged { pod, .. }) in pods.iter().enumerate() {
-            if let Some(gang) = &pod.group {
+            if let Some(gang) = pod.group.as_ref().filter(|_| !claimed.contains(&at)) {
                 found.entry((&*pod.namespace, gang)).or_default().0.push(at);
             }
         }
@@ -124,6 +126,7 @@ impl<'a> Group<'a> {
             arms_owner: false,
             uids: self.counted().map(|member| member.pod.uid.to_string()).collect(),
             by_label: self.members.iter().filter_map(|member| member.membership.as_ref()).all(|place| place.by_label),
+            formed: None,
         };
         Unit::new(waiting, pods, Some(whole), Arc::new(admission))
     }

@@ -10,6 +10,7 @@ use self::members::Group;
 use self::role::role_hash;
 use super::adapter::{Adapter, Around, Frame, Intent, Work, pod_set};
 use super::arming::{Arming, armed};
+use super::serving::kinds as serving;
 use crate::k8s::object::Meta;
 use crate::k8s::owner::Link;
 use crate::k8s::pod::{Phase, Pod};
@@ -72,7 +73,7 @@ impl Adapter for GroupOfPods {
     }
 
     fn gather(&self, kueue: &Kueue, pods: &mut [Judged], around: &Around) -> Vec<Unit> {
-        let groups = Group::all(pods, around.others);
+        let groups = Group::all(pods, around);
         groups.iter().filter_map(|group| check::gather(kueue, group, pods)).collect()
     }
 
@@ -123,7 +124,7 @@ impl Adapter for GroupOfPods {
     }
 
     fn recognise(&self, workload: &Workload) -> Option<Work> {
-        let is_of_pods = workload.owners.iter().all(|owner| owner.is("", "Pod"));
+        let is_of_pods = workload.owners.iter().all(|owner| owner.is("", "Pod") || serving::of(owner).is_some());
         (workload.is_group && is_of_pods).then(|| Work::new(&workload.name, ""))
     }
 

@@ -8,12 +8,12 @@ use crate::k8s::blueprint::{Blueprint, Life, Replicas};
 use crate::k8s::object::{Meta, OwnerRef};
 use crate::k8s::owner::Owner;
 use crate::k8s::pod::{Pod, PodSpec, PodStatus};
-use crate::k8s::resource::{Resource, group_of};
+use crate::k8s::resource::group_of;
 use crate::kueue::charge::place;
 use crate::kueue::check::refusals::{not_ready, refusals, time_limit};
 use crate::kueue::install::behaviour::Behaviour;
 use crate::kueue::owners::adapter::Claim;
-use crate::kueue::owners::gang::{common, partly_out, two_queues};
+use crate::kueue::owners::gang::{common, partly_out, two_queues, unread};
 use crate::kueue::owners::kinds::Suspendable;
 use crate::kueue::workload::conflict::in_the_way;
 use crate::kueue::workload::{Workload, Workloads};
@@ -63,8 +63,13 @@ pub fn gather(
         Ok((keys::queue(owner.meta).is_none(), admission))
     });
     let (adds_queue_label, admission) = planned.map_err(|problem| flag_all(&members, pods, problem)).ok()?;
-    let whole =
-        Whole { gang: Gang::of(reference), arms_owner: true, uids: vec![reference.uid.clone()], by_label: false };
+    let whole = Whole {
+        gang: Gang::of(reference),
+        arms_owner: true,
+        uids: vec![reference.uid.clone()],
+        by_label: false,
+        formed: None,
+    };
     Some(Unit { adds_queue_label, ..Unit::new(&members, pods, Some(whole), Arc::new(admission)) })
 }
 
@@ -77,9 +82,7 @@ impl<'a> Running<'a> {
     ) -> Result<Self, Problem> {
         let title = claim.owner.reference.title(claim.namespace);
         let Some(Owner { metadata: meta, blueprint: Some(blueprint), .. }) = claim.owner.object else {
-            let Resource { kind, plural, .. } = kind.resource();
-            let hint = format!("grant the right to list {plural}; with -f, add the {kind}s to the files");
-            return Err(Code::Unsupported.problem(format!("{title} could not be read"), hint));
+            return Err(unread(&title, &kind.resource()));
         };
         let wants_none = blueprint.obstacle.is_none() && blueprint.sets.iter().all(|set| set.count == 0);
         if blueprint.life != Life::Running || wants_none {

@@ -1,0 +1,181 @@
+//! Finds what imports and hand-overs have left in an undo's scope, from the cluster alone.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::cli::UndoArgs;
+use crate::commands::installed::Wishes;
+use crate::commands::session::{self, Session, unrecorded};
+use crate::commands::{ending, next_pods, probes};
+use crate::handover::proposal::Proposal;
+use crate::handover::record as hand_over;
+use crate::k8s::object::Bare;
+use crate::k8s::owner::{Owner, Owners, is_built_in};
+use crate::k8s::resource::Resource;
+use crate::k8s::webhook::Mutators;
+use crate::report::{Command, Report};
+use crate::scheduler::protocol::Protocol;
+use crate::scheduler::writer::{Found, Imported};
+use crate::stop::Stop;
+use crate::verdict::marks::LEAVING;
+use crate::verdict::problem::{Code, Codes, Finding};
+use crate::verdict::record::has_record;
+use crate::verdict::row::{Outcome, Row};
+use crate::verdict::sighting::Sighting;
+
+/// One thing to take out, and the rows of its running pods. What has none is reported by its title.
+pub struct Removal {
+    pub title: String,
+    pub rows: Vec<usize>,
+}
+
+pub struct Surveyed {
+    pub session: Session,
+    /// The pods of each of its hand-overs are the rows that cannot leave before that is taken back.
+    pub report: Report,
+    pub removals: Vec<Removal>,
+    pub protocols: Vec<Box<dyn Protocol>>,
+    pub mutators: Mutators,
+}
+
+/// The owners that carry a record or a mark of ours. One that has lost its Workload can be found in no other way.
+async fn marked_owners(session: &mut Session) -> Result<Vec<(Resource, Owner)>> {
+    let mut marked = Vec::new();
+    let makers = session.scheduler.makers().iter().map(|kind| kind.resource());
+    for kind in session.scheduler.whole_kinds().into_iter().chain(makers) {
+        let Some(reach) = session.source.reach_of(&kind.api_version, &kind.kind, true).await? else { continue };
+        let mut keep = |resource: &Resource, raw: &str| {
+            let Bare { metadata } = serde_json::from_str(raw)?;
+            let is_ours =
+                has_record(&metadata) || hand_over::has_record(&metadata) || metadata.annotation(LEAVING).is_some();
+            if is_ours && session.namespaces.contains(&metadata.namespace) {
+                let blueprint = session.scheduler.blueprint(resource, raw)?;
+                let owner = Owner::parse(&resource.api_version, raw, blueprint)?;
+                marked.push((
+                    resource.clone(),
+                    Owner { raw: hand_over::has_record(&metadata).then(|| raw.into()), ..owner },
+                ));
+            }
+            Ok(())
+        };
+        for kind in session.source.load(&[reach.optional()], &session.namespaces, &mut keep).await?.keys() {
+            session.note(format!(
+                "{kind}s could not be listed, so one that was handed over or has lost its Workload would be missed"
+            ));
+        }
+    }
+    Ok(marked)
+}
+
+/// Refuses each undo whose patch a webhook would rewrite. A mere refusal is met later, and may only leave a label behind.
+async fn rehearse(session: &Session, mutators: &Mutators, all: &mut [Imported]) -> Result<()> {
+    let open = all.iter().enumerate().filter_map(|(at, imported)| Some((at, imported.protocol.as_ref().ok()?)));
+    for (at, problem) in probes::try_exposed(session, mutators, open).await? {
+        if problem.code == Code::WebhookRewrites {
+            all[at].protocol = Err(problem);
+        }
+    }
+    Ok(())
+}
+
+impl Surveyed {
+    /// Gives each running pod a row, and keeps the way out if there is one.
+    fn add(&mut self, imported: Imported, pods: &[Sighting], allowed: Codes) {
+        let Imported { title, owner, mut protocol, follows, .. } = imported;
+        let first_out =
+            follows.and_then(|uid| self.report.hand_overs.iter().position(|proposal| proposal.hand_over.uid == uid));
+        if let Some(proposal) = first_out.map(|at| &self.report.hand_overs[at]) {
+            let obstacle = proposal.verdict.reported().find(|problem| self.report.counts_against(problem));
+            protocol = obstacle.map_or(protocol, |problem| Err((**problem).clone()));
+        }
+        let first = self.report.rows.len();
+        for (seen, placement) in imported.pods.iter().map(|&pod| &pods[pod]).zip(imported.placements) {
+            if seen.finished() {
+                continue;
+            }
+            let mut row = Row::of_sighting(seen, &Owners::default(), allowed);
+            row.gang = row.gang.or(owner.clone());
+            row.verdict.problems = Vec::from_iter(protocol.as_ref().err().cloned().map(Arc::new));
+            self.report.rows.push(Row { progress: Outcome::Undoable, placement: placement.map(Arc::new), ..row });
+        }
+        let rows: Vec<usize> = (first..self.report.rows.len()).collect();
+        if let Some(at) = first_out {
+            self.report.hand_overs[at].pods.extend(&rows);
+        }
+        match protocol {
+            Ok(protocol) => {
+                self.removals.push(Removal { title, rows });
+                self.protocols.push(protocol);
+            }
+            Err(problem) if rows.is_empty() => self.report.findings.push(Finding { problem, object: Some(title) }),
+            Err(_) => {}
+        }
+    }
+}
+
+/// What the flags choose. An owner that is in a queue itself leaves together with all its pods.
+fn keep_chosen(all: &mut Vec<Imported>, take_backs: &mut Vec<Proposal>, args: &UndoArgs, pods: &[Sighting]) {
+    let is_chosen = |members: &[usize], runs: &[String]| {
+        let selected = args.scope.selector.is_none() || members.iter().any(|&pod| pods[pod].selected);
+        selected && args.run.as_ref().is_none_or(|run| runs.contains(run))
+    };
+    let followed: BTreeSet<&String> =
+        all.iter().filter(|unit| is_chosen(&unit.pods, &unit.runs)).filter_map(|unit| unit.follows.as_ref()).collect();
+    take_backs.retain(|proposal| {
+        is_chosen(&proposal.pods, proposal.run.as_slice()) || followed.contains(&proposal.hand_over.uid)
+    });
+    let leaving: BTreeSet<&String> = take_backs.iter().map(|proposal| &proposal.hand_over.uid).collect();
+    all.retain(|unit| unit.follows.as_ref().map_or(is_chosen(&unit.pods, &unit.runs), |owner| leaving.contains(owner)));
+}
+
+/// `tried` are the take-backs of this run, once it has made them.
+pub async fn find(args: &UndoArgs, tried: Option<&[Proposal]>, stop: &Stop) -> Result<Surveyed> {
+    let mut scope = args.scope.clone();
+    // A run's ID is scope enough: whoever has it need not remember its namespaces.
+    scope.all_namespaces |= args.run.is_some() && scope.namespaces.is_empty();
+    let wishes = Wishes {
+        target: args.target.clone(),
+        for_kueue: args
+            .wait
+            .map(|_| "--wait")
+            .into_iter()
+            .chain(args.fence_timeout.map(|_| "--fence-timeout"))
+            .collect(),
+        ..Wishes::default()
+    };
+    let source = session::open(&args.connection, &[]).await?;
+    let mut session = Session::start(source, &args.connection, &scope, &wishes, stop, &mut unrecorded).await?;
+    let pods = session.census(&scope).await?;
+    let marked = marked_owners(&mut session).await?;
+    let is_followed = session.scheduler.reaches_up()
+        || marked.iter().any(|(kind, owner)| !is_built_in(&kind.api_version) || owner.raw.is_some());
+    let followed = Vec::from_iter(pods.iter().map(|seen| &seen.pod).filter(|_| is_followed));
+    let owners = session.follow(&followed, &mut unrecorded).await?;
+    let found = Found { namespaces: &session.namespaces, pods: &pods, owners: &owners, marked: &marked };
+
+    let (mut all, mut take_backs) = (session.scheduler.imported(&found), session.scheduler.take_backs(&found));
+    keep_chosen(&mut all, &mut take_backs, args, &pods);
+    if let Some(tried) = tried {
+        take_backs = tried.to_vec();
+        all.retain(|unit| {
+            unit.follows.as_ref().is_none_or(|owner| tried.iter().any(|proposal| proposal.hand_over.uid == *owner))
+        });
+    }
+    for proposal in &mut take_backs {
+        proposal.pods.clear();
+        proposal.allow(args.gate.allowed());
+    }
+    let mutators = session.mutators().await?;
+    rehearse(&session, &mutators, &mut all).await?;
+
+    let mut report = Report { hand_overs: take_backs, ..ending::report(Command::Undo, &session, &args.gate) };
+    next_pods::rehearse(&session, &mut report).await?;
+    probes::explain_refusals(session.cluster()?, &*session.scheduler, &mut report).await;
+    let mut surveyed = Surveyed { session, report, removals: Vec::new(), protocols: Vec::new(), mutators };
+    for imported in all {
+        surveyed.add(imported, &pods, args.gate.allowed());
+    }
+    Ok(surveyed)
+}

@@ -87,7 +87,7 @@ fn a_file_that_is_no_plan_is_refused() {
     cluster.add_pods("a", 1);
     let plan = cluster.read(CHECK).exits(0);
     let text = cluster.read("check -n a --queuelabel queue").stdout;
-    for bad in ["", "{}", &text, &plan.stdout[..plan.stdout.len() / 2], &plan.json().with("/version", 2).to_string()] {
+    for bad in ["", "{}", &text, &plan.stdout[..plan.stdout.len() / 2], &plan.json().with("/version", 3).to_string()] {
         cluster.unchanged_by(|| import(&cluster, bad, "")).exits(2).says("plan.json");
     }
 }

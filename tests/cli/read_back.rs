@@ -52,7 +52,7 @@ fn a_damaged_record_is_found_before_any_write_and_the_way_out_works() {
 
 #[test]
 fn an_import_does_not_overwrite_a_record_that_it_cannot_read() {
-    let later = json!({"version": 2, "labels": ["another shape"]}).to_string();
+    let later = json!({"version": 3, "labels": ["another shape"]}).to_string();
     let (_cluster, check) =
         held_back(Api::Kueue, &kueue_with([pod("a", "p").annotated(PREVIOUS, &later)]), "Unsupported", "error");
     check.says("newer release");
@@ -61,8 +61,8 @@ fn an_import_does_not_overwrite_a_record_that_it_cannot_read() {
 #[test]
 fn undo_leaves_alone_what_a_newer_release_imported() {
     let cluster = Cluster::kueue();
-    let pipeline = cluster.create(object("JobSet", "a", "pipeline").labelled(QUEUE_NAME, "q"));
-    let set = cluster.create(app("StatefulSet", "a", "db"));
+    let pipeline = object("Pipeline", "a", "pipeline").with("/apiVersion", "example.com/v1");
+    let set = cluster.create(app("ReplicaSet", "a", "db"));
     let foreign_job = object("Job", "a", "vc").with("/apiVersion", "batch.volcano.sh/v1alpha1");
     let theirs = |name, owner| workload(name, &pipeline).owned_by(owner).labelled(RUN, "later");
     let made = cluster.create_all([

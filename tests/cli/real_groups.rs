@@ -4,7 +4,8 @@
 use crate::common::*;
 use crate::groups::two_roles;
 use crate::real_kueue::{preview, usage};
-use crate::support::controllers::{Kueue, is_gated, kube_controllers, start_pod, submitted};
+use crate::support::controllers::{Kueue, is_gated, start_pod, submitted};
+use crate::support::operators::kube_controllers;
 
 fn import() -> String {
     format!("{IMPORT} --jobs")
@@ -39,7 +40,7 @@ fn succeed(cluster: &Cluster, pods: &[Value]) {
 
 fn whole_life(kueue_first: bool) {
     let cluster = Kueue::cluster();
-    let _controllers = kube_controllers(&cluster);
+    let _controllers = kube_controllers(&cluster, "garbagecollector,job");
     let members = cluster.create_all(two_roles("a"));
     let job = start_job(&cluster, "a");
     let early = kueue_first.then(|| Kueue::start_exempted(&cluster, json!({})));
@@ -91,7 +92,7 @@ fn real_kueue_already_running_runs_a_group_and_a_job_to_their_end() {
 #[ignore = "needs KUEUE_CONTROLLER"]
 fn real_kueue_stops_nothing_after_a_kill_at_each_write_and_undo() {
     let cluster = Kueue::cluster();
-    let _controllers = kube_controllers(&cluster);
+    let _controllers = kube_controllers(&cluster, "garbagecollector,job");
     let kueue = Kueue::start_exempted(&cluster, json!({}));
     let prepare = |namespace: &str| [cluster.create_all(two_roles(namespace)), start_job(&cluster, namespace)].concat();
     let undo = "undo -n a --yes --wait 1s";

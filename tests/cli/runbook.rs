@@ -18,6 +18,8 @@ const REWRITE: &str = "IMPORTER_REWRITE_DOCS";
 
 /// What the runbook shows for the run's ID and its time, which are all that varies.
 const SHOWN_RUN: [&str; 2] = ["20260301-101500-3fa9c2", "2026-03-01T10:15:00Z"];
+/// The same for the hand-over, whose ID is only shown.
+const SHOWN_LATER_RUN: &str = "20260301-103000-b41e07";
 
 /// A reader's terminal, in an empty folder but for the repository's samples.
 struct Terminal<'a> {
@@ -53,7 +55,13 @@ impl<'a> Terminal<'a> {
         if self.run.is_empty() {
             self.run = self.cluster.and_then(stored_run).map(Vec::from).unwrap_or_default();
         }
-        self.run.iter().zip(SHOWN_RUN).fold(output.stdout, |text, (real, shown)| text.replace(real, shown))
+        let later = output
+            .stdout
+            .strip_prefix("Run ")
+            .and_then(|rest| rest.lines().next())
+            .filter(|_| command.contains("hand-over"));
+        let printed = later.map_or(output.stdout.clone(), |id| output.stdout.replace(id, SHOWN_LATER_RUN));
+        self.run.iter().zip(SHOWN_RUN).fold(printed, |text, (real, shown)| text.replace(real, shown))
     }
 
     /// Does what the page says, calling `after` with each command once it has run.
@@ -121,6 +129,15 @@ fn report_activity(client: &Client) {
     }
 }
 
+/// Says that each Deployment and ReplicaSet is up to date, as their controllers do.
+fn observe_owners(client: &Client) {
+    for owner in ["Deployment", "ReplicaSet"].iter().flat_map(|kind| client.list(kind, "search")) {
+        if owner["status"]["observedGeneration"] != owner["metadata"]["generation"] {
+            client.set_status(&owner, json!({"observedGeneration": owner["metadata"]["generation"]}));
+        }
+    }
+}
+
 fn is_exempt(cluster: &Cluster) -> bool {
     let configuration = cluster.get("ValidatingWebhookConfiguration", "", CONFIGURATION);
     configuration["webhooks"].items().iter().any(|hook| !hook["matchConditions"].items().is_empty())
@@ -134,6 +151,7 @@ fn the_migration_prints_what_the_runbook_shows_and_loses_no_pod() {
     let kueue = StandIn::start(&cluster);
     kueue.guard_queue_label();
     let _queues = Reconciler::start(&cluster, report_activity);
+    let _owners = Reconciler::start(&cluster, observe_owners);
     let originals = [cluster.list("Pod", ""), cluster.list("Job", "")].concat();
     // A Job is imported in place of its pods.
     let mut units = originals.clone();

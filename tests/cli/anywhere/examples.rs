@@ -135,6 +135,21 @@ fn kueue_writer() {
 }
 
 #[test]
+fn kueue_owners() {
+    let installation = Installation::new(Api::Kueue);
+    for role in ["kueue-reader", "kueue-writer", "kueue-owners"] {
+        installation.apply(role);
+    }
+    let cluster = &installation.cluster;
+    cluster.add_team("b");
+    cluster.create_all([samples::job_set("b"), samples::cron_job("b")].iter().flat_map(samples::Sample::objects));
+    let import = "import -n b --queuelabel queue --whole all --hand-over --allow IntegrationOff --yes";
+    installation.permitted(import).exits(0).says("2 whole owners: 2 imported").says("1 hand-over: 1 done");
+    installation.permitted("undo -n b --yes").exits(0).says("1 hand-over: 1 taken back");
+    assert_eq!(cluster.workloads().len(), 0);
+}
+
+#[test]
 fn volcano_writer() {
     let installation = the_writer_imports_and_undoes(Api::Volcano, "volcano", &[""]);
     // No controller takes the Command, so it is withdrawn.

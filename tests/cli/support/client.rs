@@ -113,10 +113,11 @@ impl Client {
         }
         let collection = self.collection(object.kind(), object.namespace());
         let mut response = Response::failure(500);
-        // Admission learns of a new class through a watch.
-        eventually("a priority class to be known", || {
+        // Admission learns of a new class through a watch, and so does Kueue's webhook of a new owner.
+        eventually("a priority class or an owner to be known", || {
             response = self.call("POST", &collection, &object);
-            !response.text().contains("no PriorityClass with name")
+            let is_early = response.status == 404 && response.text().contains("admission webhook");
+            !is_early && !response.text().contains("no PriorityClass with name")
         });
         assert!(response.is_success(), "POST {collection}: {}", response.text());
         let mut made = response.json();

@@ -55,6 +55,14 @@ impl Cluster {
         Self::holding(Api::Kueue, kueue_basics())
     }
 
+    /// A private cluster that holds [`kueue_basics`], and serves every kind of owner.
+    pub fn for_owners(api: Api) -> Self {
+        let cluster = Self::private(api, &[]);
+        cluster.plane().install(api.owner_crds());
+        cluster.create_all(kueue_basics());
+        cluster
+    }
+
     /// Holds [`volcano_basics`].
     pub fn volcano() -> Self {
         Self::holding(Api::Volcano, volcano_basics())

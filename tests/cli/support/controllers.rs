@@ -1,11 +1,10 @@
-//! Runs the real controllers of Kueue, Volcano and Kubernetes against a test cluster.
+//! Runs the real controllers of Kueue and Volcano against a test cluster.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::assets::binary;
 use super::client::Client;
 use super::cluster::Cluster;
 use super::crds::{self, Api};
@@ -15,10 +14,10 @@ use super::objects::*;
 use super::process::{Daemon, free_ports};
 use super::stand_in::set_exemption;
 
-const WEBHOOKS: [(&str, &str); 2] =
+pub const WEBHOOKS: [(&str, &str); 2] =
     [("mutate", "MutatingWebhookConfiguration"), ("validate", "ValidatingWebhookConfiguration")];
 
-fn named_binary(variable: &str, what: &str) -> PathBuf {
+pub fn named_binary(variable: &str, what: &str) -> PathBuf {
     let Some(path) = std::env::var_os(variable) else {
         panic!("this test needs {variable} to name the binary of {what}");
     };
@@ -28,13 +27,6 @@ fn named_binary(variable: &str, what: &str) -> PathBuf {
          kueue-v1beta2, kueue-v1beta1 and volcano"
     );
     fs::canonicalize(&path).unwrap_or_else(|error| panic!("{variable}={}: {error}", path.display()))
-}
-
-/// Kubernetes' own Job controller and garbage collector.
-pub fn kube_controllers(cluster: &Cluster) -> Daemon {
-    let flags =
-        ["--kubeconfig=kubeconfig", "--secure-port=0", "--leader-elect=false", "--controllers=garbagecollector,job"];
-    Daemon::start(cluster.plane().folder(), &binary("kube-controller-manager"), &flags)
 }
 
 pub struct Kueue {
@@ -63,15 +55,18 @@ impl Kueue {
     }
 
     pub fn cluster_with(apiserver_flags: &[&str]) -> Cluster {
+        let cluster = Cluster::private(Self::api(), apiserver_flags);
+        cluster.create_all(kueue_basics());
+        cluster
+    }
+
+    pub fn api() -> Api {
         Self::binary();
-        let api = match std::env::var("KUEUE_API").as_deref() {
+        match std::env::var("KUEUE_API").as_deref() {
             Ok("v1beta1") => Api::KueueV1beta1,
             Ok("v1beta2") | Err(_) => Api::Kueue,
             Ok(other) => panic!("KUEUE_API is {other}, not v1beta1 or v1beta2"),
-        };
-        let cluster = Cluster::private(api, apiserver_flags);
-        cluster.create_all(kueue_basics());
-        cluster
+        }
     }
 
     /// Publishes the configuration, starts the controller and registers its webhooks.
@@ -95,7 +90,8 @@ impl Kueue {
         let mut kueue = Self { client: Client::clone(cluster), daemon: None, folder: folder.into(), health };
         kueue.scale_up();
         for (verb, kind) in WEBHOOKS {
-            cluster.create(object(kind, "", "kueue").with("/webhooks", webhooks(cluster, verb, webhook)));
+            let hooks = hooked_kinds(frameworks).map(|kind| hook(cluster, verb, kind, webhook));
+            cluster.create(object(kind, "", "kueue").with("/webhooks", Value::from_iter(hooks)));
         }
         eventually("Kueue's webhooks to be called", || kueue.is_called());
         eventually("the ClusterQueue to be active", || cluster.get("ClusterQueue", "", "main").is("Active"));
@@ -124,7 +120,13 @@ impl Kueue {
 
     /// Starts the controller, if it is not running.
     pub fn scale_up(&mut self) {
-        let start = || Daemon::start(&self.folder, &Self::binary(), &["--config=kueue.yaml", "--zap-log-level=2"]);
+        let start = || {
+            Daemon::start(
+                &self.folder,
+                &Self::binary(),
+                &["--config=kueue.yaml", "--kubeconfig=controllers", "--zap-log-level=2"],
+            )
+        };
         let daemon = self.daemon.get_or_insert_with(start);
         eventually("Kueue to be ready", || {
             assert!(!daemon.has_exited(), "{}", daemon.log_tail());
@@ -197,25 +199,32 @@ fn provide_metrics_certificate(from: &Path) {
     }
 }
 
-fn webhooks(cluster: &Cluster, verb: &str, port: u16) -> Value {
-    let kinds = ["Pod", "Job", "Deployment", "StatefulSet", "Workload", "ClusterQueue", "ResourceFlavor"];
-    let hook = |kind: &str| {
-        let api = cluster.api.version_of(kind);
-        let (group, version) = api.split_once('/').unwrap_or(("", api));
-        let name = kind.to_lowercase();
-        let mut rule = json!({"apiGroups": [group], "apiVersions": [version], "operations": ["CREATE"], "resources": [crds::plural(kind)]});
-        if verb == "validate" || group == "apps" {
-            rule["operations"].push("UPDATE".into());
-        }
-        if (verb, kind) == ("validate", "Workload") {
-            rule["resources"].push("workloads/status".into());
-        }
-        let url = format!("https://127.0.0.1:{port}/{verb}-{}-{version}-{name}", group.replace('.', "-"));
-        json!({"name": format!("{}{name}.kb.io", &verb[..1]), "admissionReviewVersions": ["v1"], "sideEffects": "None",
-            "timeoutSeconds": 30, "rules": [rule],
-            "clientConfig": {"url": url, "caBundle": cluster.plane().authority.bundle()}})
-    };
-    kinds.into_iter().map(hook).collect()
+/// The name of a kind's integration in Kueue's configuration.
+pub fn framework(kind: &str) -> String {
+    format!("{}/{}", Api::Kueue.version_of(kind).split('/').next().unwrap(), kind.to_lowercase())
+}
+
+fn hooked_kinds<'a>(frameworks: &'a [&str]) -> impl Iterator<Item = &'static str> + 'a {
+    let custom = crds::OWNER_KINDS.into_iter().chain(["JobSet"]).filter(|kind| frameworks.contains(&&*framework(kind)));
+    ["Pod", "Job", "Deployment", "StatefulSet", "Workload", "ClusterQueue", "ResourceFlavor"].into_iter().chain(custom)
+}
+
+/// One webhook of a controller that listens on `port`.
+pub fn hook(cluster: &Cluster, verb: &str, kind: &str, port: u16) -> Value {
+    let api = cluster.api.version_of(kind);
+    let (group, version) = api.split_once('/').unwrap_or(("", api));
+    let name = kind.to_lowercase();
+    let mut rule = json!({"apiGroups": [group], "apiVersions": [version], "operations": ["CREATE"], "resources": [crds::plural(kind)]});
+    if verb == "validate" || group == "apps" || kind == "LeaderWorkerSet" {
+        rule["operations"].push("UPDATE".into());
+    }
+    if (verb, kind) == ("validate", "Workload") {
+        rule["resources"].push("workloads/status".into());
+    }
+    let url = format!("https://127.0.0.1:{port}/{verb}-{}-{version}-{name}", group.replace('.', "-"));
+    json!({"name": format!("{}{name}.kb.io", &verb[..1]), "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "timeoutSeconds": 30, "rules": [rule],
+        "clientConfig": {"url": url, "caBundle": cluster.plane().authority.bundle()}})
 }
 
 pub struct Volcano {

@@ -2,7 +2,7 @@
 //!
 //! The CRDs here are small ones of our own, which keep only the rules that an importer can trip on.
 //! `IMPORTER_TEST_CRDS` names a folder with the upstream ones to use instead, in the subfolders
-//! `kueue-v1beta2`, `kueue-v1beta1` and `volcano`.
+//! `kueue-v1beta2`, `kueue-v1beta1`, `volcano` and, if it has that too, `owners`.
 
 use std::fs;
 use std::path::PathBuf;
@@ -24,8 +24,37 @@ pub enum Api {
 const KUEUE_KINDS: [&str; 7] =
     ["Workload", "LocalQueue", "ClusterQueue", "ResourceFlavor", "WorkloadPriorityClass", "AdmissionCheck", "Cohort"];
 
+/// The custom kinds of owner besides JobSet, and what they are built from. Only the tests about them serve them.
+pub const OWNER_KINDS: [&str; 15] = [
+    "PyTorchJob",
+    "TFJob",
+    "XGBoostJob",
+    "PaddleJob",
+    "JAXJob",
+    "MPIJob",
+    "TrainJob",
+    "TrainingRuntime",
+    "ClusterTrainingRuntime",
+    "RayCluster",
+    "RayJob",
+    "RayService",
+    "AppWrapper",
+    "SparkApplication",
+    "LeaderWorkerSet",
+];
+
 pub fn upstream() -> Option<PathBuf> {
     std::env::var_os("IMPORTER_TEST_CRDS").map(PathBuf::from)
+}
+
+pub fn upstream_owners() -> Option<PathBuf> {
+    upstream().map(|root| root.join("owners")).filter(|folder| folder.exists())
+}
+
+fn read_all(folder: PathBuf) -> Vec<Value> {
+    let files =
+        fs::read_dir(&folder).unwrap_or_else(|error| panic!("IMPORTER_TEST_CRDS: {}: {error}", folder.display()));
+    files.map(|file| serde_yaml::from_slice(&fs::read(file.unwrap().path()).unwrap()).unwrap()).collect()
 }
 
 pub fn plural(kind: &str) -> String {
@@ -54,6 +83,13 @@ impl Api {
             "Command" => "bus.volcano.sh/v1alpha1",
             "Numatopology" => "nodeinfo.volcano.sh/v1alpha1",
             "JobSet" => "jobset.x-k8s.io/v1alpha2",
+            "PyTorchJob" | "TFJob" | "XGBoostJob" | "PaddleJob" | "JAXJob" => "kubeflow.org/v1",
+            "MPIJob" => "kubeflow.org/v2beta1",
+            "TrainJob" | "TrainingRuntime" | "ClusterTrainingRuntime" => "trainer.kubeflow.org/v1alpha1",
+            "RayCluster" | "RayJob" | "RayService" => "ray.io/v1",
+            "AppWrapper" => "workload.codeflare.dev/v1beta2",
+            "SparkApplication" => "sparkoperator.k8s.io/v1beta2",
+            "LeaderWorkerSet" => "leaderworkerset.x-k8s.io/v1",
             "Job" | "CronJob" => "batch/v1",
             "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" => "apps/v1",
             "PriorityClass" => "scheduling.k8s.io/v1",
@@ -102,11 +138,16 @@ impl Api {
         crds
     }
 
+    pub fn owner_crds(self) -> Vec<Value> {
+        let scope = |kind: &str| if kind.starts_with("Cluster") { "Cluster" } else { "Namespaced" };
+        match upstream_owners() {
+            Some(folder) => read_all(folder),
+            None => OWNER_KINDS.map(|kind| self.crd(kind, scope(kind), open(json!({})))).into(),
+        }
+    }
+
     fn read(self, folder: PathBuf) -> Vec<Value> {
-        let files =
-            fs::read_dir(&folder).unwrap_or_else(|error| panic!("IMPORTER_TEST_CRDS: {}: {error}", folder.display()));
-        let mut crds: Vec<Value> =
-            files.map(|file| serde_yaml::from_slice(&fs::read(file.unwrap().path()).unwrap()).unwrap()).collect();
+        let mut crds = read_all(folder);
         if self == Self::Kueue {
             // With no conversion webhook, the older version would return unconverted objects.
             for crd in &mut crds {

@@ -13,11 +13,13 @@ pub mod crds;
 pub mod http;
 pub mod importer;
 pub mod objects;
+pub mod operators;
 pub mod pki;
 pub mod plane;
 pub mod process;
 pub mod proxy;
 pub mod safety;
+pub mod samples;
 pub mod stand_in;
 pub mod webhook;
 

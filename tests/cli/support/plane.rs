@@ -19,6 +19,9 @@ use super::process::{Daemon, Folder, free_ports};
 /// The user that the default kubeconfig names.
 pub const ADMIN: &str = "admin";
 
+/// The user that controllers run as, and the name of its kubeconfig. An exemption of the administrator does not cover it.
+pub const CONTROLLERS: &str = "controllers";
+
 /// Names in the server's certificate. The last one resolves nowhere, for `tls-server-name`.
 pub const SERVER_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "kubernetes.test"];
 
@@ -39,7 +42,7 @@ impl Plane {
         let attempt = || Self::boot(api, apiserver_flags);
         let plane = attempt().or_else(|_| attempt()).or_else(|_| attempt());
         let mut plane = plane.unwrap_or_else(|log| panic!("the control plane did not start: {log}"));
-        plane.install_crds();
+        plane.install(api.crds());
         plane.pristine = plane.keys();
         plane
     }
@@ -64,6 +67,13 @@ impl Plane {
             ("accounts.pub", signing.public_key_pem()),
             ("tokens.csv", format!("{token},{ADMIN},{ADMIN},system:masters\n")),
             ("kubeconfig", config.to_string()),
+            (
+                CONTROLLERS,
+                config
+                    .with("/users/0/user/as", CONTROLLERS)
+                    .with("/users/0/user/as-groups", json!(["system:masters"]))
+                    .to_string(),
+            ),
         ] {
             fs::write(folder.path.join(name), content).unwrap();
         }
@@ -102,8 +112,14 @@ impl Plane {
         }
     }
 
-    fn install_crds(&self) {
-        for crd in self.client.create_all(self.client.api.crds()) {
+    /// Serves these CRDs, each in place of any of its name.
+    pub fn install(&self, crds: Vec<Value>) {
+        for crd in &crds {
+            if self.client.call("DELETE", &self.client.path(crd), &Value::Null).is_success() {
+                eventually("a CRD to go", || self.client.find(crd.kind(), "", crd.name()).is_none());
+            }
+        }
+        for crd in self.client.create_all(crds) {
             let spec = &crd["spec"];
             let stored = spec["versions"].items().iter().find(|version| version["storage"] == true);
             let root = format!("/apis/{}/{}", spec["group"].text(), stored.unwrap()["name"].text());

@@ -76,7 +76,9 @@ fn protection(object: &Value, pods: &[Value], workloads: &[Value]) -> Result<(),
             pod_sets.iter().any(|set| set["name"].as_str() == role && set["count"].as_u64() >= Some(peers))
         };
         require(members.iter().all(fits), "is in a group whose roles are not the Workload's")?;
-        let agreed = members.iter().all(|member| member.label(QUEUE_NAME) == object.label(QUEUE_NAME));
+        // An undo takes the queue's name off the pods of a whole owner as it disarms them.
+        let staying = |member: &&&Value| member.annotation("pod-importer/leaving").is_none();
+        let agreed = members.iter().filter(staying).all(|member| member.label(QUEUE_NAME) == object.label(QUEUE_NAME));
         return require(agreed, "is in a group whose members differ in queue");
     }
 

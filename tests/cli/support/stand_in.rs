@@ -130,8 +130,12 @@ impl Drop for StandIn {
 pub fn set_exemption(client: &Client, configuration: &str, exempt: bool) {
     let conditions = exempt
         .then(|| json!([{"name": "pod-importer", "expression": format!("request.userInfo.username != '{ADMIN}'")}]));
-    let hooks = ["vpod.kb.io", "vjob.kb.io"].map(|name| json!({"name": name, "matchConditions": conditions}));
-    let path = client.path(&object("ValidatingWebhookConfiguration", "", configuration));
+    let configuration = client.get("ValidatingWebhookConfiguration", "", configuration);
+    let others = ["vworkload.kb.io", "vclusterqueue.kb.io", "vresourceflavor.kb.io", "vdeployment.kb.io"];
+    let names =
+        configuration["webhooks"].items().iter().map(|hook| hook["name"].text()).filter(|name| !others.contains(name));
+    let hooks: Value = names.map(|name| json!({"name": name, "matchConditions": conditions})).collect();
+    let path = client.path(&configuration);
     let request = Request::new("PATCH", &path, &json!({"webhooks": hooks}));
     let response = client.send(request.with_header("content-type", "application/strategic-merge-patch+json"));
     assert!(response.is_success(), "{}", response.text());

@@ -29,6 +29,7 @@ async fn examine(args: &HandOverArgs, plan: Option<Plan>, stop: &Stop) -> Result
             report.rows.push(rows[*pod].clone());
             *pod = report.rows.len() - 1;
         }
+        proposal.allow(args.gate.allowed());
         report.hand_overs.push(proposal);
     }
     if let Some(plan) = plan {

@@ -14,8 +14,9 @@ use crate::cluster::connect::Identity;
 use crate::cluster::{Cluster, Limits};
 use crate::dump::Dump;
 use crate::execute::Lookout;
-use crate::k8s::object::{Bare, Labels};
-use crate::k8s::owner::Owners;
+use crate::handover::record::{has_record, is_on_hold};
+use crate::k8s::object::{Bare, Labels, Meta, OwnerRef};
+use crate::k8s::owner::{Owner, Owners};
 use crate::k8s::pod::Pod;
 use crate::k8s::query::Query;
 use crate::k8s::resource::{Key, Resource};
@@ -217,6 +218,47 @@ impl Session {
             self.meet(again, &mut unrecorded).await?;
         }
         Ok(owners)
+    }
+
+    /// Lists these kinds for the owners in scope that are `wanted`, which `what` says in words.
+    pub async fn owners_that(
+        &mut self,
+        kinds: Vec<Resource>,
+        wanted: fn(&Meta) -> bool,
+        what: &str,
+    ) -> Result<Vec<(Resource, Owner)>> {
+        let (mut needs, mut found) = (Vec::new(), Vec::new());
+        for kind in kinds {
+            needs.extend(self.source.reach_of(&kind.api_version, &kind.kind, true).await?.map(Reach::optional));
+        }
+        let mut keep = |resource: &Resource, raw: &str| {
+            let Bare { metadata } = serde_json::from_str(raw)?;
+            if wanted(&metadata) && self.namespaces.contains(&metadata.namespace) {
+                let owner = Owner::parse(&resource.api_version, raw, self.scheduler.blueprint(resource, raw)?)?;
+                found.push((resource.clone(), Owner { raw: has_record(&metadata).then(|| raw.into()), ..owner }));
+            }
+            Ok(())
+        };
+        for kind in self.source.load(&needs, &self.namespaces, &mut keep).await?.keys() {
+            self.note(format!("{kind}s could not be listed, so one that {what} would be missed"));
+        }
+        Ok(found)
+    }
+
+    /// Adds the owners that a run has left on hold, since one may have no pod by which to find it.
+    pub async fn add_held(&mut self, owners: &mut Owners) -> Result<()> {
+        let kinds = self.scheduler.makers().iter().filter(|kind| kind.brake().is_some()).map(|kind| kind.resource());
+        for (Resource { api_version, kind, .. }, owner) in
+            self.owners_that(kinds.collect(), is_on_hold, "is on hold").await?
+        {
+            let Meta { namespace, name, uid, .. } = owner.metadata.clone();
+            let reference = OwnerRef { api_version, kind, name, uid, controller: true };
+            if owner.metadata.owner_references.is_empty() {
+                owners.known.entry(namespace.clone()).or_default().insert(reference.clone(), Some(owner));
+                owners.held.push((namespace, reference));
+            }
+        }
+        Ok(())
     }
 
     /// Who may rewrite a patch of ours.

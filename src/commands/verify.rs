@@ -39,7 +39,10 @@ pub async fn audit(
     let reaches_up = session.scheduler.reaches_up();
     let is_open = |seen: &&Sighting| if reaches_up { !seen.finished() } else { seen.counts() && seen.skip().is_none() };
     let open: Vec<&Listed> = pods.iter().filter(is_open).map(|seen| &seen.pod).collect();
-    let owners = session.follow(&open, &mut unrecorded).await?;
+    let mut owners = session.follow(&open, &mut unrecorded).await?;
+    if scope.selector.is_none() {
+        session.add_held(&mut owners).await?;
+    }
     let (rows, mut findings) = session.scheduler.verify(&pods, &owners, &session.namespaces, allow);
     findings.retain(|finding| !allow.has(finding.problem.code));
     Ok(Audit { session, pods, owners, rows, findings })

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::k8s::loose::nested;
 use crate::k8s::object::Labels;
+use crate::verdict::marks::GROUP_TOTAL;
 
 pub const PREFIX: &str = "kueue.x-k8s.io/";
 pub const OWN_LABELS: &str = "/metadata/labels";
@@ -85,8 +86,10 @@ impl Marks {
         let mut patch = None;
         for (place, key, value) in self.iter() {
             let wanted = (direction == Direction::On).then_some(value);
-            // One that someone has given another value is theirs, and is not taken off.
-            if (value_at(object, place, key) == Some(value)) != wanted.is_some() {
+            // One that someone has given another value is theirs. Only the size is rewritten by Kueue itself, at each scaling.
+            let is_there = value_at(object, place, key)
+                .is_some_and(|have| have == value || (key == GROUP_TOTAL && wanted.is_none()));
+            if is_there != wanted.is_some() {
                 nested(patch.get_or_insert(Value::Null), place)[key] = json!(wanted);
             }
         }
@@ -104,4 +107,21 @@ pub fn unmarked(template: &Value, also: &[&str]) -> Value {
         }
     }
     bare
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_with_another_value_stays_unless_it_is_the_size() {
+        let mut marks = Marks::default();
+        marks.annotate("", GROUP_TOTAL, "2");
+        marks.annotate("", "kueue.x-k8s.io/other", "ours");
+        let owner = json!({"metadata": {"annotations": {GROUP_TOTAL: "3", "kueue.x-k8s.io/other": "theirs"}}});
+        assert_eq!(
+            marks.changes(Direction::Off, &owner),
+            Some(json!({"metadata": {"annotations": {GROUP_TOTAL: null}}}))
+        );
+    }
 }

@@ -32,10 +32,25 @@ fn is_applied(brake: &Brake, owner: &Value) -> bool {
     braked == *owner
 }
 
-/// The owner is not on hold.
-fn begin(work: &Move, record: &Record) -> Step {
+/// The `former` value of the field that holds the owner, with whatever has been written over the hold since.
+fn as_edited(brake: &Brake, owner: &Value, former: &Value) -> Value {
+    let now = owner.pointer(brake.field).cloned().unwrap_or_default();
+    let (Value::Object(fields), Value::Object(former)) = (&now, former) else { return now };
+    let edits = fields.iter().filter(|(key, value)| brake.value[key] != **value);
+    former.iter().chain(edits).map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
+/// The owner is not on hold. `has_written` is whether this run has changed anything of it.
+fn begin(work: &Move, record: &Record, has_written: bool) -> Step {
     let (kind, owner) = (work.hand_over.kind, work.owner());
-    let Some(due) = work.due() else { return Step::Done };
+    let Some(due) = work.due() else {
+        let is_over = !has_written || !kind.uses_old_template(work.family);
+        return if is_over {
+            Step::Done
+        } else {
+            Step::Wait("all its pods to be Ready, and so for its old template to go")
+        };
+    };
     if kind.is_behind(owner) {
         return Step::Wait("its controller to catch up");
     }
@@ -44,18 +59,21 @@ fn begin(work: &Move, record: &Record) -> Step {
     }
     let Some(Brake { field, value }) = kind.brake() else { return work.patch_owner(record.onto(due)) };
     let former = owner.pointer(field).cloned().unwrap_or_default();
-    let hold =
-        Hold { direction: work.direction, former, templates: digest(kind, owner), revision: String::new(), nudges: 0 };
+    let hold = Hold {
+        direction: work.direction,
+        former,
+        templates: digest(kind, owner),
+        revision: String::new(),
+        nudges: 0,
+        untied_by: String::new(),
+    };
     work.patch_owner(record.holding(Some(hold)).onto(setting(field, value)))
 }
 
-/// The owner's record says that it is on hold. `has_written` is whether this run has changed anything of it.
+/// The owner's record says that it is on hold.
 fn carry_on(work: &Move, record: &Record, hold: &Hold, has_written: bool) -> Step {
     let kind = work.hand_over.kind;
-    let Some(brake) = kind.brake().filter(|brake| is_applied(brake, work.owner())) else {
-        // Someone has lifted the hold, and what they set in its place stands.
-        return work.patch_owner(record.holding(None).onto(Value::Null));
-    };
+    let Some(brake) = kind.brake() else { return work.patch_owner(record.holding(None).onto(Value::Null)) };
     // A run turns the hold its own way before it touches anything, so one that goes the other way can no longer lift it.
     if hold.direction != work.direction && has_written {
         let message = format!("another run is changing {} the other way", work.hand_over.key);
@@ -66,6 +84,11 @@ fn carry_on(work: &Move, record: &Record, hold: &Hold, has_written: bool) -> Ste
     if hold.direction != work.direction {
         return work
             .patch_owner(record.holding(Some(Hold { direction: work.direction, ..hold.clone() })).onto(Value::Null));
+    }
+    if !is_applied(&brake, work.owner()) {
+        // Someone has lifted the hold, or a part of it. What they set is what the owner gets at the end.
+        let hold = Hold { former: as_edited(&brake, work.owner(), &hold.former), ..hold.clone() };
+        return work.patch_owner(record.holding(Some(hold)).onto(setting(brake.field, brake.value)));
     }
     let lift = || work.patch_owner(record.holding(None).onto(setting(brake.field, hold.former.clone())));
     kind.carry(work, record).unwrap_or_else(lift)
@@ -90,7 +113,7 @@ fn forget(hand_over: &HandOver, family: &Family, record: Option<&Record>) -> Ste
     }
 }
 
-/// `run` is the ID that a new record gets.
+/// `run` is this run's ID.
 pub fn next(hand_over: &HandOver, family: &Family, run: &str, has_written: bool) -> Step {
     let HandOver { kind, queue, goal, .. } = hand_over;
     let stored = match Record::of(*kind, &Meta::deserialize(&family.owner["metadata"]).unwrap_or_default()) {
@@ -116,9 +139,9 @@ pub fn next(hand_over: &HandOver, family: &Family, run: &str, has_written: bool)
         }
     };
     let is_overtaken = record.hold.as_ref().is_some_and(|hold| hold.templates != digest(*kind, &family.owner));
-    let work = Move { hand_over, family, marks: &marks, direction, is_overtaken };
+    let work = Move { hand_over, family, marks: &marks, direction, is_overtaken, run };
     match &record.hold {
-        None => begin(&work, &record),
+        None => begin(&work, &record, has_written),
         Some(hold) => carry_on(&work, &record, hold, has_written),
     }
 }

@@ -27,6 +27,7 @@ pub struct Record {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Hold {
     pub direction: Direction,
     /// What the field that holds the owner was before.
@@ -39,10 +40,18 @@ pub struct Hold {
     /// How often the owner has been written to, only to make its controller look again.
     #[serde(default)]
     pub nudges: u32,
+    /// The run that has begun to take the owner off its Workloads.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub untied_by: String,
 }
 
 pub fn has_record(owner: &Meta) -> bool {
     owner.annotation(HAND_OVER).is_some()
+}
+
+pub fn is_on_hold(owner: &Meta) -> bool {
+    let record = owner.annotation(HAND_OVER).and_then(|text| serde_json::from_str::<Record>(text).ok());
+    record.is_some_and(|record| record.hold.is_some())
 }
 
 impl Record {
@@ -74,7 +83,7 @@ impl Record {
         let (key, word) = (kind.resource().key(&owner.namespace, &owner.name), kind.resource().kind.to_lowercase());
         let problem = Code::Unsupported.problem(
             format!("the annotation {HAND_OVER} of {key} is damaged"),
-            "remove it, which restarts nothing; the owner then keeps its template, and any pause, as they are",
+            "remove it, which restarts nothing; the owner then keeps its queue and any pause, and undo cannot take those away",
         );
         let removal =
             format!("kubectl -n {} annotate {word} {} {HAND_OVER}-", shell(&owner.namespace), shell(&owner.name));

@@ -81,6 +81,8 @@ pub struct Move<'a> {
     pub direction: Direction,
     /// Whether someone else has changed a template since the hold began. The rollout that follows is then theirs.
     pub is_overtaken: bool,
+    /// This run's ID.
+    pub run: &'a str,
 }
 
 impl Move<'_> {

@@ -97,6 +97,10 @@ pub fn owners(scheduler: &dyn Scheduler, draft: &Draft, samples: &[Sample], owne
     }
     let mut notes = comment("Patches that queue each owner's next pods. Keep the ones you want, then run:");
     notes += &comment("  kubectl apply --server-side --field-manager=pod-importer -f FILE");
+    if scheduler.target() == Target::Kueue {
+        notes +=
+            &comment("For owners whose pods are imported, `importer hand-over` does the same, and restarts nothing.");
+    }
     let mut documents = String::new();
     for ((namespace, reference), (top, queues, pods)) in found {
         let title = format!("{} {namespace}/{} ({})", reference.kind, reference.name, count(pods, "pod"));

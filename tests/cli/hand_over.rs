@@ -331,6 +331,52 @@ fn a_rollout_that_someone_starts_during_the_hold_is_theirs() {
     eventually("both rollouts", || settled_pods(cluster, "a", 4).iter().all(is_new));
 }
 
+#[test]
+fn a_hold_that_someone_lifts_is_put_back_and_their_setting_kept() {
+    let scene = Scene::start();
+    let (cluster, mut running) = (&scene.cluster, scene.run([db("a")]));
+    cluster.run(IMPORT).exits(0);
+    assert!(Proxy::new(cluster).run_until_write(HAND_OVER, 2).is_none());
+    let theirs = json!({"spec": {"updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"partition": 2}}}});
+    cluster.patch(&running.owners[0], theirs.clone());
+    cluster.run(HAND_OVER).exits(0);
+    running.owners[0] = running.owners[0].clone().merged(theirs);
+    scene.assert_handed_over(&running);
+    let status = cluster.reload(&running.owners[0])["status"].take();
+    assert_eq!(status["currentRevision"], status["updateRevision"]);
+
+    // Below a partition, an unready pod would be replaced from the template that the undo was to restore.
+    cluster.set_status(&cluster.pod("a", "db-1"), json!({"conditions": [condition("Ready", "False", "Failing")]}));
+    eventually("the pod to be counted", || cluster.reload(&running.owners[0])["status"]["readyReplicas"] == 1);
+    cluster.run(UNDO).exits(1).reports("RolloutInProgress").says("all its pods are Ready");
+}
+
+#[test]
+fn an_owner_on_hold_is_found_even_if_it_has_no_pod() {
+    let scene = Scene::start();
+    let (cluster, running) = (&scene.cluster, scene.run([web("a")]));
+    cluster.run(IMPORT).exits(0);
+    assert!(Proxy::new(cluster).run_until_write(HAND_OVER, 1).is_none());
+    cluster.patch(&running.owners[0], json!({"spec": {"replicas": 0}}));
+    eventually("the Workloads to go with the pods", || cluster.workloads().is_empty());
+    paste(cluster, &format!("{} --yes", hinted(&cluster.run(VERIFY).exits(1), "HandOverUnfinished"))).exits(0);
+    let spec = cluster.reload(&running.owners[0])["spec"].take();
+    assert_eq!((&spec["paused"], spec["template"].label(QUEUE_NAME)), (&Value::Null, Some("q")));
+}
+
+#[test]
+fn the_pods_of_a_whole_owner_that_has_lost_its_record_stay_in_the_queue() {
+    let scene = Scene::start();
+    let (cluster, running) = (&scene.cluster, scene.run([db("a")]));
+    cluster.run(&format!("{IMPORT} --whole statefulset")).exits(0);
+    cluster.patch(&running.owners[0], json!({"metadata": {"annotations": {RECORD: null}}}));
+    for pod in cluster.list("Pod", "a") {
+        cluster.patch(&pod, json!({"metadata": {"annotations": {PREVIOUS: null}}}));
+    }
+    cluster.run(UNDO).counts("failed", 2).reports("OwnerQueued");
+    cluster.run(VERIFY).exits(0).counts("alreadyImported", 2);
+}
+
 /// A check, from files, of a Deployment with two running pods.
 fn check_with(owner: Value, others: impl IntoIterator<Item = Value>, flags: &str) -> Output {
     let owner = web("a").with("/status", json!({"replicas": 2, "updatedReplicas": 2})).merged(owner);
@@ -347,6 +393,7 @@ fn what_would_restart_or_strand_pods_is_refused() {
         |frameworks: Value| vec![config_map(&configuration(json!({"integrations": {"frameworks": frameworks}})))];
     let with_gitops = json!({"labels": {"kustomize.toolkit.fluxcd.io/name": "web"},
         "managedFields": [{"operation": "Apply", "fieldsV1": {"f:spec": {"f:paused": {}}}}]});
+    let unwatched = json!({"managedJobsNamespaceSelector": {"matchLabels": {"queued": "yes"}}});
     for (change, others, code) in [
         (json!({"status": {"updatedReplicas": 1}}), vec![], "RolloutInProgress"),
         (json!({"metadata": {"generation": 2}, "status": {"observedGeneration": 1}}), vec![], "RolloutInProgress"),
@@ -356,8 +403,9 @@ fn what_would_restart_or_strand_pods_is_refused() {
         (json!({"metadata": {"annotations": {RECORD: r#"{"version":2}"#}}}), vec![], "Unsupported"),
         (json!({}), running(json!(["batch/job"])), "IntegrationOff"),
         (json!({}), running(json!(["deployment"])), "Unsupported"),
+        (json!({}), vec![config_map(&configuration(unwatched))], "Unsupported"),
     ] {
-        let check = check_with(change.clone(), others, "").exits(1).counts("importable", 2);
+        let check = check_with(change.clone(), others, "--allow NamespaceNotSelected").exits(1).counts("importable", 2);
         assert_eq!(check.json()["handOvers"][0]["code"], code, "{change}");
     }
     let operated = json!({"metadata": web("a").owned_by(&object("JobSet", "a", "operator"))["metadata"]});

@@ -303,6 +303,33 @@ fn a_whole_leader_worker_set_behaves_as_native_work() {
 }
 
 #[test]
+#[ignore = "needs KUEUE_CONTROLLER, KUEUE_VERSION and LWS_CONTROLLER"]
+fn a_leader_worker_set_that_is_left_half_way_and_edited_is_undone() {
+    let lab = Lab::start();
+    let (cluster, owner) = (&lab.cluster, leader_worker_set("a"));
+    let _operator = operator(cluster, &owner);
+    let owner = cluster.create(owner);
+    settled_pods(cluster, "a", 6);
+    let (uids, import) = (pod_uids(cluster, "a"), Lab::import("--whole leaderworkerset"));
+    eventually("a check to pass", || cluster.run(&format!("{import} --dry-run")).status == Some(0));
+    let proxy = Proxy::unguarded(cluster);
+    proxy.fail(403, |request| {
+        request.is_write() && request.json().pointer("/metadata/ownerReferences").is_some() && request.method == "PATCH"
+    });
+    proxy.run(&import).exits(3).counts("imported", 6);
+    let theirs = json!({"rolloutStrategy": {"rollingUpdateConfiguration": {"maxUnavailable": 2}}});
+    cluster.patch(&owner, json!({"spec": theirs}));
+    cluster.run(FULL_UNDO).exits(0).counts("undone", 6);
+    // Kueue tries a create that has failed again and again, ever more slowly.
+    std::thread::sleep(std::time::Duration::from_secs(30));
+    lab.assert_free(&uids);
+    assert_eq!(
+        cluster.reload(&owner)["spec"]["rolloutStrategy"],
+        owner["spec"].clone().merged(theirs)["rolloutStrategy"]
+    );
+}
+
+#[test]
 #[ignore = "needs KUEUE_CONTROLLER, KUEUE_VERSION and JOBSET_CONTROLLER"]
 fn a_job_set_is_preempted_whole_resumes_and_finishes() {
     let lab = Lab::start();

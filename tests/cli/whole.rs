@@ -214,3 +214,20 @@ fn only_the_kinds_that_are_named_go_in_whole() {
     assert_eq!(whole("--whole JobSets,raycluster"), ["jobset", "raycluster"]);
     offline(&format!("{CHECK} --whole rayjobb"), &objects).run().exits(2).says("rayjob,");
 }
+
+#[test]
+fn an_owner_stays_queued_while_a_child_has_a_copy_of_its_label() {
+    let (cluster, all) = (Cluster::for_owners(Api::Kueue), samples::all("a", "0.20.0"));
+    let objects = cluster.create_all(all.iter().find(|sample| sample.owner.kind() == "RayJob").unwrap().objects());
+    cluster.run(&format!("{IMPORT} --whole rayjob")).exits(0);
+    // KubeRay copies both to the cluster that it starts after a preemption.
+    let metadata = cluster.reload(&objects[0])["metadata"].take();
+    cluster.patch(
+        &objects[1],
+        json!({"metadata": {"labels": metadata["labels"], "annotations": metadata["annotations"]}}),
+    );
+    paste(&cluster, &hinted(&cluster.read(UNDO).exits(1), "OwnerQueued")).exits(0);
+    cluster.run(UNDO).exits(0).counts("undone", 4);
+    assert_unmarked(&cluster, &objects[..1]);
+    assert_eq!((cluster.workloads().len(), cluster.reload(&objects[1]).label(QUEUE_NAME)), (0, None));
+}

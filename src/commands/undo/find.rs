@@ -11,7 +11,7 @@ use crate::commands::session::{self, Session, unrecorded};
 use crate::commands::{ending, next_pods, probes};
 use crate::handover::proposal::Proposal;
 use crate::handover::record as hand_over;
-use crate::k8s::object::Bare;
+use crate::k8s::object::Meta;
 use crate::k8s::owner::{Owner, Owners, is_built_in};
 use crate::k8s::resource::Resource;
 use crate::k8s::webhook::Mutators;
@@ -42,31 +42,10 @@ pub struct Surveyed {
 
 /// The owners that carry a record or a mark of ours. One that has lost its Workload can be found in no other way.
 async fn marked_owners(session: &mut Session) -> Result<Vec<(Resource, Owner)>> {
-    let mut marked = Vec::new();
     let makers = session.scheduler.makers().iter().map(|kind| kind.resource());
-    for kind in session.scheduler.whole_kinds().into_iter().chain(makers) {
-        let Some(reach) = session.source.reach_of(&kind.api_version, &kind.kind, true).await? else { continue };
-        let mut keep = |resource: &Resource, raw: &str| {
-            let Bare { metadata } = serde_json::from_str(raw)?;
-            let is_ours =
-                has_record(&metadata) || hand_over::has_record(&metadata) || metadata.annotation(LEAVING).is_some();
-            if is_ours && session.namespaces.contains(&metadata.namespace) {
-                let blueprint = session.scheduler.blueprint(resource, raw)?;
-                let owner = Owner::parse(&resource.api_version, raw, blueprint)?;
-                marked.push((
-                    resource.clone(),
-                    Owner { raw: hand_over::has_record(&metadata).then(|| raw.into()), ..owner },
-                ));
-            }
-            Ok(())
-        };
-        for kind in session.source.load(&[reach.optional()], &session.namespaces, &mut keep).await?.keys() {
-            session.note(format!(
-                "{kind}s could not be listed, so one that was handed over or has lost its Workload would be missed"
-            ));
-        }
-    }
-    Ok(marked)
+    let kinds = session.scheduler.whole_kinds().into_iter().chain(makers).collect();
+    let is_marked = |meta: &Meta| has_record(meta) || hand_over::has_record(meta) || meta.annotation(LEAVING).is_some();
+    session.owners_that(kinds, is_marked, "was handed over or has lost its Workload").await
 }
 
 /// Refuses each undo whose patch a webhook would rewrite. A mere refusal is met later, and may only leave a label behind.

@@ -93,8 +93,10 @@ impl Maker for Deployment {
             return Some(work.patch_owner(patch));
         }
         // It counts the pods as updated only if its own copies of the two templates are equal.
+        let is_rolling = work.is_overtaken
+            || work.family.children("ReplicaSet", work.owner()).filter(|set| has_pods(set)).count() > 1;
         let is_doubtful =
-            !work.is_overtaken && current.is_some_and(|set| is_unobserved(set) || has_outdated_pods(work.owner()));
+            !is_rolling && current.is_some_and(|set| is_unobserved(set) || has_outdated_pods(work.owner()));
         is_doubtful.then_some(Step::Wait("its controller to count the pods as up to date"))
     }
 }

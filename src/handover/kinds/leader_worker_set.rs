@@ -6,19 +6,22 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::pods::{REVISION, name_parent, relabel, seems_outdated, staying, unimported};
+use super::pods::{
+    PARTITION, REVISION, keeps_old_revision, name_parent, partitioned_and_unready, relabel, seems_outdated, staying,
+    unimported,
+};
 use super::{Brake, Maker, StatefulSet, TEMPLATE, has_outdated_pods, rolling_out};
 use crate::handover::HandOver;
 use crate::handover::marks::{Direction, Marks, OWN_LABELS};
 use crate::handover::record::{Hold, Record};
-use crate::handover::step::{Change, Move, Step, is_owned_by, is_unobserved};
+use crate::handover::step::{Change, Family, Move, Step, is_owned_by, is_unobserved};
 use crate::k8s::fields::Keep::{Part, Whole};
 use crate::k8s::fields::{Fields, POD_TEMPLATE};
 use crate::k8s::loose::{Loose, nested};
 use crate::k8s::query::Query;
 use crate::k8s::resource::{Key, Resource};
 use crate::k8s::selector::{Operator, Selector};
-use crate::verdict::marks::GROUP_NAME;
+use crate::verdict::marks::{GROUP_NAME, QUEUE};
 use crate::verdict::problem::{Code, Problem};
 
 pub const LEADER_TEMPLATE: &str = "/spec/leaderWorkerTemplate/leaderTemplate";
@@ -26,7 +29,6 @@ pub const WORKER_TEMPLATE: &str = "/spec/leaderWorkerTemplate/workerTemplate";
 pub const SET_NAME: &str = "leaderworkerset.sigs.k8s.io/name";
 const OWN_REVISION: &str = "leaderworkerset.sigs.k8s.io/template-revision-hash";
 const ROLLING: &str = "/spec/rolloutStrategy/rollingUpdateConfiguration";
-const PARTITION: &str = "/spec/updateStrategy/rollingUpdate/partition";
 /// A partition that no ordinal reaches, even if the owner is scaled up meanwhile.
 const BEYOND_ALL: u32 = 1_000_000;
 /// Kueue looks at a LeaderWorkerSet a second after any change of its parts.
@@ -87,13 +89,13 @@ impl<'a> Parts<'a> {
 
     /// Kueue finds the Workloads by their owner. It also acts on any owner that a Workload names, even one in no queue, and
     /// makes new Workloads for it. So they name the owner only while that has its label.
-    fn tie_workloads(&self) -> Vec<Change> {
+    fn tie_workloads(&self, direction: Direction) -> Vec<Change> {
         let (Some(workloads), owner) = (&self.work.hand_over.workloads, self.work.owner()) else { return Vec::new() };
         let is_named = |name: &Value| self.pods.iter().any(|pod| pod["metadata"]["labels"][GROUP_NAME] == *name);
         let mut changes = Vec::new();
         for workload in self.work.family.all(&workloads.kind) {
             let mut owners = workload["metadata"]["ownerReferences"].items().to_vec();
-            match (self.work.direction, is_owned_by(workload, owner)) {
+            match (direction, is_owned_by(workload, owner)) {
                 (Direction::On, false) if is_named(&workload["metadata"]["name"]) => owners.push(json!({
                     "apiVersion": owner["apiVersion"], "kind": owner["kind"],
                     "name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"],
@@ -106,23 +108,36 @@ impl<'a> Parts<'a> {
         changes
     }
 
-    /// Changes the owner's label and templates. Before the label goes, all that would draw Kueue's attention to it does.
-    fn edit_owner(&self, patch: Value, record: &Record, hold: &Hold) -> Step {
-        if self.work.direction == Direction::Off {
-            if let Some(step) = Step::write(name_parent(self.work, self.pods.iter().copied())) {
-                return step;
-            }
-            let untied = self.tie_workloads();
-            if !untied.is_empty() {
-                return Step::WriteAfter(SETTLING, untied);
-            }
+    /// Before the owner's label goes, all that would draw Kueue's attention to it does. `None` once it has.
+    fn slip_away(&self, record: &Record, hold: &Hold) -> Option<Step> {
+        // While the Workloads are untied, as a killed run may have left them, Kueue keeps trying to create them, and it would
+        // go on after the label had gone. So each run first lets it find them once.
+        if hold.untied_by != self.work.run {
+            let begun = record.holding(Some(Hold { untied_by: self.work.run.into(), ..hold.clone() }));
+            let begun = Change::of(&self.work.hand_over.key.resource, self.work.owner(), begun.onto(Value::Null));
+            // A label that we gave the leaders would outlast the owner's, and Kueue would take them for work of its own.
+            let unlabelled = self.label_leaders(Direction::Off).into_iter().chain([begun]);
+            return Step::write(self.tie_workloads(Direction::On)).or(Step::write(unlabelled));
         }
+        let untied = Some(self.tie_workloads(Direction::Off)).filter(|changes| !changes.is_empty());
+        Step::write(name_parent(self.work, self.pods.iter().copied()))
+            .or(untied.map(|changes| Step::WriteAfter(SETTLING, changes)))
+    }
+
+    /// Changes the owner's label and templates.
+    fn edit_owner(&self, patch: Value, record: &Record, hold: &Hold) -> Step {
         // An edit that an earlier run made has to reach the leaders first, or its revision could pass for that of this one.
         if *revision(self.leaders) == hold.revision && !self.work.is_overtaken {
-            return Step::Wait("its controller to name the new revision");
+            return self.await_revision();
         }
-        let hold = Hold { revision: revision(self.leaders).text().into(), ..hold.clone() };
-        self.lacks_import().map_or_else(|| self.work.patch_owner(record.holding(Some(hold)).onto(patch)), Step::Stop)
+        let is_leaving = self.work.direction == Direction::Off;
+        if let Some(step) = self.slip_away(record, hold).filter(|_| is_leaving).or(self.lacks_import().map(Step::Stop))
+        {
+            return step;
+        }
+        self.work.patch_owner(
+            record.holding(Some(Hold { revision: revision(self.leaders).text().into(), ..hold.clone() })).onto(patch),
+        )
     }
 
     /// Kueue's webhook lets only an exempt user take the queue's name off the leaders' StatefulSet, so its controller cannot.
@@ -130,6 +145,22 @@ impl<'a> Parts<'a> {
         let due = self.marks_of(self.leader_template()).changes(Direction::Off, self.leaders);
         let due = due.filter(|patch| self.work.direction == Direction::Off && patch["metadata"].is_object());
         Step::write(due.map(|patch| Change::of(&StatefulSet.resource(), self.leaders, patch)))
+    }
+
+    /// The patch that puts the owner's own labels on the leaders' StatefulSet, or takes them off.
+    fn label_leaders(&self, direction: Direction) -> Option<Change> {
+        let due = self.marks_of(self.leader_template()).changes(direction, self.leaders)?;
+        Some(Change::of(&StatefulSet.resource(), self.leaders, json!({"metadata": due.get("metadata")?})))
+    }
+
+    /// Waits for the controller to bring an edit to the leaders. Older releases of Kueue refuse it that while their label
+    /// differs from the owner's. Where it can, it does so well before this write is made.
+    fn await_revision(&self) -> Step {
+        let is_labelled = self.work.owner()["metadata"]["labels"][QUEUE].is_string();
+        match self.label_leaders(if is_labelled { Direction::On } else { Direction::Off }) {
+            Some(change) => Step::WriteAfter(SETTLING, vec![change]),
+            None => Step::Wait("its controller to name the new revision"),
+        }
     }
 
     /// The controller never updates the workers' StatefulSets, so each gets the change here, and a hold of its own with it.
@@ -205,7 +236,7 @@ impl Maker for LeaderWorkerSet {
             ("replicas rolloutStrategy", Whole),
             ("leaderWorkerTemplate", Part(&[("size", Whole), ("leaderTemplate workerTemplate", POD_TEMPLATE)])),
         ];
-        Some(&[("spec", Part(SPEC)), ("status", Part(&[("replicas updatedReplicas", Whole)]))])
+        Some(&[("spec", Part(SPEC)), ("status", Part(&[("replicas readyReplicas updatedReplicas", Whole)]))])
     }
 
     fn surges(&self, owner: &Value) -> bool {
@@ -223,7 +254,8 @@ impl Maker for LeaderWorkerSet {
                 "upgrade LeaderWorkerSet to 0.7 or later, or import its pods one by one",
             ));
         }
-        has_outdated_pods(owner).then(|| rolling_out(key))
+        let partition = owner.pointer(ROLLING).map(|rolling| &rolling["partition"]);
+        has_outdated_pods(owner).then(|| rolling_out(key)).or_else(|| partitioned_and_unready(key, owner, partition))
     }
 
     fn dependents(&self, hand_over: &HandOver, _: &Value) -> Vec<Query> {
@@ -244,6 +276,10 @@ impl Maker for LeaderWorkerSet {
         }
     }
 
+    fn uses_old_template(&self, family: &Family) -> bool {
+        family.children("StatefulSet", &family.owner).any(keeps_old_revision)
+    }
+
     /// A surge would start whatever the partition, and the two limits may not both be zero.
     fn brake(&self) -> Option<Brake> {
         Some(Brake { field: ROLLING, value: json!({"partition": BEYOND_ALL, "maxSurge": 0, "maxUnavailable": 1}) })
@@ -257,11 +293,11 @@ impl Maker for LeaderWorkerSet {
         if let Some(patch) = work.due() {
             return Some(parts.edit_owner(patch, record, hold));
         }
-        if let Some(step) = parts.unlabel_leaders().or_else(|| Step::write(parts.tie_workloads())) {
+        if let Some(step) = parts.unlabel_leaders().or_else(|| Step::write(parts.tie_workloads(work.direction))) {
             return Some(step);
         }
         if *revision(parts.leaders) == hold.revision && !work.is_overtaken {
-            return Some(Step::Wait("its controller to name the new revision"));
+            return Some(parts.await_revision());
         }
         Step::write(name_parent(work, parts.pods.iter().copied()))
             .or_else(|| {

@@ -15,7 +15,7 @@ pub use self::leader_worker_set::{LEADER_TEMPLATE, LeaderWorkerSet, SET_NAME, WO
 pub use self::stateful_set::StatefulSet;
 use super::HandOver;
 use super::record::Record;
-use super::step::{Move, Step};
+use super::step::{Family, Move, Step};
 use crate::k8s::fields::Fields;
 use crate::k8s::object::OwnerRef;
 use crate::k8s::owner::Link;
@@ -86,6 +86,11 @@ pub trait Maker: Sync {
     /// The next step while the owner is on hold. `None` once lifting the hold would replace no pod.
     fn carry(&self, _work: &Move, _record: &Record) -> Option<Step> {
         None
+    }
+
+    /// Whether, with the hold lifted, a pod that fails would still be replaced from the template as it was.
+    fn uses_old_template(&self, _family: &Family) -> bool {
+        false
     }
 }
 

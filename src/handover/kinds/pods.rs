@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::handover::marks::Direction;
-use crate::handover::step::{Change, Family, Move};
+use crate::handover::step::{Change, Family, Move, is_unobserved};
 use crate::k8s::loose::Loose;
-use crate::k8s::resource::Resource;
+use crate::k8s::resource::{Key, Resource};
 use crate::verdict::marks::{GATES, GROUP_TOTAL, MANAGED, PARENT};
 use crate::verdict::problem::{Code, Problem};
 
@@ -25,6 +25,25 @@ pub fn relabel<'a>(pods: impl Iterator<Item = &'a Value>, key: &str, value: &Val
 /// Whether the set's controller has yet to see that all its pods are of its latest revision.
 pub fn seems_outdated(family: &Family, set: &Value) -> bool {
     (set["status"]["updatedReplicas"].count().unwrap_or(0) as usize) < staying(family, set).count()
+}
+
+pub const PARTITION: &str = "/spec/updateStrategy/rollingUpdate/partition";
+
+/// A StatefulSet makes the pods below its partition from its `currentRevision`, which moves on only while all are Ready.
+pub fn keeps_old_revision(set: &Value) -> bool {
+    let is_partitioned = set.pointer(PARTITION).and_then(Value::as_u64) > Some(0);
+    is_partitioned && (is_unobserved(set) || set["status"]["currentRevision"] != set["status"]["updateRevision"])
+}
+
+/// Why an owner with this `partition` would be left in that state.
+pub fn partitioned_and_unready(key: &Key, owner: &Value, partition: Option<&Value>) -> Option<Problem> {
+    let number = |field: &str| owner["status"][field].as_u64().unwrap_or(0);
+    (partition.and_then(Value::as_u64) > Some(0) && number("readyReplicas") < number("replicas")).then(|| {
+        Code::RolloutInProgress.problem(
+            format!("{key} has a partition and a pod that is not Ready, so it would go on using its old template"),
+            "run the same command again once all its pods are Ready",
+        )
+    })
 }
 
 fn is_armed(pod: &Value) -> bool {

@@ -4,11 +4,14 @@
 use k8s_openapi::api::apps;
 use serde_json::{Value, json};
 
-use super::pods::{REVISION, name_parent, relabel, seems_outdated, staying, unimported};
+use super::pods::{
+    PARTITION, REVISION, keeps_old_revision, name_parent, partitioned_and_unready, relabel, seems_outdated, staying,
+    unimported,
+};
 use super::{Brake, Maker, has_outdated_pods, rolling_out, selected};
 use crate::handover::HandOver;
 use crate::handover::record::Record;
-use crate::handover::step::{Move, Step, is_unobserved};
+use crate::handover::step::{Family, Move, Step, is_unobserved};
 use crate::k8s::loose::Loose;
 use crate::k8s::query::Query;
 use crate::k8s::resource::{Key, Resource};
@@ -31,7 +34,9 @@ impl Maker for StatefulSet {
     }
 
     fn rollout(&self, key: &Key, set: &Value) -> Option<Problem> {
-        has_outdated_pods(set).then(|| rolling_out(key))
+        has_outdated_pods(set)
+            .then(|| rolling_out(key))
+            .or_else(|| partitioned_and_unready(key, set, set.pointer(PARTITION)))
     }
 
     fn dependents(&self, _: &HandOver, set: &Value) -> Vec<Query> {
@@ -41,6 +46,10 @@ impl Maker for StatefulSet {
     fn obstacle(&self, work: &Move) -> Option<Problem> {
         let outdated = relabel(staying(work.family, work.owner()), REVISION, &work.owner()["status"]["updateRevision"]);
         if outdated.is_empty() { lacks_import(work) } else { Some(rolling_out(&work.hand_over.key)) }
+    }
+
+    fn uses_old_template(&self, family: &Family) -> bool {
+        keeps_old_revision(&family.owner)
     }
 
     fn brake(&self) -> Option<Brake> {

@@ -48,6 +48,11 @@ pub fn propose(kueue: &Kueue, rows: &[Row], units: &[Unit], owners: &Owners) -> 
             by_owner.entry((&*row.pod.namespace, top.reference)).or_insert((kind, top, Vec::new())).2.push(at);
         }
     }
+    for (namespace, reference) in &owners.held {
+        if let Some((kind, top)) = makers::on_top(&owners.chain(namespace, reference)) {
+            by_owner.entry((namespace, reference)).or_insert((kind, top, Vec::new()));
+        }
+    }
     let (room, mut proposals) = (Room::after(kueue, units), Vec::new());
     for ((namespace, reference), (kind, top, pods)) in by_owner {
         let rows: Vec<&Row> = pods.iter().map(|&at| &rows[at]).collect();
@@ -118,7 +123,7 @@ impl Candidate<'_> {
         }));
         match self.serving {
             Some(kind) => problems.extend(obstacles::to_whole(kueue, kind, key, owner)),
-            None => problems.extend(obstacles::to_templates(&kueue.settings, *kind)),
+            None => problems.extend(obstacles::to_templates(&kueue.settings, *kind, &key.namespace)),
         }
         problems.extend(room.warning(key, self.placements(), kind.surges(owner), self.serving.is_some()));
         problems.extend(source::advice(*kind, key, owner, marks, Direction::On));
@@ -132,7 +137,7 @@ impl Candidate<'_> {
         let begun = record.as_ref().ok().and_then(Option::as_ref).filter(|record| record.hold.is_some());
         let (queue, marks) = match (self.placements().next().filter(|_| self.is_asked_for()), begun) {
             (Some(place), _) => (place.queue.clone(), self.marks(owner.as_ref().unwrap_or_default(), place)),
-            // Every pod that was imported has been replaced since.
+            // Every pod that was imported has been replaced since, or has gone.
             (None, Some(record)) if self.kueue.settings.options.hand_over => {
                 (record.queue.clone(), record.marks.clone())
             }
@@ -142,7 +147,7 @@ impl Candidate<'_> {
         let workloads = marks.are_whole().then(|| self.kueue.settings.version.workloads());
         let hand_over = HandOver { kind: self.kind, key, uid, queue, goal: Goal::Give(marks.clone()), workloads };
         let mut proposal = Proposal::new(hand_over, pods);
-        proposal.allow(self.rows[0].verdict.allowed);
+        proposal.allow(self.rows.first().map(|row| row.verdict.allowed).unwrap_or_default());
         let is_due = |owner: &Value| marks.changes(Direction::On, owner).is_some();
         match (owner, &record) {
             (_, Err(damage)) => proposal.verdict.flag(damage.clone()),

@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 
 pub use self::give::propose;
 use super::Kueue;
-use super::owners::serving::kinds as serving;
 use crate::handover::kinds::{self as makers, Maker};
 use crate::handover::marks::Direction;
 use crate::handover::proposal::Proposal;
@@ -30,11 +29,14 @@ pub fn handed_over<'a>(chain: &[Link<'a>]) -> Option<(Link<'a>, Result<Record, P
 /// The owners that a run has left half-way.
 pub fn unfinished(kueue: &Kueue, pods: &[Sighting], owners: &Owners) -> Vec<Finding> {
     let mut problems = BTreeMap::new();
-    for Sighting { pod, .. } in pods.iter().filter(|seen| seen.counts()) {
-        let (namespace, chain) = (&*pod.namespace, pod.chain(owners));
+    let of_pods = pods
+        .iter()
+        .filter(|seen| seen.counts())
+        .map(|Sighting { pod, .. }| (&*pod.namespace, pod.chain(owners), kueue.workloads.formed_for(pod).is_some()));
+    let held = owners.held.iter().map(|(namespace, owner)| (&**namespace, owners.chain(namespace, owner), false));
+    for (namespace, chain, is_formed) in of_pods.chain(held) {
         let Some(top) = chain.last() else { continue };
-        let is_outside =
-            || top.object.is_some() && !serving::is_adopted(top) && kueue.workloads.formed_for(pod).is_some();
+        let is_outside = || is_formed && top.object.is_some() && !kueue.ledger().is_queued(top);
         let state = match handed_over(&chain) {
             Some((_, Err(problem))) => Err(problem),
             Some((_, Ok(Record { hold: Some(_), .. }))) => Ok("is on hold, and so rolls out no change"),

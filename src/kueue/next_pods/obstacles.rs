@@ -16,12 +16,19 @@ fn turn_on(integration: &str) -> String {
 }
 
 /// Why a label in its template would not queue what an owner of this kind makes.
-pub fn to_templates(settings: &Settings, kind: &dyn Maker) -> Option<Problem> {
+pub fn to_templates(settings: &Settings, kind: &dyn Maker, namespace: &str) -> Option<Problem> {
     let integration = kind.queued_by()?;
     if !settings.config_known() {
         let message =
             format!("whether Kueue's {integration} integration is on, and so would queue the next pods, is unknown");
         return Some(Code::IntegrationOff.waivable(message, "pass --kueue-config"));
+    }
+    // Its webhook may still suspend a Job that names a queue, and nothing would then start that.
+    if !settings.watches(namespace) {
+        return Some(Code::Unsupported.problem(
+            format!("Kueue does not watch namespace {namespace}, so it would not queue the next pods, and may hold them back"),
+            "add it to managedJobsNamespaceSelector once `importer verify -A --kueue-config NEW` passes",
+        ));
     }
     let mut implying = serving::ALL.iter().map(|kind| kind.integration()).chain(["deployment"]);
     let is_implied = integration == "pod"

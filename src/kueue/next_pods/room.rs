@@ -64,9 +64,8 @@ impl<'a> Room<'a> {
                 (None, None) => continue,
             };
             let message = format!("{what} of {key} would wait, unless quota can be borrowed or preempted: {why}");
-            return Some(
-                Code::ReplacementWouldWait.problem(message, "open the queue and raise its quota before that is needed"),
-            );
+            let hint = if why.ends_with("closed") { "open the queue" } else { "raise that quota" };
+            return Some(Code::ReplacementWouldWait.problem(message, format!("{hint} before such a pod is needed")));
         }
         None
     }

@@ -11,7 +11,7 @@ use crate::kueue::install::settings::Settings;
 use crate::kueue::keys;
 use crate::scheduler::protocol::Subject;
 use crate::text::shell;
-use crate::verdict::marks::LEAVING;
+use crate::verdict::marks::{HAND_OVER, LEAVING};
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::record;
 use crate::verdict::record::{Edit, Record, has_record, is_formed};
@@ -38,13 +38,11 @@ fn disarm_owner(owner: &Meta) -> Option<Value> {
 
 /// Kueue's reconciler for the owner arms each such pod that names its parent, so the owner has to leave first.
 fn still_with_parent(pod: &Meta) -> Option<Problem> {
-    (is_formed(pod) && pod.annotation(keys::PARENT).is_some() && !pod.terminating()).then(|| {
+    ((is_formed(pod) || !has_record(pod)) && pod.annotation(keys::PARENT).is_some() && !pod.terminating()).then(|| {
         Code::OwnerQueued.problem(
             "the pod's owner is still in the queue, so Kueue would take the pod up again",
             format!(
-                "undo again; if the owner has gone or names no queue, first remove the pod's annotation {}",
-                keys::PARENT
-            ),
+"undo again; if the owner has gone or names no queue, first remove the pod's annotation {}. One that has lost its annotation {HAND_OVER} can leave only by being created anew", keys::PARENT),
         )
     })
 }

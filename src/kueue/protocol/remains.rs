@@ -134,7 +134,9 @@ pub fn find(kueue: &Kueue, all: &Found) -> Vec<Imported> {
             found.entry((&workload.namespace, unit)).or_default().workload = Some(workload);
         }
     }
-    for (resource, owner) in marked {
+    // An operator may copy its owner's record to what it makes. No import writes to such a child.
+    let is_child = |owner: &Owner| owner.metadata.controller().and_then(kinds::of).is_some();
+    for (resource, owner) in marked.iter().filter(|(_, owner)| !is_child(owner)) {
         let Meta { namespace, name, uid, .. } = &owner.metadata;
         if let Some(kind) = ADAPTERS.iter().position(|adapter| adapter.arming().resource() == *resource) {
             found.entry((namespace, MadeFor::Known(kind, Work::new(name, uid)))).or_default().owner = Some(owner);

@@ -217,7 +217,8 @@ impl Api {
     fn crd(self, kind: &str, scope: &str, schema: Value) -> Value {
         let (group, version) = self.version_of(kind).split_once('/').unwrap();
         let name = format!("{}.{group}", plural(kind));
-        super::object("CustomResourceDefinition", "", &name).with(
+        // The API server asks for this in a group that ends in k8s.io.
+        super::object("CustomResourceDefinition", "", &name).annotated("api-approved.kubernetes.io", "unapproved").with(
             "/spec",
             json!({
             "group": group, "scope": scope, "names": {"kind": kind, "plural": plural(kind)},

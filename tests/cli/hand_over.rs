@@ -6,7 +6,7 @@ use crate::common::*;
 use crate::support::controllers::is_gated;
 use crate::support::operators::{Kubernetes, pod_uids, settled_pods};
 use crate::support::samples::{self, SECRET, replicas};
-use crate::whole::OWNER_RUN;
+use crate::whole::{OWNER_RUN, assert_same_offline};
 
 const HAND_OVER: &str = "hand-over -n a --yes -o json";
 const RECORD: &str = "pod-importer/hand-over";
@@ -368,7 +368,9 @@ fn an_owner_on_hold_is_found_even_if_it_has_no_pod() {
 fn the_pods_of_a_whole_owner_that_has_lost_its_record_stay_in_the_queue() {
     let scene = Scene::start();
     let (cluster, running) = (&scene.cluster, scene.run([db("a")]));
+    assert_same_offline(cluster, &format!("{CHECK} --whole statefulset"));
     cluster.run(&format!("{IMPORT} --whole statefulset")).exits(0);
+    assert_same_offline(cluster, &format!("{CHECK} --whole statefulset"));
     cluster.patch(&running.owners[0], json!({"metadata": {"annotations": {RECORD: null}}}));
     for pod in cluster.list("Pod", "a") {
         cluster.patch(&pod, json!({"metadata": {"annotations": {PREVIOUS: null}}}));

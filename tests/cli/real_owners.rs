@@ -11,7 +11,7 @@ use crate::real_kueue::{preview, usage};
 use crate::support::controllers::{Kueue, is_gated, submitted};
 use crate::support::operators::{Kubernetes, operator, pod_uids, settled_pods};
 use crate::support::samples::{self, Sample, leader_worker_set, replicas};
-use crate::whole::{TWINS, assert_undisturbed, assert_unmarked, essence, frameworks, gates};
+use crate::whole::{TWINS, assert_same_offline, assert_undisturbed, assert_unmarked, essence, frameworks, gates};
 
 const FULL_UNDO: &str = "undo -n a --yes -o json";
 
@@ -240,8 +240,12 @@ fn serve(lab: &Lab, owner: Value, pods: usize) {
     settled_pods(cluster, "a", pods);
     let (uids, import) = (pod_uids(cluster, "a"), Lab::import(&format!("--whole {}", owner.kind())));
     eventually("a check to pass", || cluster.run(&format!("{import} --dry-run")).status == Some(0));
+    let check = import.replace(IMPORT, CHECK);
+    assert_same_offline(cluster, &check);
     let preview = preview(&cluster.run(&import).exits(0).counts("imported", pods));
     lab.assert_kept(&uids);
+    assert_same_offline(cluster, &check);
+    assert_same_offline(cluster, VERIFY);
     let ours = cluster.list("Workload", "a");
 
     // An edit that goes through Kueue's webhook finds nothing to add to the templates.

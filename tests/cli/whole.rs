@@ -77,6 +77,19 @@ pub fn assert_unmarked(cluster: &Cluster, objects: &[Value]) {
     }
 }
 
+pub fn from_snapshot(args: &str, snapshot: &str) -> Output {
+    Importer::new(&format!("{args} -f s.json")).file("s.json", snapshot).run()
+}
+
+/// Asserts that a command gives the same verdicts from a snapshot as from the cluster.
+#[track_caller]
+pub fn assert_same_offline(cluster: &Cluster, args: &str) {
+    let (offline, live) =
+        (from_snapshot(args, &cluster.run("snapshot -n a").never_says(SECRET).stdout), cluster.run(args));
+    assert_same_verdicts(&offline, &live);
+    assert_eq!(offline.json()["handOvers"], live.json()["handOvers"]);
+}
+
 fn configured(samples: &[Sample], release: &str) -> [Value; 2] {
     let settings = gates(release).with("/integrations/frameworks", frameworks(samples));
     [config_map(&configuration(settings)), manager(release)]
@@ -92,8 +105,6 @@ fn every_kind_gets_the_workload_of_its_twin(api: Api, release: &str) {
     let check = cluster.read(&format!("{CHECK} --whole all")).exits(0).counts("importable", pods);
     assert_eq!(check.json()["owners"].items().len(), samples.len());
     let snapshot = cluster.read("snapshot -n a").exits(0).never_says(SECRET).stdout;
-    let from_snapshot =
-        |args: &str, snapshot: &str| Importer::new(&format!("{args} -f s.json")).file("s.json", snapshot).run();
     let plan = from_snapshot(&format!("{CHECK} --whole all"), &snapshot);
     assert_same_verdicts(&plan, &check);
 
@@ -114,8 +125,8 @@ fn every_kind_gets_the_workload_of_its_twin(api: Api, release: &str) {
         );
     }
 
-    let verify = cluster.read(VERIFY).exits(0).counts("alreadyImported", pods);
-    assert_same_verdicts(&from_snapshot(VERIFY, &cluster.read("snapshot -n a").never_says(SECRET).stdout), &verify);
+    cluster.read(VERIFY).exits(0).counts("alreadyImported", pods);
+    assert_same_offline(&cluster, VERIFY);
     cluster.read(&format!("{IMPORT} --whole all")).exits(0).counts("alreadyImported", pods);
     cluster.read(IMPORT).exits(0).counts("alreadyImported", pods);
     cluster.read("status -n a").exits(0).says(&format!("{pods}"));

@@ -42,6 +42,7 @@ mod source {
             let (stem, names) = statement.split_once('{').unwrap_or((statement, ""));
             for name in names.trim_end_matches('}').split(',') {
                 let spelt = format!("{stem}{}", name.trim());
+                let spelt = spelt.split(" as ").next().unwrap();
                 let mut steps = spelt.split("::").map(String::from);
                 let base = match steps.next().unwrap().as_str() {
                     "crate" => &[],

@@ -116,7 +116,7 @@ fn forget(hand_over: &HandOver, family: &Family, record: Option<&Record>) -> Ste
 /// `run` is this run's ID.
 pub fn next(hand_over: &HandOver, family: &Family, run: &str, has_written: bool) -> Step {
     let HandOver { kind, queue, goal, .. } = hand_over;
-    let stored = match Record::of(*kind, &Meta::deserialize(&family.owner["metadata"]).unwrap_or_default()) {
+    let stored = match kind.record(&Meta::deserialize(&family.owner["metadata"]).unwrap_or_default()) {
         Ok(stored) => stored,
         Err(problem) => return Step::Stop(problem),
     };
@@ -149,7 +149,7 @@ pub fn next(hand_over: &HandOver, family: &Family, run: &str, has_written: bool)
 /// Patches that stand for all that is to come, for a dry run: all changes of the owner at once, and an empty one of each other kind.
 pub fn rehearsal(hand_over: &HandOver, family: &Family) -> Vec<Change> {
     let stored =
-        Meta::deserialize(&family.owner["metadata"]).ok().and_then(|meta| Record::of(hand_over.kind, &meta).ok()?);
+        Meta::deserialize(&family.owner["metadata"]).ok().and_then(|meta| hand_over.kind.record(&meta).ok()?);
     let due = match (&hand_over.goal, stored) {
         (Goal::Give(marks), _) => marks.changes(Direction::On, &family.owner),
         (_, stored) => stored.and_then(|record| record.marks.changes(Direction::Off, &family.owner)),

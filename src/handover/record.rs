@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::kinds::Maker;
 use super::marks::{Direction, Marks, OWN_LABELS, PREFIX};
 use crate::k8s::names;
 use crate::k8s::object::Meta;
+use crate::k8s::resource::Resource;
 use crate::text::shell;
 use crate::verdict::marks::HAND_OVER;
 use crate::verdict::problem::{Code, Problem};
@@ -60,9 +60,9 @@ impl Record {
     }
 
     /// Anyone who can edit the owner can edit its record, so it may list only what a hand-over could have written.
-    fn is_possible(&self, kind: &dyn Maker) -> bool {
+    fn is_possible(&self, templates: &[&str]) -> bool {
         let is_in_template = |place: &str| {
-            let rest = kind.templates().iter().find_map(|template| place.strip_prefix(template));
+            let rest = templates.iter().find_map(|template| place.strip_prefix(template));
             matches!(rest, Some("/metadata/labels" | "/metadata/annotations"))
         };
         let is_mark = |(place, key, _): (&str, &str, &str)| {
@@ -71,16 +71,17 @@ impl Record {
         self.version == VERSION && names::label_value(&self.run).is_ok() && self.marks.iter().all(is_mark)
     }
 
-    pub fn of(kind: &dyn Maker, owner: &Meta) -> Result<Option<Self>, Problem> {
+    /// The record of an owner of this kind, which has its templates at these pointers.
+    pub fn of(kind: &Resource, templates: &[&str], owner: &Meta) -> Result<Option<Self>, Problem> {
         let Some(text) = owner.annotation(HAND_OVER) else { return Ok(None) };
         let written: Value = serde_json::from_str(text).unwrap_or_default();
         if let Some(version) = written["version"].as_u64().filter(|&version| version > VERSION.into()) {
             return Err(from_newer_release(&format!("the annotation {HAND_OVER} has version {version}")));
         }
-        if let Some(record) = Self::deserialize(written).ok().filter(|record| record.is_possible(kind)) {
+        if let Some(record) = Self::deserialize(written).ok().filter(|record| record.is_possible(templates)) {
             return Ok(Some(record));
         }
-        let (key, word) = (kind.resource().key(&owner.namespace, &owner.name), kind.resource().kind.to_lowercase());
+        let (key, word) = (kind.key(&owner.namespace, &owner.name), kind.kind.to_lowercase());
         let problem = Code::Unsupported.problem(
             format!("the annotation {HAND_OVER} of {key} is damaged"),
             "remove it, which restarts nothing; the owner then keeps its queue and any pause, and undo cannot take those away",

@@ -138,7 +138,7 @@ fn the_first_stored_format_is_read_and_a_later_one_is_not_guessed_at() {
     let known = imported("known", 1);
     Proxy::new(&cluster).run(&format!("{UNDO} --run earlier")).exits(0);
     cluster.assert_restored(&[known]);
-    imported("future", 2);
+    imported("future", 3);
     cluster.read(UNDO).exits(1).counts("failed", 1);
 }
 

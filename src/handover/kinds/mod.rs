@@ -17,7 +17,7 @@ use super::HandOver;
 use super::record::Record;
 use super::step::{Family, Move, Step};
 use crate::k8s::fields::Fields;
-use crate::k8s::object::OwnerRef;
+use crate::k8s::object::{Meta, OwnerRef};
 use crate::k8s::owner::Link;
 use crate::k8s::query::Query;
 use crate::k8s::resource::{Key, Resource};
@@ -95,6 +95,10 @@ pub trait Maker: Sync {
 }
 
 impl dyn Maker {
+    pub fn record(&self, owner: &Meta) -> Result<Option<Record>, Problem> {
+        Record::of(&self.resource(), self.templates(), owner)
+    }
+
     /// Why an owner that is not on hold cannot have its templates changed now.
     pub fn unsettled(&self, key: &Key, owner: &Value) -> Option<Problem> {
         let behind = || {

@@ -9,7 +9,6 @@ use super::room::Room;
 use crate::handover::kinds::{self as makers, Maker};
 use crate::handover::marks::{Direction, Marks};
 use crate::handover::proposal::{Proposal, State};
-use crate::handover::record::Record;
 use crate::handover::{Goal, HandOver, source};
 use crate::k8s::object::Labels;
 use crate::k8s::owner::{Link, Owners};
@@ -133,7 +132,7 @@ impl Candidate<'_> {
     /// `None` if there is nothing to hand over.
     fn proposal(&self, pods: Vec<usize>, room: &Room) -> Option<Proposal> {
         let owner = self.top.object.and_then(|owner| owner.whole());
-        let record = self.top.object.map_or(Ok(None), |owner| Record::of(self.kind, &owner.metadata));
+        let record = self.top.object.map_or(Ok(None), |owner| self.kind.record(&owner.metadata));
         let begun = record.as_ref().ok().and_then(Option::as_ref).filter(|record| record.hold.is_some());
         let (queue, marks) = match (self.placements().next().filter(|_| self.is_asked_for()), begun) {
             (Some(place), _) => (place.queue.clone(), self.marks(owner.as_ref().unwrap_or_default(), place)),

@@ -23,7 +23,7 @@ use crate::verdict::totals::undo_in;
 /// The top of a pod's owners and its record, if it has been handed over.
 pub fn handed_over<'a>(chain: &[Link<'a>]) -> Option<(Link<'a>, Result<Record, Problem>)> {
     let (kind, top) = makers::on_top(chain)?;
-    Some((top, Record::of(kind, &top.object?.metadata).transpose()?))
+    Some((top, kind.record(&top.object?.metadata).transpose()?))
 }
 
 /// The owners that a run has left half-way.
@@ -68,7 +68,7 @@ fn take_back(kueue: &Kueue, kind: &'static dyn Maker, owner: &Owner, pods: Vec<u
         workloads: None,
     };
     let mut proposal = Proposal::new(hand_over, pods);
-    let Record { run, queue, marks, hold, .. } = match Record::of(kind, meta) {
+    let Record { run, queue, marks, hold, .. } = match kind.record(meta) {
         Ok(Some(record)) => record,
         damaged => {
             proposal.verdict.flag_each(damaged.err());

@@ -1,6 +1,7 @@
 //! Two runs on one pod. Whatever the order of their writes, it ends counted or free, and each report is true.
 
-use std::sync::{Arc, Barrier};
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Barrier, Mutex};
 
 use crate::common::*;
 use crate::groups::two_roles;
@@ -9,7 +10,8 @@ use crate::support::importer::Running;
 /// A run that is held just before one of its requests.
 struct Held {
     running: Running,
-    gate: Arc<Barrier>,
+    /// Dropped before the proxy, which waits for the request that it holds.
+    gate: Sender<()>,
     proxy: Proxy,
 }
 
@@ -20,13 +22,11 @@ impl Held {
 
     /// Every request that `wanted` picks meets this `fate`, the first once it is released.
     fn with(proxy: Proxy, args: &str, wanted: fn(&Request) -> bool, fate: fn() -> Action) -> Self {
-        let (gate, reached) = (Arc::new(Barrier::new(2)), proxy::Fired::default());
-        let (held, flag) = (gate.clone(), reached.clone());
+        let ((gate, held), reached) = (mpsc::channel(), proxy::Fired::default());
+        let (held, flag) = (Mutex::new(held), reached.clone());
         proxy.each(wanted, move |_| {
-            if flag.first() {
-                held.wait();
-            }
-            fate()
+            let is_abandoned = flag.first() && lock(&held).recv().is_err();
+            if is_abandoned { Action::DropBefore } else { fate() }
         });
         let running = proxy.importer(&format!("{args} --request-timeout 3m")).spawn();
         eventually("the run to get there", || reached.get());
@@ -34,7 +34,7 @@ impl Held {
     }
 
     fn release(self) -> Output {
-        self.gate.wait();
+        self.gate.send(()).unwrap();
         self.running.wait()
     }
 }
@@ -98,7 +98,7 @@ fn an_import_that_gives_up_leaves_the_workload_to_one_that_labels_just_then() {
         held.wait();
         Action::Pass
     });
-    failing.gate.wait();
+    failing.gate.send(()).unwrap();
     eventually("the first to take the Workload out", || reached.get());
     labelling.release().exits(0).counts("imported", 1);
     gate.wait();

@@ -93,7 +93,7 @@ pub async fn try_exposed<'a, P: AsRef<dyn Protocol + 'a>>(
 
 /// Puts what was refused on the report. A check has to work with the right to read alone, so it only notes what it could not try.
 fn lay_on(report: &mut Report, refused: Vec<Refused>) {
-    let mut untested = BTreeMap::<Code, (String, BTreeSet<Box<str>>)>::new();
+    let mut untested = BTreeMap::<Code, (String, BTreeSet<Arc<str>>)>::new();
     for (problem, pods) in refused {
         if report.command == Command::Check && matches!(problem.code, Code::CannotWrite | Code::WriteFailed) {
             let (_, namespaces) = untested.entry(problem.code).or_insert((problem.message, BTreeSet::new()));

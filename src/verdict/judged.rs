@@ -67,7 +67,7 @@ impl Judged {
     }
 
     pub fn share(&mut self, pool: &mut Pool) {
-        pool.owners.share(&mut self.pod.controller);
+        self.pod.share(pool);
         pool.placements.share(&mut self.placement);
         pool.problems.share(&mut self.verdict.problems);
     }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::pool::Pool;
 use super::record::has_record;
 use crate::k8s::object::OwnerRef;
 use crate::k8s::owner::{Link, Owners};
@@ -33,10 +34,10 @@ impl fmt::Display for Gang {
 /// Facts only: nothing here changes once the pod has been read.
 #[derive(Clone, Debug, Default)]
 pub struct Listed {
-    pub namespace: Box<str>,
+    pub namespace: Arc<str>,
     pub name: Box<str>,
     pub uid: Box<str>,
-    pub node: Box<str>,
+    pub node: Arc<str>,
     pub controller: Option<Arc<OwnerRef>>,
     /// The group that the pod names itself.
     pub group: Option<Arc<Gang>>,
@@ -80,6 +81,11 @@ impl Listed {
     /// The name of its pod set in the Workload of `owner`, which is in its `chain`.
     pub fn set_in<'a>(&self, owner: &Link<'a>, chain: &[Link]) -> Option<&'a str> {
         owner.set_of(&self.name, self.role.as_deref().map(String::as_str), chain).map(|set| set.name.as_str())
+    }
+
+    pub fn share(&mut self, pool: &mut Pool) {
+        pool.names.share([&mut self.namespace, &mut self.node]);
+        pool.owners.share(&mut self.controller);
     }
 
     pub fn is_daemon(&self) -> bool {

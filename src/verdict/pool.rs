@@ -1,4 +1,4 @@
-//! Makes pods share their equal parts. Thousands of pods have the same owner, placement and problems.
+//! Makes pods share their equal parts. Thousands of pods have the same namespace, node, owner, placement and problems.
 
 use std::collections::HashSet;
 use std::hash::Hash;
@@ -10,20 +10,21 @@ use crate::k8s::object::OwnerRef;
 
 #[derive(Default)]
 pub struct Pool {
+    pub names: Shared<str>,
     pub owners: Shared<OwnerRef>,
     pub placements: Shared<Placement>,
     pub problems: Shared<Problem>,
 }
 
-pub struct Shared<T>(HashSet<Arc<T>>);
+pub struct Shared<T: ?Sized>(HashSet<Arc<T>>);
 
-impl<T> Default for Shared<T> {
+impl<T: ?Sized> Default for Shared<T> {
     fn default() -> Self {
         Self(HashSet::new())
     }
 }
 
-impl<T: Eq + Hash> Shared<T> {
+impl<T: Eq + Hash + ?Sized> Shared<T> {
     /// Replaces each item by the first one that was equal to it.
     pub fn share<'a>(&mut self, items: impl IntoIterator<Item = &'a mut Arc<T>>)
     where

@@ -112,7 +112,7 @@ impl Sighting {
     }
 
     pub fn share(&mut self, pool: &mut Pool) {
-        pool.owners.share(&mut self.pod.controller);
+        self.pod.share(pool);
         pool.placements.share([&mut self.asks]);
     }
 }

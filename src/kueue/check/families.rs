@@ -22,7 +22,7 @@ use crate::verdict::totals::{replacements_escape, undo_and_import, undo_in};
 use crate::verdict::trust;
 
 /// The positions of the pods that have one controller, by its namespace and reference.
-pub type Families = BTreeMap<(Box<str>, Arc<OwnerRef>), Vec<usize>>;
+pub type Families = BTreeMap<(Arc<str>, Arc<OwnerRef>), Vec<usize>>;
 
 pub fn by_controller(pods: &[Judged]) -> Families {
     let mut families = Families::new();

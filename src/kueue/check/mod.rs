@@ -69,8 +69,10 @@ impl Judge for Kueue {
                 unit.adapter = position;
             }
             // Gangs come first, since their patches are the harder test for a dry run.
-            let at = if gathered.iter().any(|unit| unit.whole.is_some()) { 0 } else { units.len() };
-            units.splice(at..at, gathered);
+            if units.is_empty() || gathered.iter().any(|unit| unit.whole.is_some()) {
+                std::mem::swap(&mut units, &mut gathered);
+            }
+            units.append(&mut gathered);
         }
         units
     }

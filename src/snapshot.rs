@@ -102,7 +102,10 @@ fn fields_of(resource: &Resource) -> Fields {
         ["kueue.x-k8s.io/", "scheduling.volcano.sh/"].iter().any(|group| resource.api_version.starts_with(group));
     match resource.kind.as_str() {
         "Pod" => POD,
-        "Node" => &[("status", Part(&[("allocatable", Whole), ("conditions", CONDITIONS)]))],
+        "Node" => &[
+            ("spec", Part(&[("taints", Part(&[("key value effect", Whole)])), ("unschedulable", Whole)])),
+            ("status", Part(&[("allocatable", Whole), ("conditions", CONDITIONS)])),
+        ],
         "PriorityClass" | "WorkloadPriorityClass" => &[("value globalDefault", Whole)],
         "DeviceClass" => &[
             ("metadata", Part(&[("name creationTimestamp", Whole)])),

@@ -4,6 +4,7 @@ pub mod blueprint;
 pub mod fields;
 pub mod loose;
 pub mod names;
+pub mod node;
 pub mod object;
 pub mod owner;
 pub mod page;

@@ -1,6 +1,6 @@
 //! Everything about Kueue that is loaded once, before the first pod is judged. Each part answers its own questions.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
@@ -17,7 +17,8 @@ use super::queues::Queues;
 use super::workload::{Workload, Workloads};
 use crate::handover::kinds::{self as makers, Maker};
 use crate::k8s::blueprint::Blueprint;
-use crate::k8s::object::{Bare, Labels};
+use crate::k8s::node::{Node, Nodes};
+use crate::k8s::object::Bare;
 use crate::k8s::owner::Owners;
 use crate::k8s::resource::Resource;
 use crate::k8s::webhook::VALIDATING;
@@ -36,9 +37,6 @@ const LOST: [(&str, &str); 5] = [
     ("WorkloadPriorityClass", "WorkloadPriorityClasses could not be read"),
     (VALIDATING, "webhook configurations could not be read, so whether Kueue runs was told from its other signs"),
 ];
-
-/// Each node's labels.
-pub type Nodes = HashMap<String, Labels>;
 
 #[derive(Debug, Default)]
 pub struct Kueue {
@@ -96,10 +94,7 @@ impl Cache for Kueue {
             "Cohort" => self.queues.add_cohort(from_str(raw)?),
             "PriorityClass" => self.priorities.add_pod_class(from_str(raw)?),
             "WorkloadPriorityClass" => self.priorities.add_workload_class(from_str(raw)?),
-            "Node" => {
-                let Bare { metadata } = from_str(raw)?;
-                self.nodes.insert(metadata.name, metadata.labels);
-            }
+            "Node" => self.nodes.extend([Node::parse(raw)?]),
             "Namespace" => self.settings.add_namespace(from_str::<Bare>(raw)?.metadata),
             "Configuration" => self.settings.add_configuration(raw)?,
             "DeviceClass" => return Ok(self.devices.add(from_str(raw)?)),

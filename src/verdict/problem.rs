@@ -43,7 +43,7 @@ macro_rules! codes {
                 match self { $($(Self::$code)|+ => Severity::$severity),+ }
             }
 
-            pub fn allowable(self) -> bool {
+            pub const fn allowable(self) -> bool {
                 match self { $($(Self::$code)|+ => $allowable),+ }
             }
         }
@@ -90,19 +90,30 @@ impl FromStr for Allowed {
     }
 }
 
-/// A set of codes, small enough to keep for every pod.
+/// A set of allowable codes, which every warning is. It is small enough to keep for every pod.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Codes(u64);
 
-const _: () = assert!(Code::ALL.len() <= 64);
+/// Each allowable code's bit. One code too many does not compile.
+const BITS: [u64; Code::ALL.len()] = {
+    let (mut bits, mut at, mut taken) = ([0; Code::ALL.len()], 0, 0);
+    while at < bits.len() {
+        if Code::ALL[at].allowable() {
+            bits[at] = 1 << taken;
+            taken += 1;
+        }
+        at += 1;
+    }
+    bits
+};
 
 impl Codes {
     pub fn has(self, code: Code) -> bool {
-        self.0 >> code as u8 & 1 == 1
+        self.0 & BITS[code as usize] != 0
     }
 
     pub fn with(self, code: Code) -> Self {
-        Self(self.0 | 1 << code as u8)
+        Self(self.0 | BITS[code as usize])
     }
 
     pub fn union(self, other: Self) -> Self {

@@ -4,17 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::admissionregistration::v1::ServiceReference;
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::from_str;
 
 use super::api::{
     CONFIG_KEY, PodGroup, Queue, SchedulerConfig, {self},
 };
-use crate::k8s::object::{Condition, ConfigMap, Object};
+use crate::k8s::node::Node;
+use crate::k8s::object::ConfigMap;
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
-use crate::k8s::quantity::{Amounts, Quantities, add_to, amounts};
+use crate::k8s::quantity::{Amounts, add_to, amounts};
 use crate::k8s::query::{Detail, Query};
 use crate::k8s::resource::Resource;
 use crate::k8s::selector::Selector;
@@ -48,13 +47,6 @@ pub struct Volcano {
     /// The service behind its webhooks, which tells where it is installed and what its objects are called.
     service: Option<ServiceReference>,
     pub(super) spellings: Spellings,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeStatus {
-    allocatable: Quantities,
-    conditions: Vec<Condition>,
 }
 
 impl Volcano {
@@ -161,15 +153,10 @@ impl Cache for Volcano {
                 self.groups.entry(group.namespace.clone()).or_default().insert(group.name.clone(), group);
             }
             "Node" => {
-                let node: Object<IgnoredAny, NodeStatus> = from_str(raw)?;
+                let (_, node) = Node::parse(raw)?;
                 // The scheduler leaves such a node out, so every share is smaller.
-                let is_down = node
-                    .status
-                    .conditions
-                    .iter()
-                    .any(|condition| condition.kind == "Ready" && condition.status != "True");
-                for (name, amount) in amounts(&node.status.allocatable) {
-                    add_to(&mut self.capacity, name, if is_down { 0 } else { amount });
+                for (name, amount) in node.allocatable {
+                    add_to(&mut self.capacity, name, if node.is_down { 0 } else { amount });
                 }
             }
             "Pod" => self.count_pod(&from_str(raw)?),

@@ -25,7 +25,7 @@ fn miscounted(kueue: &Kueue, seen: &Sighting, workload: &Workload, set: &Set) ->
     let node = kueue.nodes.get(&*seen.pod.node);
     for Line { flavor, .. } in set.lines.iter().filter(|line| line.amount > 0) {
         let offered = kueue.queues.flavors.get(flavor).filter(|_| queue.flavors().any(|quotas| quotas.name == *flavor));
-        if !offered.is_some_and(|flavor| node.is_none_or(|node| fits_node(flavor, node))) {
+        if !offered.is_some_and(|flavor| node.is_none_or(|node| fits_node(flavor, &node.labels))) {
             return Some(format!(
                 "is charged to flavor {flavor} of ClusterQueue {name}, which is not that of its node"
             ));

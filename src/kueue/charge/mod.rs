@@ -82,7 +82,7 @@ fn with_flavors(
     mut amounts: Amounts,
     verdict: &mut Verdict,
 ) -> Vec<Line> {
-    let (name, node) = (&queue.metadata.name, kueue.nodes.get(&pod.node_name));
+    let (name, node) = (&queue.metadata.name, kueue.nodes.get(&pod.node_name).map(|node| &node.labels));
     let mut lines = Vec::with_capacity(amounts.len());
     for group in &queue.spec.resource_groups {
         let used: Vec<_> =

@@ -43,7 +43,7 @@ impl Settings {
             Reach::Cluster(kind("WorkloadPriorityClass")).optional(),
             Reach::Cluster(kind("Cohort")).optional(),
             Reach::Cluster(Query::all(Resource::of::<scheduling::v1::PriorityClass>())).optional(),
-            Reach::Cluster(Query::metadata(Resource::nodes())).optional(),
+            Reach::Cluster(Query::all(Resource::nodes())).optional(),
             Reach::Cluster(Query::all(Resource::of::<resource::v1::DeviceClass>())).optional(),
             Reach::One(self.manager_key()).optional(),
         ];

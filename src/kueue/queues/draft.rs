@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use crate::k8s::names::slug;
+use crate::k8s::node::Nodes;
 use crate::k8s::object::Labels;
 use crate::k8s::quantity::spell;
 use crate::kueue::api::Flavor;
-use crate::kueue::cache::Nodes;
 use crate::kueue::{Kueue, keys};
 use crate::scheduler::draft::{Demand, Drafter, Manifest, requests, with_headroom};
 use crate::text::count;
@@ -38,7 +38,7 @@ fn looks_like_a_model(key: &&str) -> bool {
 /// The node label that tells hardware apart. With any node unknown there is none, as its flavor would be a guess.
 fn model_label<'a>(pods: &[&Sighting], nodes: &'a Nodes) -> Option<&'a str> {
     let names: BTreeSet<&str> = pods.iter().map(|seen| &*seen.pod.node).collect();
-    let nodes: Vec<&Labels> = names.into_iter().map(|name| nodes.get(name)).collect::<Option<_>>()?;
+    let nodes: Vec<&Labels> = names.into_iter().map(|name| Some(&nodes.get(name)?.labels)).collect::<Option<_>>()?;
     let all_keys: BTreeSet<&str> = nodes.iter().flat_map(|labels| labels.keys().map(String::as_str)).collect();
     let models = |key: &str| nodes.iter().filter_map(|labels| labels.get(key)).collect::<BTreeSet<_>>().len();
     MODEL_LABELS
@@ -66,7 +66,7 @@ impl Sketch<'_> {
 
     /// The node labels of the flavor that the pod belongs in.
     fn labels_of(&self, seen: &Sighting) -> Labels {
-        let model = self.model.and_then(|key| self.kueue.nodes.get(&*seen.pod.node)?.get_key_value(key));
+        let model = self.model.and_then(|key| self.kueue.nodes.get(&*seen.pod.node)?.labels.get_key_value(key));
         model.into_iter().map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 

@@ -216,6 +216,10 @@ impl<'a> Inquiry<'a> {
             return Standing::Outside;
         }
         let hint = match kinds::of(link.reference) {
+            Some(kind) if !ledger.is_queued(&link) && settings.config.manage_jobs_without_queue_name => format!(
+                "import it with {}, or keep manageJobsWithoutQueueName off until it ends: that setting makes Kueue take work that names no queue",
+                kind.flag()
+            ),
             Some(kind) => {
                 format!("import it with {}, or remove its label or annotation {}", kind.flag(), keys::QUEUE)
             }

@@ -1,12 +1,14 @@
 //! What an administrator can do when one of Kueue's own webhooks stands in the way. The importer never edits one itself.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::parts::{Install, guards};
 use crate::k8s::object::OwnerRef;
 use crate::k8s::resource::group_of;
 use crate::kueue::owners::kinds;
-use crate::text::shell;
+use crate::text::{shell, some_of};
 use crate::verdict::problem::{Code, Finding, Problem};
 
 const EXEMPTION: &str = "pod-importer";
@@ -74,26 +76,25 @@ fn through_operator(operator: &OwnerRef, refusing: &str, message: String) -> Pro
 impl Install {
     /// Exemptions that an import needed, and that nothing needs afterwards.
     pub fn exemptions(&self) -> Vec<Finding> {
-        let mut findings = Vec::new();
+        let mut exempting = BTreeMap::<(&str, &str), Vec<String>>::new();
         for (configuration, hook) in self.webhooks().filter(|(_, hook)| guards().any(|guard| guard == hook.name)) {
             for condition in &hook.match_conditions {
-                if condition.name != EXEMPTION && !condition.expression.contains("importer") {
-                    continue;
+                if condition.name == EXEMPTION || condition.expression.contains("importer") {
+                    exempting.entry((configuration, &condition.name)).or_default().push(hook.name.clone());
                 }
-                let removal = json!({"name": condition.name, "$patch": "delete"});
-                let problem = Code::ExemptionLeft.problem(
-                    format!("Kueue's webhook {} still exempts the importer's user", hook.name),
-                    "remove the exemption once you no longer need to import or undo",
-                );
-                findings.push(Finding {
-                    problem: problem.with_remedies([patch_command(
-                        configuration,
-                        std::slice::from_ref(&hook.name),
-                        &removal,
-                    )]),
-                    object: Some(format!("ValidatingWebhookConfiguration/{configuration}")),
-                });
             }
+        }
+        let mut findings = Vec::new();
+        for ((configuration, condition), hooks) in exempting {
+            let removal = json!({"name": condition, "$patch": "delete"});
+            let problem = Code::ExemptionLeft.problem(
+                format!("the importer's user is still exempt from Kueue's {}", some_of(&hooks, 4)),
+                "remove the exemption once you no longer need to import or undo",
+            );
+            findings.push(Finding {
+                problem: problem.with_remedies([patch_command(configuration, &hooks, &removal)]),
+                object: Some(format!("ValidatingWebhookConfiguration/{configuration}")),
+            });
         }
         findings
     }

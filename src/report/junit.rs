@@ -45,7 +45,8 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
             "it stopped early",
         );
     }
-    let passed = report.rows.iter().filter(|row| row.verdict.blocker().is_none() && !report.row_fails(row)).count();
+    let judged = report.rows.iter().filter(|row| row.verdict.blocker().is_none() || row.is_queued());
+    let passed = judged.filter(|row| !report.row_fails(row)).count();
     let notes = report.unchecked().into_iter().map(|note| format!("\nnot checked: {}", clean(note)));
     add(
         "importer",

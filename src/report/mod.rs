@@ -93,6 +93,8 @@ pub struct Summary {
     pub undoable: usize,
     pub undone: usize,
     pub skipped: usize,
+    /// Those of the skipped that `verify` found the scheduler to have queued itself.
+    pub queued: usize,
     pub failed: usize,
 }
 
@@ -147,7 +149,8 @@ impl Summary {
 
 impl Report {
     pub fn summary(&self) -> Summary {
-        Summary::of(self.rows.iter().map(Row::outcome))
+        let queued = self.rows.iter().filter(|row| row.is_queued()).count();
+        Summary { queued, ..Summary::of(self.rows.iter().map(Row::outcome)) }
     }
 
     /// Worst first, then most frequent; ties keep the order of codes and messages, so every run agrees.
@@ -226,7 +229,9 @@ impl Report {
     }
 
     fn tally(&self, summary: Summary, noun: &str) -> String {
-        let Summary { total, importable, imported, already_imported, undoable, undone, skipped, failed } = summary;
+        let Summary { total, importable, imported, already_imported, undoable, undone, skipped, queued, failed } =
+            summary;
+        let by_scheduler = format!("queued by {}", self.target);
         let verifying = self.command == Command::Verify;
         let parts = [
             (imported, "imported"),
@@ -234,7 +239,8 @@ impl Report {
             (importable, if self.executed { "not reached" } else { "importable" }),
             (undoable, if self.executed { "not reached" } else { "to undo" }),
             (already_imported, if verifying { "imported and sound" } else { "already imported" }),
-            (skipped, if verifying { "not imported" } else { "skipped" }),
+            (queued, &by_scheduler),
+            (skipped - queued, if verifying { "not imported" } else { "skipped" }),
             (failed, "failed"),
         ];
         let parts: Vec<String> = parts.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{n} {what}")).collect();

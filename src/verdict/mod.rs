@@ -35,6 +35,8 @@ pub struct Verdict {
     pub waived: Codes,
     /// What could not be checked for this pod.
     pub caveats: Vec<&'static str>,
+    /// Whether an audit found that the scheduler queued the pod itself. Its `AlreadyManaged` then hides nothing.
+    pub is_queued: bool,
 }
 
 impl Verdict {
@@ -60,6 +62,17 @@ impl Verdict {
         }
     }
 
+    /// Records that the scheduler queued the pod itself, so that it is judged like one that was imported.
+    pub fn queued(&mut self, already_managed: Problem) {
+        self.is_queued = true;
+        self.insist(already_managed);
+    }
+
+    /// Whether the problem only says who queued the pod.
+    fn is_remark(&self, problem: &Problem) -> bool {
+        self.is_queued && problem.code == Code::AlreadyManaged
+    }
+
     pub fn has(&self, code: Code) -> bool {
         self.problems.iter().any(|problem| problem.code == code)
     }
@@ -69,13 +82,18 @@ impl Verdict {
         self.problems
             .iter()
             .filter(|problem| problem.severity() != Severity::Warning)
-            .min_by_key(|problem| problem.code)
+            .min_by_key(|problem| (self.is_remark(problem), problem.code))
     }
 
     /// The problems worth reporting: for a skipped pod, nothing but why it was skipped.
     pub fn reported(&self) -> impl Iterator<Item = &Arc<Problem>> {
-        let skip = self.blocker().filter(|problem| problem.severity() == Severity::Skip);
-        self.problems.iter().filter(move |problem| skip.is_none_or(|skip| skip == *problem))
+        let blocker = self.blocker();
+        let skip = blocker.filter(|problem| problem.severity() == Severity::Skip && !self.is_remark(problem));
+        self.problems.iter().filter(move |problem| match skip {
+            Some(skip) => skip == *problem,
+            // Its "nothing to do" would be untrue beside an error.
+            None => !self.is_remark(problem) || blocker == Some(problem),
+        })
     }
 
     pub fn warnings(&self) -> Codes {
@@ -91,5 +109,26 @@ impl Verdict {
     /// The blocker as an error, for a step that cannot go on past one.
     pub fn pass(&self) -> Result<(), Problem> {
         self.blocker().map_or(Ok(()), |problem| Err((**problem).clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_skip_hides_other_problems_unless_the_pod_is_queued() {
+        use Code::{AlreadyManaged, TimeLimit, WouldBeDeleted};
+        for (is_queued, other, blocker, reported) in [
+            (false, TimeLimit, AlreadyManaged, &[AlreadyManaged][..]),
+            (false, WouldBeDeleted, AlreadyManaged, &[AlreadyManaged]),
+            (true, TimeLimit, AlreadyManaged, &[AlreadyManaged, TimeLimit]),
+            (true, WouldBeDeleted, WouldBeDeleted, &[WouldBeDeleted]),
+        ] {
+            let mut verdict = Verdict { is_queued, ..Verdict::default() };
+            verdict.flag_each([AlreadyManaged, other].map(|code| code.problem("", "")));
+            assert_eq!(verdict.blocker().unwrap().code, blocker);
+            assert_eq!(verdict.reported().map(|problem| problem.code).collect::<Vec<_>>(), reported);
+        }
     }
 }

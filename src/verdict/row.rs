@@ -82,6 +82,11 @@ impl Row {
         }
     }
 
+    /// Whether the scheduler queued the pod itself, and no error stands against it.
+    pub fn is_queued(&self) -> bool {
+        self.verdict.is_queued && self.outcome() == Outcome::Skipped
+    }
+
     pub fn importable(&self) -> bool {
         self.outcome() == Outcome::Importable
     }

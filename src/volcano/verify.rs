@@ -44,7 +44,7 @@ impl Volcano {
         row.placement = Some(Arc::new(placement_in(group)));
         match (self.leaf(&group.queue), &group.run, misstated(&asked, &group.reserved)) {
             (Err(problem), ..) => row.verdict.insist(problem),
-            (Ok(_), None, _) => row.verdict.insist(already_managed(group)),
+            (Ok(_), None, _) => row.verdict.queued(already_managed(group)),
             (Ok(_), Some(_), None) => row.progress = Outcome::AlreadyImported,
             (Ok(_), Some(_), Some(wrong)) => {
                 row.verdict.insist(

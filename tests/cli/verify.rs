@@ -114,7 +114,9 @@ fn a_configuration_can_be_judged_before_it_is_applied() {
         .importer(&format!("{VERIFY} --kueue-config next.yaml"))
         .file("next.yaml", configuration(json!({"manageJobsWithoutQueueName": true})).to_string())
         .run();
-    assert_blames(&output.exits(1).gives("train-0", "WouldBeDeleted").counts("failed", 1), "WouldBeDeleted", "train");
+    let output = output.exits(1).gives("train-0", "WouldBeDeleted").counts("failed", 1);
+    assert_blames(&output, "WouldBeDeleted", "train");
+    assert!(output.group("WouldBeDeleted")["hint"].text().contains("manageJobsWithoutQueueName"));
 }
 
 #[test]
@@ -135,6 +137,9 @@ fn a_pod_that_kueue_queued_itself_is_judged_too() {
     cluster.create(workload("native", &native).with("/status", admitted(json!({"cpu": "1", "memory": "1Gi"}))));
     let output = cluster.read(&format!("{VERIFY} --strict")).exits(0);
     assert_eq!(output.pod("native")["outcome"], "skipped");
+    cluster.create(pod("a", "outside"));
+    cluster.read(VERIFY).counts("queued", 1).counts("skipped", 2);
+    cluster.read("verify -n a").says("4 pods: 2 imported and sound, 1 queued by Kueue, 1 not imported");
 }
 
 #[test]
@@ -157,4 +162,20 @@ fn a_running_kueue_that_sets_no_pods_ready_raises_no_alarm() {
     let status = admitted(json!({"cpu": "1", "memory": "1Gi"})).with("/conditions", json!(conditions));
     cluster.create(workload("native", &native).with("/status", status));
     cluster.read(VERIFY).exits(0).counts("total", 1);
+}
+
+#[test]
+fn one_command_removes_the_exemption_from_every_webhook() {
+    let hook = |name| {
+        json!({"name": name, "admissionReviewVersions": ["v1"], "sideEffects": "None",
+            "matchConditions": [{"name": "pod-importer", "expression": "false"}],
+            "clientConfig": {"service": {"namespace": "kueue-system", "name": "kueue-webhook-service"}}})
+    };
+    let hooks = object("ValidatingWebhookConfiguration", "", "kueue")
+        .with("/webhooks", json!(["vpod.kb.io", "vjob.kb.io"].map(hook)));
+    let cluster = Cluster::holding(Api::Kueue, kueue_with([hooks.clone()]));
+    let [group] = &cluster.read(VERIFY).groups("ExemptionLeft")[..] else { panic!("not one group") };
+    let [command] = group["remedies"].items() else { panic!("{group}") };
+    paste(&cluster, command.text()).exits(0);
+    assert!(!cluster.reload(&hooks)["webhooks"].to_string().contains("pod-importer"));
 }

@@ -89,6 +89,6 @@ pub fn audit(inquiry: &Inquiry, workload: &Workload, row: &mut Row) {
             "a charge cannot be edited, and deleting the Workload would stop the pod; mend the cause, and let the work end",
         )),
         (None, Some(_)) => row.progress = Outcome::AlreadyImported,
-        (None, None) => verdict.insist(already_managed()),
+        (None, None) => verdict.queued(already_managed()),
     }
 }

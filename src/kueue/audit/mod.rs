@@ -27,7 +27,7 @@ fn audit(inquiry: &Inquiry, row: &mut Row) {
     let served = kueue.workloads.formed_for(&seen.pod).and(inquiry.chain.last().copied());
     row.gang = served.or(inquiry.imported_owner()).map(|owner| Gang::of(owner.reference)).or(row.gang.take());
     match inquiry.standing() {
-        Standing::Waiting => row.verdict.insist(already_managed()),
+        Standing::Waiting => row.verdict.queued(already_managed()),
         Standing::Doomed { why, hint, is_reconciled: true } => {
             row.verdict.insist(Code::WouldBeDeleted.problem(format!("Kueue would delete the pod: {why}"), hint));
         }

@@ -39,6 +39,7 @@ const OWNER: Fields = &[
     ),
 ];
 const WORKLOAD: Fields = &[
+    ("metadata", Part(&[("creationTimestamp", Whole)])),
     (
         "spec",
         Part(&[
@@ -61,6 +62,7 @@ const CLUSTER_QUEUE: Fields = &[
         Part(&[
             ("resourceGroups cohort cohortName namespaceSelector stopPolicy preemption", Whole),
             ("admissionChecks admissionChecksStrategy concurrentAdmissionPolicy", Whole),
+            ("fairSharing flavorFungibility queueingStrategy admissionScope", Whole),
         ]),
     ),
     (
@@ -77,6 +79,7 @@ const WEBHOOKS: Keep = Part(&[
 ]);
 const KUEUE_CONFIG: Fields = &[
     ("apiVersion kind namespace manageJobsWithoutQueueName managedJobsNamespaceSelector resources featureGates", Whole),
+    ("fairSharing", Part(&[("enable preemptionStrategies", Whole)])),
     ("waitForPodsReady", Part(&[("enable", Whole)])),
     ("integrations", Part(&[("frameworks externalFrameworks labelKeysToCopy", Whole)])),
     ("leaderElection", Part(&[("resourceName resourceNamespace", Whole)])),
@@ -88,7 +91,7 @@ const VOLCANO_CONFIG: Fields =
 #[rustfmt::skip]
 const ANNOTATIONS: &[&str] = &[
     PREVIOUS, JOINED, LEAVING, HAND_OVER, "kubernetes.io/config.mirror", VOLCANO_GROUP, VOLCANO_QUEUE,
-    keys::QUEUE, keys::PREBUILT, keys::GATED_BY, keys::ELASTIC, keys::MIN_PARALLELISM,
+    keys::QUEUE, keys::PREBUILT, keys::GATED_BY, keys::ELASTIC, keys::MIN_PARALLELISM, keys::PRIORITY_BOOST,
     keys::GROUP_NAME, keys::GROUP_TOTAL, keys::GROUP_SERVING, keys::IS_GROUP, keys::ROLE_HASH,
 ];
 
@@ -121,7 +124,7 @@ fn fields_of(resource: &Resource) -> Fields {
         "ClusterQueue" => CLUSTER_QUEUE,
         "LocalQueue" => &[("spec", Part(&[("clusterQueue stopPolicy", Whole)]))],
         "ResourceFlavor" => &[("spec", Part(&[("nodeLabels nodeTaints tolerations", Whole)]))],
-        "Cohort" => &[("spec", Part(&[("parent parentName", Whole)]))],
+        "Cohort" => &[("spec", Part(&[("parent parentName resourceGroups fairSharing", Whole)]))],
         "Queue" => &[
             ("spec", Part(&[("parent weight reclaimable capability deserved guarantee", Whole)])),
             ("status", Part(&[("state allocated", Whole)])),

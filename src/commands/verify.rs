@@ -10,6 +10,7 @@ use super::{Exit, ending};
 use crate::cli::VerifyArgs;
 use crate::cli::flags::{ConnectionFlags, Files, Scope};
 use crate::k8s::owner::Owners;
+use crate::kueue::preemption::MAY_BORROW;
 use crate::report::{Command, Report};
 use crate::stop::Stop;
 use crate::verdict::listed::Listed;
@@ -48,6 +49,13 @@ pub async fn audit(
     Ok(Audit { session, pods, owners, rows, findings })
 }
 
+/// Allowing a code silences it, and leaves the pod as exposed as it was.
+fn is_preemptible(Row { verdict, .. }: &Row) -> bool {
+    [Code::WouldBePreempted, Code::PreemptibleByPriority, Code::PreemptibleByCohort, Code::PreemptibleOnceBorrowing]
+        .into_iter()
+        .any(|code| verdict.has(code) || verdict.waived.has(code))
+}
+
 pub async fn run(VerifyArgs { scope, target, gate, connection, files }: &VerifyArgs, stop: &Stop) -> Result<Exit> {
     let wishes = Wishes::of(target);
     let auditing = audit(scope, &wishes, connection, files, gate.allowed(), stop);
@@ -59,6 +67,12 @@ pub async fn run(VerifyArgs { scope, target, gate, connection, files }: &VerifyA
         }
         (false, true) => "Next: mend the problems above, and verify again.",
         (false, false) if report.rows.is_empty() => "No pod runs in scope; name other namespaces with -n, or pass -A.",
+        (false, false) if report.rows.iter().any(is_preemptible) => {
+            "No charge was found wrong, but some pods in scope could be preempted."
+        }
+        (false, false) if report.rows.iter().any(|row| row.verdict.caveats.contains(&MAY_BORROW)) => {
+            "While its queue does not borrow, no pod in scope would be stopped. No charge was found wrong."
+        }
         (false, false) => "No pod in scope would be stopped, and no charge was found wrong.",
     };
     report.closing = vec![line.into()];

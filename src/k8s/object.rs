@@ -29,6 +29,7 @@ pub struct Meta {
     pub uid: String,
     pub resource_version: String,
     pub generation: i64,
+    pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<String>,
     #[serde(deserialize_with = "nullable")]
     pub labels: Labels,

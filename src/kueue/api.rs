@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::keys::GROUP;
-use crate::k8s::object::{Condition, Labels, Meta, Object};
+use crate::k8s::object::{Condition, Labels, Meta, Object, nullable};
 use crate::k8s::quantity::Quantity;
 use crate::k8s::resource::Resource;
 use crate::k8s::selector::Selector;
@@ -63,6 +63,10 @@ pub struct ClusterQueueSpec {
     pub namespace_selector: Option<Selector>,
     pub stop_policy: StopPolicy,
     pub preemption: Preemption,
+    pub fair_sharing: FairSharing,
+    pub flavor_fungibility: Fungibility,
+    queueing_strategy: String,
+    admission_scope: AdmissionScope,
     admission_checks: Vec<String>,
     admission_checks_strategy: CheckStrategy,
     pub concurrent_admission_policy: Option<IgnoredAny>,
@@ -88,21 +92,84 @@ pub struct ResourceQuota {
     pub name: String,
     pub nominal_quota: Quantity,
     pub borrowing_limit: Option<Quantity>,
+    pub lending_limit: Option<Quantity>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Preemption {
     pub reclaim_within_cohort: PreemptionPolicy,
     pub within_cluster_queue: PreemptionPolicy,
+    #[serde(deserialize_with = "nullable")]
+    pub borrow_within_cohort: BorrowWithinCohort,
+}
+
+impl Preemption {
+    pub fn reclaims(self) -> bool {
+        self.reclaim_within_cohort != PreemptionPolicy::Never
+    }
+
+    pub fn preempts_within(self) -> bool {
+        self.within_cluster_queue != PreemptionPolicy::Never
+    }
+
+    pub fn preempts(self) -> bool {
+        self.reclaims() || self.preempts_within()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 pub enum PreemptionPolicy {
     #[default]
     Never,
+    LowerPriority,
+    LowerOrNewerEqualPriority,
+    /// Also any policy of a newer release.
     #[serde(other)]
-    Some,
+    Any,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BorrowWithinCohort {
+    pub policy: PreemptionPolicy,
+    max_priority_threshold: Option<i32>,
+}
+
+impl BorrowWithinCohort {
+    /// Whether work of this priority in another queue may be preempted by higher, that then borrows.
+    pub fn reaches(self, priority: i64) -> bool {
+        self.policy != PreemptionPolicy::Never && self.max_priority_threshold.is_none_or(|most| priority <= most.into())
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct FairSharing {
+    pub weight: Option<Quantity>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Fungibility {
+    when_can_borrow: String,
+    when_can_preempt: String,
+    preference: String,
+}
+
+impl Fungibility {
+    /// Whether work takes the first flavor that has room, and preempts only if there is none. That is the default.
+    pub fn preempts_last(&self) -> bool {
+        matches!(&*self.when_can_preempt, "" | "TryNextFlavor")
+            && self.when_can_borrow != "TryNextFlavor"
+            && self.preference != "PreemptionOverBorrowing"
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct AdmissionScope {
+    admission_mode: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -148,6 +215,16 @@ impl ClusterQueue {
         self.spec.resource_groups.iter().flat_map(|group| &group.covered_resources).any(|covered| covered == resource)
     }
 
+    /// Whether the past usage of its LocalQueues comes before priority.
+    pub fn admits_by_usage(&self) -> bool {
+        self.spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing"
+    }
+
+    /// Whether the first by priority and age holds up all behind it.
+    pub fn is_strictly_in_order(&self) -> bool {
+        self.spec.queueing_strategy == "StrictFIFO" && !self.admits_by_usage()
+    }
+
     /// The controller's verdict, unless it is about an earlier spec.
     pub fn active(&self) -> Option<&Condition> {
         let current = |c: &&Condition| c.observed_generation.is_none_or(|seen| seen >= self.metadata.generation);
@@ -184,6 +261,8 @@ pub type Cohort = Object<CohortSpec>;
 pub struct CohortSpec {
     #[serde(alias = "parent")]
     pub parent_name: String,
+    pub resource_groups: Vec<ResourceGroup>,
+    pub fair_sharing: FairSharing,
 }
 
 /// Either kind of priority class.

@@ -16,6 +16,7 @@ pub const IS_GROUP: &str = "kueue.x-k8s.io/is-group-workload";
 pub const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
 pub const ELASTIC: &str = "kueue.x-k8s.io/elastic-job";
 pub const POD_SET_GROUP: &str = "kueue.x-k8s.io/podset-group-name";
+pub const PRIORITY_BOOST: &str = "kueue.x-k8s.io/priority-boost";
 pub const IN_USE: &str = "kueue.x-k8s.io/resource-in-use";
 /// The label of a Workload that is only a fence.
 pub const FENCE: &str = "pod-importer/fence";

@@ -13,6 +13,7 @@ pub mod keys;
 pub mod ledger;
 pub mod next_pods;
 pub mod owners;
+pub mod preemption;
 pub mod protocol;
 pub mod queues;
 pub mod workload;

@@ -106,6 +106,9 @@ pub struct QuotaLine<'a> {
     deserved: Option<String>,
     used: String,
     adding: String,
+    /// Only where an undo frees some, so that plans stay as they were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    freeing: Option<String>,
 }
 
 impl<'a> From<&'a Quota> for QuotaLine<'a> {
@@ -118,6 +121,7 @@ impl<'a> From<&'a Quota> for QuotaLine<'a> {
             deserved: quota.deserved.map(|amount| quota.spell(amount)),
             used: quota.spell(quota.used),
             adding: quota.spell(quota.adding),
+            freeing: (quota.freeing > 0).then(|| quota.spell(quota.freeing)),
         }
     }
 }

@@ -32,14 +32,15 @@ impl Pen {
         self.paint(Style::new().dim(), text)
     }
 
-    /// Used and added against the limit, then the percentage. Empty where there is no limit.
+    /// What stays and what changes against the limit, then the percentage afterwards. Empty where there is no limit.
     fn bar(self, quota: &Quota) -> String {
         let Some(limit) = quota.nominal.or(quota.deserved).map(i128::from) else { return String::new() };
         let after = i128::from(quota.after());
         let whole = limit.max(after).max(1);
         // Rounded up, so that anything at all shows.
         let cells = |amount: i128| ((amount.max(0) * BAR + whole - 1) / whole) as usize;
-        let (used, filled) = (cells(quota.used.into()), cells(after));
+        let (used, filled) = (cells(i128::from(quota.used) - i128::from(quota.freeing)), cells(after));
+        let after = after - i128::from(quota.freeing);
         let style = if after > limit { Style::new().red() } else { Style::new().green() };
         let share = match limit {
             0 if after > 0 => "over".into(),
@@ -112,6 +113,7 @@ pub fn quota_table<'a>(
         ("RESOURCE", true),
         ("USED", true),
         ("ADDING", any(|quota| quota.adding > 0)),
+        ("FREEING", any(|quota| quota.freeing > 0)),
         ("DESERVED", any(|quota| quota.deserved.is_some())),
         (if flavors { "NOMINAL" } else { "CAPABILITY" }, true),
         ("", true),
@@ -119,7 +121,8 @@ pub fn quota_table<'a>(
     let row = |quota: &Quota| {
         let amount = |amount: Option<i64>| amount.map_or("-".into(), |amount| readable(&quota.resource, amount));
         let names = [&quota.queue, &quota.flavor, &quota.resource].map(|name| cell(name));
-        let amounts = [Some(quota.used), Some(quota.adding), quota.deserved, quota.nominal].map(amount);
+        let amounts =
+            [Some(quota.used), Some(quota.adding), Some(quota.freeing), quota.deserved, quota.nominal].map(amount);
         let cells = names.into_iter().chain(amounts).chain([pen.bar(quota)]);
         cells.zip(columns).filter(|(_, (_, shown))| *shown).map(|(cell, _)| cell).collect()
     };

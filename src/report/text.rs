@@ -71,7 +71,9 @@ pub fn write(report: &Report, wide: bool, colour: bool, out: &mut dyn Write) -> 
     let (header, rows) = quota_table(report.quota.iter().filter(|quota| wide || quota.after() > 0), pen);
     if !rows.is_empty() {
         let title = if report.executed { "Quota, as planned" } else { "Quota" };
-        writeln!(out, "\n{}  {}", pen.bold(title), pen.dim("█ used  ▒ adding"))?;
+        let is_freeing = report.quota.iter().any(|quota| quota.freeing > 0);
+        let legend = if is_freeing { "█ staying  ▒ freeing" } else { "█ used  ▒ adding" };
+        writeln!(out, "\n{}  {}", pen.bold(title), pen.dim(legend))?;
         pen.table(&header, &rows, out)?;
     }
     pen.installation(report.kueue.as_ref(), out)?;

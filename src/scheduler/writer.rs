@@ -6,12 +6,13 @@ use super::protocol::{Controller, Protocol};
 use crate::handover::proposal::Proposal;
 use crate::k8s::owner::{Owner, Owners};
 use crate::k8s::pod::Pod;
-use crate::k8s::resource::Resource;
+use crate::k8s::resource::{Key, Resource};
 use crate::verdict::listed::Gang;
 use crate::verdict::placement::Placement;
 use crate::verdict::problem::Problem;
 use crate::verdict::row::Row;
 use crate::verdict::sighting::Sighting;
+use crate::verdict::totals::Quota;
 use crate::verdict::unit::Unit;
 
 /// Says why a pod no longer gets the verdict that has this fingerprint, if it does not.
@@ -49,11 +50,26 @@ pub struct Imported {
     pub protocol: Result<Box<dyn Protocol>, Problem>,
 }
 
+/// A holder that an undo is about to take out.
+pub struct Leaving<'a> {
+    pub holder: &'a Key,
+    /// Whether any of its pods does.
+    pub still_runs: bool,
+}
+
+/// What an undo does to the quotas.
+pub struct Freed {
+    pub quota: Vec<Quota>,
+    pub warnings: Vec<Problem>,
+}
+
 pub trait Writer {
     /// The unit's protocol, and whether an earlier run has begun it.
     fn import<'a>(&'a self, run: Run<'a>, unit: &'a Unit, rows: &'a [Row]) -> (Box<dyn Protocol + 'a>, bool);
 
     fn imported(&self, found: &Found) -> Vec<Imported>;
+
+    fn freed(&self, leaving: &[Leaving]) -> Freed;
 
     /// The hand-overs that are due to the owners of these rows, once the `units` are imported.
     fn hand_overs(&self, _rows: &[Row], _units: &[Unit], _owners: &Owners) -> Vec<Proposal> {

@@ -3,5 +3,6 @@
 mod audits;
 mod charges;
 mod kinds;
+mod preemption;
 mod scene;
 mod verdicts;

@@ -59,7 +59,8 @@ fn a_pod_by_what_it_is() {
 #[test]
 #[rustfmt::skip]
 fn a_pod_by_its_queue() {
-    let peer = json!({"ClusterQueue/peer": {"spec": {"cohortName": "c", "preemption": {"reclaimWithinCohort": "Any"}}}});
+    let lends = json!([{"coveredResources": ["cpu"], "flavors": [{"name": "any", "resources": [{"name": "cpu", "nominalQuota": 4}]}]}]);
+    let peer = json!({"ClusterQueue/peer": {"spec": {"cohortName": "c", "resourceGroups": lends, "preemption": {"reclaimWithinCohort": "Any"}}}});
     let in_cohort = merged(of_queue(json!({"cohortName": "c"})), peer);
     assert_verdicts(&json!({}), false, &[
         (json!({"LocalQueue/q": null}), "Failed LocalQueueNotFound"),

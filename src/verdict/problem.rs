@@ -58,9 +58,11 @@ codes! {
         PriorityClassNotFound, QueueConflict, WorkloadConflict, TemplateMismatch, GroupIncomplete, OwnerQueued,
         RolloutInProgress, Unsupported, PlanChanged, WebhookRefuses, WebhookRewrites, CannotWrite, WriteFailed;
     Error, allowable: true => QueueClosed, QueueTerminating, FlavorTerminating, NamespaceNotSelected, AdmissionChecks,
-        ResourceClaims, TopologyRequest, IntegrationOff, SyncMayInterfere, Preemptible, NothingInScope;
+        ResourceClaims, TopologyRequest, IntegrationOff, SyncMayInterfere, Preemptible, WouldBePreempted,
+        WouldPreemptOthers, NothingInScope;
     Error, allowable: false => WouldBeDeleted, WrongCharge, OrphanWorkload, HandOverUnfinished;
-    Warning, allowable: true => OverQuota, PreemptibleByPriority, SplitsGang, ReplacementsEscape,
+    Warning, allowable: true => OverQuota, PreemptibleByPriority, PreemptibleByCohort, PreemptibleOnceBorrowing,
+        ExposesOthers, FreesBusyQuota, SplitsGang, ReplacementsEscape,
         ReplacementWouldWait, ScalesOnlyFromZero, SourceNeedsChange, DefaultQueueBlocksEdits, FinishedMembers,
         TimeLimit, UnusedRule, LabelLeftBehind, Unmanaged, ExemptionLeft;
 }

@@ -25,6 +25,8 @@ pub struct Quota {
     pub deserved: Option<i64>,
     pub used: i64,
     pub adding: i64,
+    /// The part of `used` that an undo gives back.
+    pub freeing: i64,
 }
 
 impl Quota {

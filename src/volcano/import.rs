@@ -12,7 +12,7 @@ use crate::k8s::pod::Pod;
 use crate::k8s::resource::{Key, Resource};
 use crate::k8s::write::{Verb, Write};
 use crate::scheduler::protocol::{Locator, Observed, Protocol, Step, Subject};
-use crate::scheduler::writer::{Found, Imported, Run, Writer};
+use crate::scheduler::writer::{Found, Freed, Imported, Leaving, Run, Writer};
 use crate::verdict::listed::Listed;
 use crate::verdict::marks::{RUN, VOLCANO_GROUP, VOLCANO_QUEUE};
 use crate::verdict::placement::{PriorityClass, usage};
@@ -33,6 +33,10 @@ struct Import<'a> {
 impl Writer for Volcano {
     fn caution(&self) -> &'static str {
         "From then on, Volcano deletes any of these pods that it preempts or reclaims."
+    }
+
+    fn freed(&self, leaving: &[Leaving]) -> Freed {
+        Freed { quota: self.freeing(leaving.iter().map(|one| one.holder)), warnings: Vec::new() }
     }
 
     fn import<'a>(&'a self, run: Run<'a>, unit: &'a Unit, rows: &'a [Row]) -> (Box<dyn Protocol + 'a>, bool) {

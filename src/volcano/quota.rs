@@ -6,6 +6,7 @@ use super::Volcano;
 use super::api::{PodGroup, Queue, ROOT};
 use super::share::{PREEMPTING, amount};
 use crate::k8s::quantity::{Amounts, add_to};
+use crate::k8s::resource::Key;
 use crate::verdict::judged::Judged;
 use crate::verdict::problem::Code;
 use crate::verdict::totals::{Danger, Quota, adding, flag_pods, over_quota};
@@ -83,8 +84,22 @@ impl Volcano {
             deserved: amount(&queue.spec.deserved, resource),
             used: used.get(resource).copied().unwrap_or(0),
             adding: adding.get(resource).copied().unwrap_or(0),
+            freeing: 0,
         };
         resources.into_iter().map(quota).collect()
+    }
+
+    /// The table of the queues that these PodGroups count against.
+    pub(super) fn freeing<'a>(&self, groups: impl Iterator<Item = &'a Key>) -> Vec<Quota> {
+        let (used, mut freeing) = (self.used(|_| true), Totals::new());
+        for group in groups.filter_map(|key| self.group(&key.namespace, &key.name)) {
+            for (resource, amount) in self.held_by(group) {
+                self.roll_up(&mut freeing, &group.queue, &resource, amount);
+            }
+        }
+        let queues = self.queues.values().filter(|queue| freeing.contains_key(&*queue.metadata.name));
+        let lines = queues.flat_map(|queue| Self::quota_of(queue, &used, &freeing));
+        lines.map(|line| Quota { freeing: line.adding, adding: 0, ..line }).collect()
     }
 
     pub(super) fn total(&self, judged: &mut [Judged], units: &[Unit]) -> Vec<Quota> {

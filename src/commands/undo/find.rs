@@ -17,7 +17,7 @@ use crate::k8s::resource::Resource;
 use crate::k8s::webhook::Mutators;
 use crate::report::{Command, Report};
 use crate::scheduler::protocol::Protocol;
-use crate::scheduler::writer::{Found, Imported};
+use crate::scheduler::writer::{Found, Freed, Imported, Leaving};
 use crate::stop::Stop;
 use crate::verdict::marks::LEAVING;
 use crate::verdict::problem::{Code, Codes, Finding};
@@ -60,6 +60,18 @@ async fn rehearse(session: &Session, mutators: &Mutators, all: &mut [Imported]) 
 }
 
 impl Surveyed {
+    /// Adds what the removals free, and what may come of that.
+    fn weigh(&mut self, allowed: Codes) {
+        let pairs = self.protocols.iter().zip(&self.removals);
+        let leaving =
+            pairs.map(|(way, removal)| Leaving { holder: way.holder(), still_runs: !removal.rows.is_empty() });
+        let Freed { quota, warnings } = self.session.scheduler.freed(&Vec::from_iter(leaving));
+        self.report.quota = quota;
+        self.report
+            .findings
+            .extend(warnings.into_iter().filter(|problem| !allowed.has(problem.code)).map(Finding::from));
+    }
+
     /// Gives each running pod a row, and keeps the way out if there is one.
     fn add(&mut self, imported: Imported, pods: &[Sighting], allowed: Codes) {
         let Imported { title, owner, mut protocol, follows, .. } = imported;
@@ -156,5 +168,6 @@ pub async fn find(args: &UndoArgs, tried: Option<&[Proposal]>, stop: &Stop) -> R
     for imported in all {
         surveyed.add(imported, &pods, args.gate.allowed());
     }
+    surveyed.weigh(args.gate.allowed());
     Ok(surveyed)
 }

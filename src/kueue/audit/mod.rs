@@ -9,6 +9,7 @@ use super::check::judge::list;
 use super::check::refusals::{already_managed, drops_repeated_env};
 use super::install::settings::Settings;
 use super::owners::group::role::role_hash;
+use super::preemption::running::Threats;
 use super::queues::status;
 use super::{Kueue, keys, next_pods};
 use crate::k8s::owner::Owners;
@@ -22,7 +23,7 @@ use crate::verdict::row::Row;
 use crate::verdict::sighting::{Membership, Sighting};
 use crate::verdict::totals::{undo_and_import, unmanaged};
 
-fn audit(inquiry: &Inquiry, row: &mut Row) {
+fn audit(inquiry: &Inquiry, threats: &Threats, row: &mut Row) {
     let Inquiry { kueue, seen, .. } = inquiry;
     let served = kueue.workloads.formed_for(&seen.pod).and(inquiry.chain.last().copied());
     row.gang = served.or(inquiry.imported_owner()).map(|owner| Gang::of(owner.reference)).or(row.gang.take());
@@ -39,11 +40,16 @@ fn audit(inquiry: &Inquiry, row: &mut Row) {
             Some(workload) => row.verdict.insist(orphans::orphan(workload, &seen.pod.name)),
             None => row.verdict.flag(unmanaged(&seen.pod)),
         },
-        Standing::Under(workload) => charges::audit(inquiry, workload, row),
+        Standing::Under(workload) => {
+            charges::audit(inquiry, workload, row);
+            threats.flag(workload, &mut row.verdict);
+        }
         Standing::Twice { own, other } => {
             let message = format!("the pod is counted twice: also under Workload {}", other.name);
             row.verdict.insist(Code::WrongCharge.problem(message, undo_and_import(&seen.pod.namespace)));
             charges::audit(inquiry, own, row);
+            threats.flag(own, &mut row.verdict);
+            threats.flag(other, &mut row.verdict);
         }
     }
 }
@@ -87,12 +93,12 @@ impl Auditor for Kueue {
         namespaces: &[String],
         allowed: Codes,
     ) -> (Vec<Row>, Vec<Finding>) {
-        let (groups, mut rows) = (Tally::of_groups(pods), Vec::new());
+        let (groups, threats, mut rows) = (Tally::of_groups(pods), Threats::of(self), Vec::new());
         for seen in pods.iter().filter(|seen| seen.counts()) {
             let mut row = Row::of_sighting(seen, owners, allowed);
             if row.verdict.blocker().is_none() {
                 let group = seen.pod.group.as_deref().and_then(|gang| groups.get(&(&*seen.pod.namespace, gang)));
-                audit(&Inquiry { kueue: self, seen, group, chain: seen.pod.chain(owners) }, &mut row);
+                audit(&Inquiry { kueue: self, seen, group, chain: seen.pod.chain(owners) }, &threats, &mut row);
             }
             rows.push(row);
         }

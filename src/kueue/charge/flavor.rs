@@ -70,14 +70,14 @@ fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
         && (operator == "Exists" || value == taint_value)
 }
 
-fn tolerated(flavor: &Flavor, pod: &PodSpec) -> bool {
+pub fn tolerated(flavor: &Flavor, pod: &PodSpec) -> bool {
     let tolerations = pod.tolerations.iter().chain(&flavor.spec.tolerations);
     let mut binding = flavor.spec.node_taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
     binding.all(|taint| tolerations.clone().any(|toleration| tolerates(toleration, taint)))
 }
 
 /// Like Kueue, this looks only at the keys that the flavor sets.
-fn selectable(flavor: &Flavor, pod: &PodSpec) -> bool {
+pub fn selectable(flavor: &Flavor, pod: &PodSpec) -> bool {
     let labels = &flavor.spec.node_labels;
     let allows =
         |term: &NodeTerm| term.match_expressions.iter().all(|r| !labels.contains_key(&r.key) || r.matches(labels));

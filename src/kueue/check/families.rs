@@ -1,5 +1,6 @@
 //! What their owners mean for pods: counted already, to be imported whole, or imported one by one with a warning.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use crate::kueue::ledger::Ledger;
 use crate::kueue::owners::adapter::Claim;
 use crate::kueue::owners::kinds;
 use crate::kueue::owners::serving::kinds as serving;
+use crate::kueue::preemption::importing::safe_queues;
 use crate::kueue::workload::conflict::doomed;
 use crate::kueue::{Kueue, keys};
 use crate::verdict::judged::{Judged, flag_all};
@@ -82,8 +84,12 @@ pub fn settle<'a>(
             split.entry((namespace, link.reference, flag)).or_default().extend(apart);
         }
     }
+    let safe = LazyCell::new(|| safe_queues(kueue));
     for ((namespace, owner, flag), members) in split.into_iter().filter(|(_, members)| members.len() > 1) {
-        flag_all(&members, pods, splits_gang(namespace, owner, flag));
+        let queue = |&at: &usize| pods[at].placement.as_ref()?.cluster_queue.as_deref();
+        let is_safe = || members.iter().filter_map(queue).all(|queue| safe.contains(queue));
+        let problem = splits_gang(namespace, owner, flag, is_safe);
+        flag_all(&members, pods, problem);
     }
     claims.into_values().collect()
 }
@@ -124,15 +130,19 @@ fn may_be_gang(owner: &OwnerRef) -> bool {
     kinds::of(owner).is_some() || !is_built_in(&owner.api_version)
 }
 
-fn splits_gang(namespace: &str, owner: &OwnerRef, flag: Option<String>) -> Problem {
-    let hint = match flag {
-        Some(flag) => format!("pass {flag} to import it whole"),
-        None => "put them in a queue without preemption".into(),
-    };
-    Code::SplitsGang.problem(
-        format!("the pods of {} get a Workload each, so Kueue can preempt them one by one", owner.title(namespace)),
-        hint,
-    )
+/// `is_safe` is whether nothing can preempt in the pods' queues.
+fn splits_gang(namespace: &str, owner: &OwnerRef, flag: Option<String>, is_safe: impl Fn() -> bool) -> Problem {
+    let apart = format!("the pods of {} get a Workload each", owner.title(namespace));
+    let preemptible = format!("{apart}, so Kueue can preempt them one by one");
+    match flag {
+        Some(flag) => Code::SplitsGang.problem(preemptible, format!("pass {flag} to import it whole")),
+        None if is_safe() => Code::SplitsGang.problem(
+            format!("{apart}; nothing preempts in their queue now, but anything that does later takes them one by one"),
+            "keep preemption off in that queue and its cohort, and pass --allow SplitsGang",
+        ),
+        None => Code::SplitsGang
+            .problem(preemptible, "put them in a queue without preemption, and then pass --allow SplitsGang"),
+    }
 }
 
 /// Settles the pods of an owner that has a Workload, so that nothing is counted twice. Says whether it did.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::owners::adapter::{Around, Work};
 use super::owners::{ADAPTERS, adapter_of, kinds, pod};
+use super::preemption::importing;
 use super::queues::quota;
 use super::workload::Workload;
 use super::{Kueue, keys};
@@ -83,6 +84,8 @@ impl Judge for Kueue {
             self.workloads.named(&first.namespace, &adapter_of(unit).workload_name(&Work::of(unit, first)))
         };
         let resumed: Vec<&Workload> = units.iter().filter_map(left_for).collect();
-        quota::weigh(self, pods, units, &resumed)
+        let table = quota::weigh(self, pods, units, &resumed);
+        importing::flag(self, pods, units, &resumed);
+        table
     }
 }

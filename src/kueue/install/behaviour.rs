@@ -96,6 +96,10 @@ table! {
     NewestDeviceClass = from(&[(18, 5), (19, 1)]);
     /// A Workload gets the labels and annotations that `metrics.customLabels` names (`getLabelsAndAnnotationsToCopy`).
     CopiesMetricLabels = gated(&[(19, 0)], &["CustomMetricLabels"], NEVER);
+    /// An annotation adds to a Workload's priority (`EffectivePriority`).
+    PriorityBoost = gated(&[(17, 0)], &["PriorityBoost"], NEVER);
+    /// Under fair sharing, work within its queue's quota reclaims whatever the shares (`runFirstFsStrategy`).
+    ReclaimsDespiteShares = gated(&[(17, 0)], &["FairSharingPreemptWithinNominal"], ALWAYS);
     /// There is an integration for RayService.
     RayServices = from(&[(17, 0)]);
     /// There is one for SparkApplication.

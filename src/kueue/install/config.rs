@@ -23,6 +23,7 @@ pub struct Config {
     pub manage_jobs_without_queue_name: bool,
     pub managed_jobs_namespace_selector: Option<Selector>,
     wait_for_pods_ready: Option<WaitForPodsReady>,
+    fair_sharing: Option<FairSharing>,
     #[serde(deserialize_with = "nullable")]
     integrations: Integrations,
     #[serde(deserialize_with = "nullable")]
@@ -39,6 +40,26 @@ pub struct Config {
 #[serde(default)]
 struct WaitForPodsReady {
     enable: bool,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct FairSharing {
+    enable: bool,
+    #[serde(deserialize_with = "nullable")]
+    preemption_strategies: Vec<FairStrategy>,
+}
+
+/// When fair sharing lets one queue preempt in another: if its share stays within the other's afterwards, or before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum FairStrategy {
+    LessThanOrEqualToFinalShare,
+    #[serde(other)]
+    LessThanInitialShare,
+}
+
+impl FairStrategy {
+    pub const USUAL: &[Self] = &[Self::LessThanOrEqualToFinalShare, Self::LessThanInitialShare];
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -141,6 +162,12 @@ impl Config {
             wait if self.api_version.ends_with("/v1beta1") => wait.as_ref().is_some_and(|wait| wait.enable),
             wait => wait.is_some() || on_by_default,
         }
+    }
+
+    /// `None` if fair sharing is off. Since v1beta2 it is on as soon as it is mentioned.
+    pub fn fair_strategies(&self) -> Option<&[FairStrategy]> {
+        let fair = self.fair_sharing.as_ref().filter(|fair| fair.enable || !self.api_version.ends_with("/v1beta1"))?;
+        Some(if fair.preemption_strategies.is_empty() { FairStrategy::USUAL } else { &fair.preemption_strategies })
     }
 
     pub fn runs(&self, framework: &str) -> bool {

@@ -11,12 +11,13 @@ pub mod writes;
 use self::controller::KueueController;
 use self::import::Import;
 use super::owners::adapter::Intent;
+use super::preemption::releasing;
 use super::{Kueue, next_pods};
 use crate::handover::proposal::Proposal;
 use crate::k8s::owner::Owners;
 use crate::k8s::resource::Key;
 use crate::scheduler::protocol::{Controller, Protocol};
-use crate::scheduler::writer::{Found, Imported, Run, Writer};
+use crate::scheduler::writer::{Found, Freed, Imported, Leaving, Run, Writer};
 use crate::verdict::problem::Problem;
 use crate::verdict::row::Row;
 use crate::verdict::unit::Unit;
@@ -31,6 +32,10 @@ impl Writer for Kueue {
 
     fn imported(&self, found: &Found) -> Vec<Imported> {
         remains::find(self, found)
+    }
+
+    fn freed(&self, leaving: &[Leaving]) -> Freed {
+        releasing::freed(self, leaving)
     }
 
     fn hand_overs(&self, rows: &[Row], units: &[Unit], owners: &Owners) -> Vec<Proposal> {

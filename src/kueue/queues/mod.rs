@@ -6,11 +6,11 @@ pub mod route;
 pub mod status;
 mod switch;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
-use super::api::{ClusterQueue, Cohort, Flavor, LocalQueue, PreemptionPolicy};
+use super::api::{ClusterQueue, Cohort, CohortSpec, Flavor, LocalQueue};
 use crate::text::Spellings;
 
 /// Kueue's own limit, which is 16 resource groups of 64.
@@ -22,8 +22,7 @@ pub struct Queues {
     local: BTreeMap<String, BTreeMap<String, LocalQueue>>,
     pub cluster: BTreeMap<String, ClusterQueue>,
     pub flavors: BTreeMap<String, Flavor>,
-    /// Each cohort's parent.
-    cohorts: BTreeMap<String, String>,
+    pub cohorts: BTreeMap<String, CohortSpec>,
     spellings: Spellings,
 }
 
@@ -41,7 +40,7 @@ impl Queues {
     }
 
     pub fn add_cohort(&mut self, cohort: Cohort) {
-        self.cohorts.insert(cohort.metadata.name, cohort.spec.parent_name);
+        self.cohorts.insert(cohort.metadata.name, cohort.spec);
     }
 
     pub fn local(&self, namespace: &str, name: &str) -> Option<&LocalQueue> {
@@ -57,34 +56,5 @@ impl Queues {
             );
         }
         Ok(())
-    }
-
-    /// The cohort at the top of each cohort's tree. Those of a cycle, which Kueue refuses, share any one of them.
-    fn roots(&self) -> HashMap<&str, &str> {
-        let mut roots = HashMap::<&str, &str>::new();
-        for first in self.cluster.values().map(|queue| queue.spec.cohort_name.as_str()) {
-            let (mut path, mut top) = (HashSet::new(), first);
-            while !roots.contains_key(top) && path.insert(top) {
-                top = self.cohorts.get(top).filter(|parent| !parent.is_empty()).map_or(top, String::as_str);
-            }
-            let root = roots.get(top).copied().unwrap_or(top);
-            roots.extend(path.into_iter().map(|cohort| (cohort, root)));
-        }
-        roots
-    }
-
-    /// For each queue, another that may take borrowed quota back from it.
-    fn reclaimers(&self) -> HashMap<&String, &String> {
-        let (roots, mut by_root) = (self.roots(), HashMap::<_, Vec<&String>>::new());
-        let in_cohorts = self.cluster.iter().filter(|(_, queue)| !queue.spec.cohort_name.is_empty());
-        for (name, queue) in in_cohorts.clone() {
-            if queue.spec.preemption.reclaim_within_cohort != PreemptionPolicy::Never {
-                by_root.entry(roots.get(&*queue.spec.cohort_name)).or_default().push(name);
-            }
-        }
-        let peer = |name, queue: &ClusterQueue| {
-            by_root.get(&roots.get(&*queue.spec.cohort_name))?.iter().copied().find(|peer| *peer != name)
-        };
-        in_cohorts.filter_map(|(name, queue)| Some((name, peer(name, queue)?))).collect()
     }
 }

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::k8s::quantity::add_to;
 use crate::kueue::Kueue;
-use crate::kueue::api::{ClusterQueue, PreemptionPolicy};
+use crate::kueue::api::ClusterQueue;
 use crate::kueue::workload::Workload;
 use crate::verdict::judged::Judged;
-use crate::verdict::problem::Code;
 use crate::verdict::totals::{Account, Danger, Quota, adding, flag_pods, over_quota};
 use crate::verdict::unit::Unit;
 
@@ -39,38 +38,10 @@ pub fn quota_of(queue: &ClusterQueue, used: &BTreeMap<Account, i64>, adding: &BT
             let [used, adding] = [used, adding].map(|totals| totals.get(&account).copied().unwrap_or(0));
             let (queue, flavor, resource) = account;
             let nominal = Some(quota.nominal_quota.amount(&resource));
-            table.push(Quota { queue, flavor, resource, nominal, deserved: None, used, adding });
+            table.push(Quota { queue, flavor, resource, nominal, deserved: None, used, adding, freeing: 0 });
         }
     }
     table
-}
-
-/// What threatens the pods of a queue with these totals. `reclaimer` is a queue that may take borrowed quota back from it.
-fn dangers_in(queue: &ClusterQueue, quotas: &[Quota], reclaimer: Option<&String>) -> Vec<Danger> {
-    let name = &queue.metadata.name;
-    let mut dangers = Vec::new();
-    for quota in quotas.iter().filter(|quota| Some(quota.after()) > quota.nominal) {
-        let on_flavor = |problem| Danger { queue: name.clone(), flavor: Some(quota.flavor.clone()), problem };
-        dangers.extend(over_quota(quota).map(on_flavor));
-        if let Some(peer) = reclaimer {
-            let message = format!(
-                "ClusterQueue {name} would be borrowing {} on flavor {}, and {peer} can delete its pods to reclaim that",
-                quota.resource, quota.flavor
-            );
-            let hint = format!("raise that nominalQuota to at least {}", quota.spell(quota.after()));
-            dangers.push(on_flavor(Code::Preemptible.waivable(message, hint)));
-        }
-    }
-    if queue.spec.preemption.within_cluster_queue != PreemptionPolicy::Never {
-        let problem = Code::PreemptibleByPriority.problem(
-            format!(
-                "ClusterQueue {name} deletes pods to make room for higher priority, whatever their PodDisruptionBudget"
-            ),
-            "set its preemption.withinClusterQueue to Never, or make sure that these pods' priority is high enough",
-        );
-        dangers.push(Danger::to_all(name, problem));
-    }
-    dangers
 }
 
 /// `resumed` are the Workloads that interrupted runs left for these units. What they hold is about to be counted as added.
@@ -81,10 +52,13 @@ pub fn weigh(kueue: &Kueue, pods: &mut [Judged], units: &[Unit], resumed: &[&Wor
     }
     let names: BTreeSet<&String> =
         pods.iter().filter_map(|judged| judged.placement.as_ref()?.cluster_queue.as_ref()).collect();
-    let (mut table, mut dangers, reclaimers) = (Vec::new(), Vec::new(), kueue.queues.reclaimers());
+    let (mut table, mut dangers) = (Vec::new(), Vec::new());
     for queue in names.into_iter().filter_map(|name| kueue.queues.cluster.get(name)) {
         let quotas = quota_of(queue, &used, &adding);
-        dangers.extend(dangers_in(queue, &quotas, reclaimers.get(&queue.metadata.name).copied()));
+        for quota in &quotas {
+            let (queue, flavor) = (quota.queue.clone(), Some(quota.flavor.clone()));
+            dangers.extend(over_quota(quota).map(|problem| Danger { queue, flavor, problem }));
+        }
         table.extend(quotas);
     }
     flag_pods(pods, units, dangers);

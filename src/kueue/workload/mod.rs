@@ -1,6 +1,7 @@
 //! What is kept of each Workload in the cluster, and what its state means for the pods behind it.
 
 pub mod conflict;
+pub mod rank;
 pub mod template;
 
 use std::collections::{BTreeMap, HashMap};
@@ -8,6 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
+use self::rank::Rank;
 use self::template::Containers;
 use super::keys::{FENCE, GROUP, IMPORTED, IS_GROUP, WITHDRAWN};
 use super::protocol::order::{Custody, Eviction, Finish, Reservation, Seal, State};
@@ -114,6 +116,7 @@ pub struct Workload {
     pub is_group: bool,
     pub queue: String,
     pub priority: Option<i32>,
+    pub rank: Rank,
     /// Only a WorkloadPriorityClass is kept, since only that has to be named by a label.
     class: PriorityClass,
     pub max_seconds: Option<i32>,
@@ -165,6 +168,7 @@ impl Workload {
         let admission = status.admission.as_ref().filter(|_| reason("QuotaReserved").is_some());
         Ok(Self {
             class: spec.class(),
+            rank: Rank::of(raw, &metadata, &status.conditions, spec.active != Some(false)),
             run: metadata.label(RUN).or(metadata.label(OWNER_RUN)).map(String::from),
             is_of_newer_kind: metadata.label(OWNER_RUN).is_some(),
             joined: metadata.annotation(JOINED).map(String::from),

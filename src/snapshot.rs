@@ -12,6 +12,7 @@ use crate::kueue::install::parts::gates_flag;
 use crate::kueue::keys;
 use crate::kueue::owners::kinds;
 use crate::mapping::veil::veiled;
+use crate::scheduler::draft::AUTOSCALES;
 use crate::text::yaml;
 use crate::verdict::marks::{HAND_OVER, JOINED, LEAVING, PREVIOUS, VOLCANO_GROUP, VOLCANO_QUEUE};
 use crate::volcano;
@@ -21,13 +22,23 @@ const METADATA: Fields = &[
     ("ownerReferences", Part(&[("apiVersion kind name uid controller", Whole)])),
 ];
 const POD: Fields = &[("spec", POD_SPEC), ("status", Part(&[("phase", Whole), ("conditions", CONDITIONS)]))];
+const JOB_TEMPLATE: Keep = Part(&[
+    ("metadata", Part(&[("labels", Whole)])),
+    (
+        "spec",
+        Part(&[
+            ("parallelism completions", Whole),
+            ("template", Part(&[("metadata", Part(&[("labels annotations", Whole)])), ("spec", POD_SPEC)])),
+        ]),
+    ),
+]);
 const OWNER: Fields = &[
     (
         "spec",
         Part(&[
             ("selector suspend replicas paused strategy updateStrategy", Whole),
             ("template", POD_TEMPLATE),
-            ("jobTemplate", Part(&[("metadata", Part(&[("labels", Whole)]))])),
+            ("jobTemplate", JOB_TEMPLATE),
         ]),
     ),
     (
@@ -90,7 +101,7 @@ const VOLCANO_CONFIG: Fields =
 
 #[rustfmt::skip]
 const ANNOTATIONS: &[&str] = &[
-    PREVIOUS, JOINED, LEAVING, HAND_OVER, "kubernetes.io/config.mirror", VOLCANO_GROUP, VOLCANO_QUEUE,
+    PREVIOUS, JOINED, LEAVING, HAND_OVER, AUTOSCALES, "kubernetes.io/config.mirror", VOLCANO_GROUP, VOLCANO_QUEUE,
     keys::QUEUE, keys::PREBUILT, keys::GATED_BY, keys::ELASTIC, keys::MIN_PARALLELISM, keys::PRIORITY_BOOST,
     keys::GROUP_NAME, keys::GROUP_TOTAL, keys::GROUP_SERVING, keys::IS_GROUP, keys::ROLE_HASH,
 ];
@@ -183,6 +194,10 @@ pub fn kept(resource: &Resource, raw: &str) -> anyhow::Result<Value> {
     (kept["apiVersion"], kept["kind"]) = (json!(resource.api_version), json!(resource.kind));
     json_patch::merge(&mut kept["metadata"], &pick(&whole["metadata"], METADATA));
     veil_annotations(&mut kept["metadata"], resource);
+    // A mapping is tried on the pods that a CronJob will make, too.
+    if let Some(metadata) = kept.pointer_mut("/spec/jobTemplate/spec/template/metadata") {
+        veil_annotations(metadata, &Resource::pods());
+    }
     if *resource == Resource::config_maps() {
         kept["data"] = configurations(&whole["data"])?;
     } else if *resource == Resource::deployments() {

@@ -116,5 +116,6 @@ fn only_its_adapter_knows_a_job() {
     let knows = |code: &str| ["\"Job\"", "v1::Job", "parallelism:", "vjob"].iter().any(|word| code.contains(word));
     let knowing = source::modules().into_iter().filter(|(_, code)| knows(code)).map(|(module, _)| module.join("::"));
     // The second lists the controllers of Kubernetes that adopt a stray pod, whichever scheduler runs.
-    assert_eq!(Vec::from_iter(knowing), ["kueue::owners::kinds::job", "policy::adoption"]);
+    // The third reads the template in a CronJob, for either scheduler too.
+    assert_eq!(Vec::from_iter(knowing), ["kueue::owners::kinds::job", "policy::adoption", "suggest::sample"]);
 }

@@ -212,6 +212,7 @@ pub struct QueueArgs {
 }
 
 #[derive(Args)]
+#[command(mut_arg("queuelabel", |arg| arg.help("The label that chooses the queue [default: one is guessed]")))]
 pub struct SuggestArgs {
     /// Print the flavors and queues that the mapping needs, instead of the mapping
     #[arg(long)]
@@ -221,16 +222,18 @@ pub struct SuggestArgs {
     #[arg(long, conflicts_with = "queues")]
     pub owners: bool,
 
-    /// How much quota to add to what runs now
+    /// How much quota to add to what runs now, as far as the nodes hold it
     #[arg(long, value_name = "PERCENT", default_value = "25%", value_parser = values::percent, requires = "queues")]
     pub headroom: u32,
 
-    /// Go by this label, instead of choosing one
-    #[arg(long, value_name = "KEY", value_parser = names::label_key)]
-    pub queuelabel: Option<String>,
+    /// Flavors whose nodes autoscale, or all: their quota may be more than the nodes hold now
+    #[arg(long, value_name = "FLAVOR,...", value_delimiter = ',', requires = "queues")]
+    pub autoscales: Vec<String>,
 
     #[command(flatten)]
     pub scope: Scope,
+    #[command(flatten)]
+    pub mapping: MappingFlags,
     #[command(flatten)]
     pub target: TargetFlags,
     #[command(flatten)]

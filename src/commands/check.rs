@@ -7,7 +7,7 @@ use super::session::{
     Session, unrecorded, {self},
 };
 use super::{Exit, ending, next_pods, probes};
-use crate::cli::flags::Files;
+use crate::cli::flags::{Files, MappingFlags, Scope};
 use crate::cli::{
     CheckArgs, Survey, {self},
 };
@@ -39,21 +39,27 @@ pub struct Checked {
     pub mutators: Mutators,
 }
 
-fn policy(args: &Survey, plan: Option<Plan>) -> Result<Policy> {
-    let label = args.mapping.queuelabel.as_deref();
-    let mapping = match &args.mapping.file {
+/// What these flags say of where each pod goes, and which are in scope.
+pub fn mapped(scope: &Scope, flags: &MappingFlags) -> Result<Policy> {
+    let label = flags.queuelabel.as_deref();
+    let mapping = match &flags.file {
         Some(path) => Some(Mapping::parse(&files::read_small(path)?, &path.display().to_string(), label)?),
-        None => label.map(|label| Mapping::for_label(label, &args.mapping.queuemapping)),
+        None => label.map(|label| Mapping::for_label(label, &flags.queuemapping)),
     };
+    let selector = label
+        .into_iter()
+        .fold(scope.selector.clone().unwrap_or_default(), |selector, key| selector.and(key, Operator::Exists, &[]));
+    Ok(Policy { mapping, selector, ..Policy::default() })
+}
+
+fn policy(args: &Survey, plan: Option<Plan>) -> Result<Policy> {
+    let policy = mapped(&args.scope, &args.mapping)?;
     ensure!(
-        mapping.is_some() || plan.is_some(),
+        policy.mapping.is_some() || plan.is_some(),
         "say which queue each pod goes to, with --queuelabel KEY or --mapping FILE; `{} suggest` drafts a mapping",
         cli::program()
     );
-    let selector = label.into_iter().fold(args.scope.selector.clone().unwrap_or_default(), |selector, key| {
-        selector.and(key, Operator::Exists, &[])
-    });
-    Ok(Policy { mapping, plan, selector, allow: args.gate.allowed(), ..Policy::default() })
+    Ok(Policy { plan, allow: args.gate.allowed(), ..policy })
 }
 
 /// A plan brings its own target and options, so that the import is the one that was reviewed.

@@ -18,6 +18,7 @@ use crate::k8s::object::Bare;
 use crate::k8s::pod::Pod;
 use crate::k8s::query::Query;
 use crate::k8s::resource::Resource;
+use crate::scheduler::need::Reach;
 use crate::snapshot::kept;
 use crate::stop::Stop;
 use crate::text::json_line;
@@ -67,6 +68,15 @@ pub async fn run(args: &SnapshotArgs, stop: &Stop) -> Result<Exit> {
         }
     }
     session.follow(&Vec::from_iter(&pods), record).await?;
+    // One that is idle has no pod to be found by, and `suggest` allows for its next Job.
+    let cron_jobs = [Reach::Scope(Query::all(Resource::cron_jobs())).optional()];
+    let mut in_scope = |resource: &Resource, raw: &str| {
+        let Bare { metadata } = serde_json::from_str(raw)?;
+        if session.namespaces.contains(&metadata.namespace) { record(resource, raw) } else { Ok(()) }
+    };
+    if !source.load(&cron_jobs, &session.namespaces, &mut in_scope).await?.is_empty() {
+        session.note("CronJobs could not be listed, so a draft cannot allow for those that are idle".into());
+    }
     others.values().try_for_each(|object| write(object))?;
     writeln!(out, "\n]}}")?;
     out.flush()?;

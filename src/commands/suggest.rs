@@ -1,6 +1,6 @@
 //! `suggest`: drafts, tries the draft out with a check of its own, and prints it.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::installed::Wishes;
 use super::session::{
@@ -8,49 +8,143 @@ use super::session::{
 };
 use super::{Exit, check};
 use crate::cli::SuggestArgs;
-use crate::k8s::pod::Pod;
-use crate::k8s::query::Query;
+use crate::k8s::floor::Floor;
+use crate::k8s::owner::Owners;
+use crate::k8s::query::{Detail, Query};
+use crate::k8s::resource::Resource;
+use crate::k8s::selector::Selector;
 use crate::mapping::Mapping;
-use crate::policy::Policy;
-use crate::scheduler::need::Gaps;
+use crate::policy::{Policy, Settled};
+use crate::scheduler::draft::{Drafted, Sizing};
+use crate::scheduler::need::{Gaps, Reach};
 use crate::stop::Stop;
-use crate::suggest::{Draft, Sample, print};
+use crate::suggest::patches::Outlook;
+use crate::suggest::sample::{Sample, Schedule};
+use crate::suggest::{Draft, failures, family, print};
 use crate::terminal;
 use crate::verdict::listed::Listed;
 
+/// The work in scope, and what is around it.
+#[derive(Default)]
+struct Scene {
+    samples: Vec<Sample>,
+    schedules: Vec<Schedule>,
+    owners: Owners,
+    floor: Floor,
+    /// What could not be read.
+    notes: Vec<String>,
+}
+
+impl Scene {
+    async fn read(session: &mut Session, policy: &Policy) -> Result<Self> {
+        let listing = session.list_pods(&Query::unfinished_pods(policy.selector.clone())).await?;
+        let sample = |pod, raw: &str| Sample::of(&*session.scheduler, policy, pod, raw);
+        let samples = session.survey(listing, sample, |sample, pool| sample.seen.share(pool))?;
+        let open: Vec<&Listed> =
+            samples.iter().filter(|sample| sample.is_work()).map(|sample| &sample.seen.pod).collect();
+        let mut scene = Self { owners: session.follow(&open, &mut unrecorded).await?, samples, ..Self::default() };
+
+        // Any pod takes up room on its node, whatever its namespace.
+        let pods = Query { detail: Detail::Outline { unless: &[] }, ..Query::unfinished_pods(Selector::default()) };
+        let needs = [Reach::Everywhere(pods).optional(), Reach::Scope(Query::all(Resource::cron_jobs())).optional()];
+        let mut keep = |resource: &Resource, raw: &str| {
+            if *resource == Resource::pods() {
+                scene.floor.add(&serde_json::from_str(raw)?);
+            } else if let Some(schedule) = Schedule::of(&*session.scheduler, policy, raw)? {
+                let is_in_scope = session.namespaces.iter().any(|name| **name == *schedule.sample.seen.pod.namespace);
+                scene.schedules.extend(is_in_scope.then_some(schedule));
+            }
+            Ok(())
+        };
+        for kind in session.source.load(&needs, &session.namespaces, &mut keep).await?.keys() {
+            scene.notes.push(match kind.as_str() {
+                "Pod" => "Not checked: pods outside the scope could not be read, so the nodes may have less room, and more to preempt.",
+                _ => "Not checked: CronJobs could not be listed, so their next Jobs are not allowed for.",
+            }.into());
+        }
+        Ok(scene)
+    }
+
+    fn follow(&mut self, queue_of: impl Fn(&Sample) -> Option<String>) {
+        for sample in self.samples.iter_mut().chain(self.schedules.iter_mut().map(|schedule| &mut schedule.sample)) {
+            sample.queue = queue_of(sample);
+        }
+    }
+}
+
+/// Drafts the queues that are lacking, and has the scheduler take them for real from here on.
+fn draft_queues(session: &mut Session, scene: &Scene, args: &SuggestArgs) -> Result<Drafted> {
+    let families = family::gather(&scene.samples, &scene.schedules, &scene.owners);
+    let demands = family::demands(&*session.scheduler, &scene.samples, &families);
+    let sizing = Sizing { headroom: args.headroom, autoscales: &args.autoscales, floor: &scene.floor };
+    let mut drafted = session.scheduler.manifests(&demands, &sizing)?;
+    let nodes = session.scheduler.nodes();
+    if !demands.is_empty() && (nodes.is_empty() || nodes.values().any(|node| node.allocatable.is_empty())) {
+        drafted.notes.push("Not checked: what some nodes hold is unknown, so the quota may be more than that.".into());
+    }
+    for object in drafted.manifests.iter().map(|manifest| &manifest.object) {
+        session.scheduler.absorb(object["kind"].as_str().unwrap_or_default(), &object.to_string())?;
+    }
+    session.scheduler.index(Gaps::new()).map(|()| drafted)
+}
+
+/// The user's mapping, if there is one.
+fn policy(args: &SuggestArgs) -> Result<Policy> {
+    let flags = &args.mapping;
+    let is_spelt_out = flags.file.is_some() || !flags.queuemapping.is_empty();
+    ensure!(
+        args.queues || args.owners || !is_spelt_out,
+        "with a mapping given, there is none to draft; add --queues or --owners"
+    );
+    // A label alone says what a drafted mapping goes by. But that may not be the one in use, so no patch counts on it.
+    if is_spelt_out || (args.owners && flags.queuelabel.is_some()) {
+        return check::mapped(&args.scope, flags);
+    }
+    Ok(Policy { selector: args.scope.selector.clone().unwrap_or_default(), ..Policy::default() })
+}
+
 pub async fn run(args: &SuggestArgs, stop: &Stop) -> Result<Exit> {
-    let wishes = Wishes { target: args.target.clone(), before_install: true, ..Wishes::default() };
+    let mut policy = policy(args)?;
+    let namespaces = policy.mapping.as_ref().and_then(Mapping::namespaces);
+    let wishes = Wishes { target: args.target.clone(), namespaces, before_install: true, ..Wishes::default() };
     let source = session::open(&args.connection, &args.files.paths).await?;
     let mut session = Session::start(source, &args.connection, &args.scope, &wishes, stop, &mut unrecorded).await?;
-    let selector = args.scope.selector.clone().unwrap_or_default();
-    let query = Query::unfinished_pods(selector.clone());
-    let listing = session.list_pods(&query).await?;
-    let sample = |pod: Pod, raw: &str| {
-        let labels = Some(pod.metadata.labels.clone()).filter(|labels| !pod.finished() && selector.matches(labels));
-        labels.map(|labels| Ok(Sample { labels, seen: session.scheduler.sight(pod, raw)? })).transpose()
-    };
-    let samples = session.survey(listing, sample, |sample, pool| sample.seen.share(pool))?;
-    let mut draft = Draft::of(&*session.scheduler, &samples, args.queuelabel.as_deref());
+    let mut scene = Scene::read(&mut session, &policy).await?;
 
-    let text = if args.owners {
-        let open: Vec<&Listed> =
-            samples.iter().filter(|sample| sample.seen.skip().is_none()).map(|sample| &sample.seen.pod).collect();
-        let owners = session.follow(&open, &mut unrecorded).await?;
-        print::owners(&*session.scheduler, &draft, &samples, &owners)?
-    } else {
-        let manifests = session.scheduler.manifests(&draft.demands(&*session.scheduler, &samples), args.headroom);
-        for object in manifests.iter().map(|manifest| &manifest.object) {
-            session.scheduler.absorb(object["kind"].as_str().unwrap_or_default(), &object.to_string())?;
+    let label = args.mapping.queuelabel.as_deref();
+    let mut draft = policy.mapping.is_none().then(|| Draft::of(&*session.scheduler, &scene.samples, label));
+    if let Some(draft) = &draft {
+        policy.mapping = Some(Mapping::parse(&print::mapping(draft), "the draft", None)?);
+        scene.follow(|sample| draft.queue_of(sample));
+    }
+    let drafted = if args.owners { Drafted::default() } else { draft_queues(&mut session, &scene, args)? };
+    let listing = session.source.start(&Query::unfinished_pods(policy.selector.clone()), &session.namespaces, stop);
+    let Settled { rows, quota, .. } = check::decide(&mut session, &policy, listing).await?;
+    if let Some(draft) = &mut draft {
+        draft.learn(&scene.samples, &rows);
+        let own_queue = |sample: &Sample| Some(sample.seen.asks.queue.clone()).filter(|queue| !queue.is_empty());
+        scene.follow(|sample| own_queue(sample).or_else(|| draft.queue_of(sample)));
+    }
+
+    let families = family::gather(&scene.samples, &scene.schedules, &scene.owners);
+    let outlook =
+        Outlook { scheduler: &*session.scheduler, available: session.scheduler.available(&quota), floor: &scene.floor };
+    let text = match draft {
+        _ if args.owners => {
+            let mut patches = outlook.patches(&families);
+            let guess =
+                "These follow the mapping that `importer suggest` drafts. If you use another, pass --mapping FILE.";
+            patches.notes.splice(..0, draft.map(|_| guess.into()).into_iter().chain(scene.notes.clone()));
+            print::owners(session.scheduler.target(), &patches)?
         }
-        session.scheduler.index(Gaps::new())?;
-        let policy = Policy {
-            mapping: Some(Mapping::parse(&print::mapping(&draft), "the draft", None)?),
-            selector,
-            ..Policy::default()
-        };
-        let listing = session.source.start(&query, &session.namespaces, stop);
-        draft.learn(&samples, &check::decide(&mut session, &policy, listing).await?.rows);
-        if args.queues { print::queues(&draft, &manifests)? } else { print::mapping(&draft) }
+        Some(draft) if !args.queues => print::mapping(&draft),
+        _ => {
+            let basis = draft.map_or_else(|| failures(&rows), |draft| draft.notes);
+            let beyond = session.scheduler.beyond_nodes().into_iter();
+            let beyond = beyond.map(|finding| format!("Not decided: {}.", finding.problem.message)).collect();
+            let notes = [basis, scene.notes.clone(), drafted.notes, beyond, outlook.obstacles(&families)].concat();
+            print::queues(&notes, &drafted.manifests)?
+        }
     };
     terminal::print(|_, out| out.write_all(text.as_bytes())).map(|()| Exit::Clean)
 }

@@ -28,7 +28,7 @@ pub const CONTAINERS: Keep = Part(&[
 pub const POD_SPEC: Keep = Part(&[
     ("containers initContainers", CONTAINERS),
     ("nodeName schedulerName priorityClassName priority resources overhead runtimeClassName schedulingGates", Whole),
-    ("nodeSelector affinity tolerations topologySpreadConstraints resourceClaims", Whole),
+    ("nodeSelector affinity tolerations topologySpreadConstraints resourceClaims preemptionPolicy", Whole),
 ]);
 
 /// Of a template's annotations, those that a hand-over reads or writes.

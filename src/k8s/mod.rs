@@ -2,6 +2,7 @@
 
 pub mod blueprint;
 pub mod fields;
+pub mod floor;
 pub mod loose;
 pub mod names;
 pub mod node;
@@ -13,5 +14,6 @@ pub mod quantity;
 pub mod query;
 pub mod resource;
 pub mod selector;
+pub mod shape;
 pub mod webhook;
 pub mod write;

@@ -37,7 +37,48 @@ struct Status {
     conditions: Vec<Condition>,
 }
 
+/// Taints that Kubernetes or an autoscaler puts on a node for a while.
+const PASSING: [&str; 5] = [
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupt",
+    "karpenter.sh/unregistered",
+];
+
+/// Whether the resource is a GPU or the like, of which one model is no substitute for another.
+pub fn is_accelerator(resource: &str) -> bool {
+    let Some((vendor, device)) = resource.split_once('/') else { return false };
+    let is_named = ["gpu", "mig-", "tpu", "npu", "neuron", "gaudi"].iter().any(|word| device.starts_with(word));
+    is_named || vendor.starts_with("gpu.")
+}
+
 impl Node {
+    /// Whether new pods are placed on it.
+    pub fn is_open(&self) -> bool {
+        !self.is_cordoned && !self.is_down
+    }
+
+    /// The taints that keep pods off it for good.
+    pub fn lasting_taints(&self) -> impl Iterator<Item = &Taint> {
+        let passes = |taint: &Taint| PASSING.iter().any(|start| taint.key.starts_with(start));
+        self.taints.iter().filter(move |taint| taint.effect != "PreferNoSchedule" && !passes(taint))
+    }
+
+    /// How much of a resource it has for pods. `None` if files leave that out.
+    pub fn holds(&self, resource: &str) -> Option<i64> {
+        let is_unknown = self.allocatable.is_empty() || ["cpu", "memory", "pods"].contains(&resource);
+        self.allocatable.get(resource).copied().or((!is_unknown).then_some(0))
+    }
+
+    pub fn has_accelerators(&self) -> bool {
+        self.allocatable.iter().any(|(resource, &amount)| amount > 0 && is_accelerator(resource))
+    }
+
+    pub fn carries(&self, labels: &Labels) -> bool {
+        labels.iter().all(|(key, value)| self.labels.get(key) == Some(value))
+    }
+
     /// With its name.
     pub fn parse(raw: &str) -> serde_json::Result<(String, Self)> {
         let Object::<Spec, Status> { metadata, spec, status } = serde_json::from_str(raw)?;
@@ -50,4 +91,14 @@ impl Node {
         };
         Ok((metadata.name, node))
     }
+}
+
+/// How much of a resource `some` of `all` nodes have together. `None` if that is unknown, or if no node has it at all:
+/// it is then something else than hardware, such as a credit or a device that comes from a claim.
+pub fn held_by<'a>(some: impl IntoIterator<Item = &'a Node>, all: &Nodes, resource: &str) -> Option<i64> {
+    let mut total = all.values().any(|node| node.allocatable.contains_key(resource)).then_some(0_i64)?;
+    for node in some {
+        total = total.saturating_add(node.holds(resource)?);
+    }
+    Some(total)
 }

@@ -35,6 +35,8 @@ pub struct OwnerSpec {
     pub selector: Selector,
     pub template: Template,
     pub update_strategy: UpdateStrategy,
+    /// A Deployment's.
+    pub strategy: serde_json::Value,
 }
 
 #[derive(Debug, Default, Deserialize)]

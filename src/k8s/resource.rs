@@ -47,6 +47,10 @@ impl Resource {
         Self::of::<apps::v1::Deployment>()
     }
 
+    pub fn cron_jobs() -> Self {
+        Self::of::<k8s_openapi::api::batch::v1::CronJob>()
+    }
+
     pub fn leases() -> Self {
         Self::of::<coordination::v1::Lease>()
     }

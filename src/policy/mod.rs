@@ -131,7 +131,8 @@ impl Policy {
         namespaces: &[String],
     ) -> Settled {
         pods.sort_unstable_by(|a, b| a.pod.id().cmp(&b.pod.id()));
-        let findings = self.findings(&pods, namespaces);
+        let mut findings = self.findings(&pods, namespaces);
+        findings.extend(scheduler.beyond_nodes().into_iter().filter(|finding| !self.allow.has(finding.problem.code)));
         let mut units = scheduler.fold(&mut pods, others, owners);
         let mut pool = Pool::default();
         for judged in &mut pods {

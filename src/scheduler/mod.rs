@@ -2,6 +2,7 @@
 //!
 //! A scheduler does no I/O. Its `Cache` names the objects that it needs, and everything else is decided from those.
 
+pub mod allot;
 pub mod draft;
 pub mod need;
 pub mod options;

@@ -1,20 +1,23 @@
 //! Drafts a mapping from the pods that run, and says what it could not decide.
 
+pub mod family;
+pub mod patches;
 pub mod print;
+mod rollout;
+pub mod sample;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
+use self::sample::Sample;
 use crate::k8s::names::{
     slug, {self},
 };
-use crate::k8s::object::Labels;
 use crate::scheduler::Scheduler;
-use crate::scheduler::draft::Demand;
 use crate::text::count;
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::row::{Outcome, Row};
-use crate::verdict::sighting::Sighting;
 
 /// Words that end the labels by which clusters usually divide their work, the likeliest first.
 const LIKELY: [&str; 10] =
@@ -33,18 +36,6 @@ const OF_THE_POD: [Code; 8] = [
     Code::TopologyRequest,
 ];
 
-pub struct Sample {
-    pub seen: Sighting,
-    pub labels: Labels,
-}
-
-impl Sample {
-    /// Whether the pod is one that queues are for.
-    fn is_work(&self) -> bool {
-        self.seen.skip().is_none() && !self.seen.pod.is_daemon()
-    }
-}
-
 struct Rule {
     namespaces: BTreeSet<String>,
     label: Option<(String, String)>,
@@ -55,7 +46,7 @@ struct Rule {
 
 pub struct Draft {
     /// What the queues were chosen by, and what could not be decided.
-    notes: Vec<String>,
+    pub notes: Vec<String>,
     rules: Vec<Rule>,
     /// The position of the first rule for each namespace and label.
     first_rules: HashMap<(String, Option<(String, String)>), usize>,
@@ -182,20 +173,8 @@ impl Draft {
         labels.filter_map(|label| self.first_rules.get(&(sample.seen.pod.namespace.to_string(), label))).min().copied()
     }
 
-    fn queue_of(&self, sample: &Sample) -> Option<&str> {
-        self.rules[self.rule_of(sample)?].queue.as_deref()
-    }
-
-    /// The pods whose queue does not exist yet. Those that are on no node are not imported, so need no quota.
-    pub fn demands<'a>(&self, scheduler: &dyn Scheduler, samples: &'a [Sample]) -> Vec<Demand<'a>> {
-        let mut by_queue = BTreeMap::<&str, Vec<&Sighting>>::new();
-        for sample in samples.iter().filter(|sample| sample.is_work() && !sample.seen.pod.node.is_empty()) {
-            let missing = self.queue_of(sample).filter(|queue| !scheduler.has_queue(&sample.seen.pod.namespace, queue));
-            if let Some(queue) = missing {
-                by_queue.entry(queue).or_default().push(&sample.seen);
-            }
-        }
-        by_queue.into_iter().map(|(queue, pods)| Demand { queue: queue.into(), pods }).collect()
+    pub fn queue_of(&self, sample: &Sample) -> Option<String> {
+        self.rules[self.rule_of(sample)?].queue.clone()
     }
 
     /// Takes in a trial check of the draft: skips what cannot be imported, where a label singles it out, and notes the rest.
@@ -218,12 +197,12 @@ impl Draft {
                 *reach.entry((label, problem)).or_default() += 1;
             }
         }
-        let (mut skips, mut notes) = (BTreeMap::new(), BTreeMap::<_, usize>::new());
+        let (mut skips, mut notes) = (BTreeMap::new(), Vec::new());
         for (row, problem) in failed {
             let usable = labels_of(row).into_iter().filter(|label| !spared.contains(label) && !label.2.is_empty());
             match usable.min_by_key(|&label| Reverse(reach.get(&(label, problem)))) {
                 Some(label) => skips.extend([(label, problem)]),
-                None => *notes.entry(problem).or_default() += 1,
+                None => notes.push(row),
             }
         }
         let skips = skips.into_iter().map(|((namespace, key, value), problem)| Rule {
@@ -239,10 +218,18 @@ impl Draft {
         self.rules =
             (0..).zip(self.rules.drain(..)).filter(|(at, _)| used.contains(at)).map(|(_, rule)| rule).collect();
         self.index();
-        self.notes.extend(
-            notes
-                .into_iter()
-                .map(|(problem, pods)| format!("Not decided, for {}. {}", count(pods, "pod"), explained(problem))),
-        );
+        self.notes.extend(failures(notes));
     }
+}
+
+/// What a trial check has against these pods, in one note for each problem.
+pub fn failures<'a>(checked: impl IntoIterator<Item = &'a Row>) -> Vec<String> {
+    let mut pods = BTreeMap::<_, usize>::new();
+    for row in checked.into_iter().filter(|row| row.outcome() == Outcome::Failed) {
+        *pods.entry(row.verdict.blocker()).or_default() += 1;
+    }
+    let note = |(problem, pods): (Option<&Arc<Problem>>, _)| {
+        Some(format!("Not decided, for {}. {}", count(pods, "pod"), explained(problem?)))
+    };
+    pods.into_iter().filter_map(note).collect()
 }

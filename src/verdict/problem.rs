@@ -61,7 +61,7 @@ codes! {
         ResourceClaims, TopologyRequest, IntegrationOff, SyncMayInterfere, Preemptible, WouldBePreempted,
         WouldPreemptOthers, NothingInScope;
     Error, allowable: false => WouldBeDeleted, WrongCharge, OrphanWorkload, HandOverUnfinished;
-    Warning, allowable: true => OverQuota, PreemptibleByPriority, PreemptibleByCohort, PreemptibleOnceBorrowing,
+    Warning, allowable: true => CatchAllFlavor, OverQuota, QuotaBeyondNodes, PreemptibleByPriority, PreemptibleByCohort, PreemptibleOnceBorrowing,
         ExposesOthers, FreesBusyQuota, SplitsGang, ReplacementsEscape,
         ReplacementWouldWait, ScalesOnlyFromZero, SourceNeedsChange, DefaultQueueBlocksEdits, FinishedMembers,
         TimeLimit, UnusedRule, LabelLeftBehind, Unmanaged, ExemptionLeft;

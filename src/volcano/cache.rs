@@ -9,7 +9,7 @@ use serde_json::from_str;
 use super::api::{
     CONFIG_KEY, PodGroup, Queue, SchedulerConfig, {self},
 };
-use crate::k8s::node::Node;
+use crate::k8s::node::{Node, Nodes};
 use crate::k8s::object::ConfigMap;
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
@@ -39,6 +39,7 @@ pub struct Volcano {
     /// By namespace, then name.
     pub(super) groups: BTreeMap<String, BTreeMap<String, PodGroup>>,
     pub(super) config: Option<SchedulerConfig>,
+    pub(super) nodes: Nodes,
     /// What all ready nodes can hold together.
     pub(super) capacity: Amounts,
     /// What the pods on a node ask for, by their namespace and PodGroup.
@@ -153,11 +154,12 @@ impl Cache for Volcano {
                 self.groups.entry(group.namespace.clone()).or_default().insert(group.name.clone(), group);
             }
             "Node" => {
-                let (_, node) = Node::parse(raw)?;
+                let (name, node) = Node::parse(raw)?;
                 // The scheduler leaves such a node out, so every share is smaller.
-                for (name, amount) in node.allocatable {
-                    add_to(&mut self.capacity, name, if node.is_down { 0 } else { amount });
+                for (resource, &amount) in &node.allocatable {
+                    add_to(&mut self.capacity, resource.clone(), if node.is_down { 0 } else { amount });
                 }
+                self.nodes.insert(name, node);
             }
             "Pod" => self.count_pod(&from_str(raw)?),
             VALIDATING => {

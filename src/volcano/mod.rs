@@ -3,6 +3,7 @@
 
 mod api;
 mod cache;
+mod draft;
 mod import;
 mod judge;
 mod queues;

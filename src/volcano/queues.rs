@@ -1,19 +1,17 @@
-//! Volcano's queues: at a glance, opened or closed, and drafted.
+//! Volcano's queues: at a glance, and opened or closed.
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::api::{API_VERSION, Queue, QueueState, ROOT};
 use super::quota::Totals;
 use super::{Volcano, api};
-use crate::k8s::quantity::spell_all;
 use crate::k8s::resource::{Key, Resource};
 use crate::k8s::write::{Verb, Write};
-use crate::scheduler::draft::{Demand, Drafter, Manifest, requests, with_headroom};
 use crate::scheduler::overview::{Overview, Position, QueueStatus, Switch, Switchboard, tally};
 use crate::text::count;
-use crate::verdict::marks::{RUN, VOLCANO_QUEUE};
+use crate::verdict::marks::RUN;
 use crate::verdict::sighting::Sighting;
 
 const PHASES: [&str; 5] = ["Pending", "Inqueue", "Running", "Unknown", "Completed"];
@@ -90,37 +88,5 @@ impl Switchboard for Volcano {
             )),
             _ => Switch::Write(command(&queue, to, run)),
         })
-    }
-}
-
-impl Drafter for Volcano {
-    fn has_queue(&self, _namespace: &str, name: &str) -> bool {
-        self.queues.contains_key(name)
-    }
-
-    fn queue_label(&self) -> Option<&'static str> {
-        None
-    }
-
-    fn manifests(&self, demands: &[Demand], headroom: u32) -> Vec<Manifest> {
-        let manifest = |demand: &Demand| {
-            let mut capability = requests(demand.pods.iter().map(|seen| &*seen.asks));
-            for (name, amount) in &mut capability {
-                *amount = with_headroom(name, *amount, headroom);
-            }
-            let spec = json!({"weight": 1, "reclaimable": false, "capability": spell_all(&capability)});
-            let pods = count(demand.pods.len(), "pod");
-            Manifest {
-                comment: format!(
-                    "The requests of {pods}, plus {headroom}%. Not reclaimable, so no other queue evicts them."
-                ),
-                object: json!({"apiVersion": API_VERSION, "kind": "Queue", "metadata": {"name": demand.queue}, "spec": spec}),
-            }
-        };
-        demands.iter().map(manifest).collect()
-    }
-
-    fn template_patch(&self, queue: &str) -> Value {
-        json!({"metadata": {"annotations": {VOLCANO_QUEUE: queue}}, "spec": {"schedulerName": "volcano"}})
     }
 }

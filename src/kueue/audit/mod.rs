@@ -10,6 +10,7 @@ use super::check::refusals::{already_managed, drops_repeated_env};
 use super::install::settings::Settings;
 use super::owners::group::role::role_hash;
 use super::preemption::running::Threats;
+use super::queues::catch_all::CatchAlls;
 use super::queues::status;
 use super::{Kueue, keys, next_pods};
 use crate::k8s::owner::Owners;
@@ -101,6 +102,12 @@ impl Auditor for Kueue {
                 audit(&Inquiry { kueue: self, seen, group, chain: seen.pod.chain(owners) }, &threats, &mut row);
             }
             rows.push(row);
+        }
+        let mut catch_alls = CatchAlls::new(self);
+        for Row { pod, placement, verdict, .. } in &mut rows {
+            if let Some(placement) = placement {
+                catch_alls.flag_charged(pod, placement, verdict);
+            }
         }
         let mut findings = orphans::abandoned(self, pods, owners, namespaces);
         findings.extend(next_pods::unfinished(self, pods, owners));

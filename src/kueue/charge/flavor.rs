@@ -3,11 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{Taint, Toleration};
-
 use crate::k8s::object::Labels;
 use crate::k8s::pod::{NodeTerm, PodSpec};
 use crate::k8s::quantity::Quantity;
+use crate::k8s::shape::tolerates;
 use crate::kueue::api::{Flavor, FlavorQuotas};
 use crate::text::some_of;
 use crate::verdict::problem::{Code, Problem};
@@ -58,16 +57,6 @@ impl NoFlavor<'_> {
 
 pub fn fits_node(flavor: &Flavor, node: &Labels) -> bool {
     flavor.spec.node_labels.iter().all(|(key, value)| node.get(key) == Some(value))
-}
-
-/// As Kubernetes' `ToleratesTaint`: an empty effect or key matches any.
-fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
-    let [effect, key, operator, value, taint_value] =
-        [&toleration.effect, &toleration.key, &toleration.operator, &toleration.value, &taint.value]
-            .map(|field| field.as_deref().unwrap_or_default());
-    (effect.is_empty() || effect == taint.effect)
-        && (key.is_empty() || key == taint.key)
-        && (operator == "Exists" || value == taint_value)
 }
 
 pub fn tolerated(flavor: &Flavor, pod: &PodSpec) -> bool {

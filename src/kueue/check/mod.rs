@@ -10,6 +10,7 @@ use std::sync::Arc;
 use super::owners::adapter::{Around, Work};
 use super::owners::{ADAPTERS, adapter_of, kinds, pod};
 use super::preemption::importing;
+use super::queues::catch_all::CatchAlls;
 use super::queues::quota;
 use super::workload::Workload;
 use super::{Kueue, keys};
@@ -86,6 +87,14 @@ impl Judge for Kueue {
         let resumed: Vec<&Workload> = units.iter().filter_map(left_for).collect();
         let table = quota::weigh(self, pods, units, &resumed);
         importing::flag(self, pods, units, &resumed);
+        let mut catch_alls = CatchAlls::new(self);
+        for Judged { pod, placement, verdict, is_imported, .. } in pods {
+            match placement {
+                Some(placement) if *is_imported => catch_alls.flag_charged(pod, placement, verdict),
+                Some(placement) => catch_alls.flag_planned(pod, placement, verdict),
+                None => {}
+            }
+        }
         table
     }
 }

@@ -1,7 +1,7 @@
 //! What Kueue needs on an owner in order to queue its next pods. `handover` makes the change; this decides on it.
 
 mod give;
-mod obstacles;
+pub mod obstacles;
 mod room;
 
 use std::collections::BTreeMap;

@@ -9,7 +9,7 @@ mod play;
 pub mod releasing;
 pub mod running;
 mod search;
-mod tree;
+pub mod tree;
 mod wording;
 mod work;
 

@@ -1,143 +1,184 @@
-//! Drafts flavors and queues that fit the pods that run.
+//! Drafts flavors and queues that fit the pods that run, and the nodes that they run on.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::k8s::names::slug;
-use crate::k8s::node::Nodes;
-use crate::k8s::object::Labels;
+use super::pools::{GENERAL, Pool, Pools, unused};
+use super::{hardware, landing};
+use crate::k8s::node::{Nodes, held_by};
 use crate::k8s::quantity::spell;
-use crate::kueue::api::Flavor;
-use crate::kueue::{Kueue, keys};
-use crate::scheduler::draft::{Demand, Drafter, Manifest, requests, with_headroom};
-use crate::text::count;
-use crate::verdict::placement::Placement;
-use crate::verdict::sighting::Sighting;
-
-/// Node labels that name an accelerator's model, the most specific first.
-const MODEL_LABELS: [&str; 9] = [
-    "nvidia.com/gpu.product",
-    "cloud.google.com/gke-accelerator",
-    "cloud.google.com/gke-tpu-accelerator",
-    "karpenter.k8s.aws/instance-gpu-name",
-    "k8s.amazonaws.com/accelerator",
-    "kubernetes.azure.com/accelerator",
-    "amd.com/gpu.product-name",
-    "accelerator",
-    "gpu",
-];
-/// The most flavors that every Kueue release takes in one resource group.
-const MOST_FLAVORS: usize = 16;
-
-fn looks_like_a_model(key: &&str) -> bool {
-    ["gpu", "accelerator"].iter().any(|word| key.contains(word))
-        && ["type", "model", "product", "name"].iter().any(|word| key.ends_with(word))
-}
-
-/// The node label that tells hardware apart. With any node unknown there is none, as its flavor would be a guess.
-fn model_label<'a>(pods: &[&Sighting], nodes: &'a Nodes) -> Option<&'a str> {
-    let names: BTreeSet<&str> = pods.iter().map(|seen| &*seen.pod.node).collect();
-    let nodes: Vec<&Labels> = names.into_iter().map(|name| Some(&nodes.get(name)?.labels)).collect::<Option<_>>()?;
-    let all_keys: BTreeSet<&str> = nodes.iter().flat_map(|labels| labels.keys().map(String::as_str)).collect();
-    let models = |key: &str| nodes.iter().filter_map(|labels| labels.get(key)).collect::<BTreeSet<_>>().len();
-    MODEL_LABELS
-        .into_iter()
-        .chain(all_keys.into_iter().filter(looks_like_a_model))
-        .find(|key| (1..MOST_FLAVORS).contains(&models(key)))
-}
+use crate::kueue::{Kueue, Version, keys};
+use crate::scheduler::allot::{self, Shares, Supply};
+use crate::scheduler::draft::{AUTOSCALES, Available, Demand, Drafted, Drafter, Landing, Manifest, Next, Sizing, Work};
+use crate::text::{shell, some_of};
+use crate::verdict::problem::Finding;
+use crate::verdict::totals::Quota;
 
 /// A draft as it grows.
 struct Sketch<'a> {
     kueue: &'a Kueue,
-    /// The node label that flavors are told apart by.
-    model: Option<&'a str>,
-    /// The flavor for each value of that label.
-    flavors: BTreeMap<Labels, String>,
-    manifests: Vec<Manifest>,
+    sizing: &'a Sizing<'a>,
+    pools: Pools<'a>,
+    drafted: Drafted,
 }
 
 impl Sketch<'_> {
-    fn add(&mut self, comment: String, kind: &str, metadata: Value, spec: Value) {
+    fn add(&mut self, comment: Vec<String>, kind: &str, metadata: Value, spec: Value) {
         let api_version = self.kueue.settings.version.api_version();
         let object = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
-        self.manifests.push(Manifest { comment, object });
+        self.drafted.manifests.push(Manifest { comment, object });
     }
 
-    /// The node labels of the flavor that the pod belongs in.
-    fn labels_of(&self, seen: &Sighting) -> Labels {
-        let model = self.model.and_then(|key| self.kueue.nodes.get(&*seen.pod.node)?.labels.get_key_value(key));
-        model.into_iter().map(|(key, value)| (key.clone(), value.clone())).collect()
+    fn check_flag(&self) -> Result<()> {
+        let drafted = self.pools.0.iter().map(|pool| &pool.name);
+        let known: BTreeSet<&String> = drafted.chain(self.kueue.queues.flavors.keys()).collect();
+        for name in self.sizing.autoscales {
+            ensure!(
+                name == "all" || known.contains(name),
+                "--autoscales names {name}, which is no flavor; name some of {}, or all",
+                some_of(&known, 10)
+            );
+        }
+        Ok(())
     }
 
-    /// An existing flavor with just these labels, or else a name that no other flavor has.
-    fn flavor_name(&self, labels: &Labels) -> String {
-        let plain = |flavor: &&Flavor| {
-            flavor.spec.node_labels == *labels && flavor.spec.node_taints.is_empty() && !flavor.metadata.terminating()
-        };
-        if let Some(existing) = self.kueue.queues.flavors.values().find(plain) {
-            return existing.metadata.name.clone();
-        }
-        let stem =
-            labels.values().next().map(|model| slug(model)).filter(|stem| !stem.is_empty()).unwrap_or("general".into());
-        let mut names = std::iter::once(stem.clone()).chain((2..).map(|n| format!("{stem}-{n}")));
-        names
-            .find(|name| {
-                !self.kueue.queues.flavors.contains_key(name) && self.flavors.values().all(|taken| taken != name)
-            })
-            .unwrap_or_default()
+    fn is_flagged(&self, flavor: &str) -> bool {
+        self.sizing.autoscales.iter().any(|name| name == "all" || name == flavor)
     }
 
-    fn add_flavor(&mut self, labels: Labels) {
-        let name = self.flavor_name(&labels);
-        let comment = match (self.model, labels.is_empty()) {
-            (_, false) => "One kind of accelerator. Add nodeTaints if its nodes are tainted.".into(),
-            (Some(key), true) => format!("Nodes without the label {key}."),
-            (None, true) => "Not decided: no node label tells the hardware apart, or some nodes are unknown, so one flavor serves all.".into(),
-        };
-        if !self.kueue.queues.flavors.contains_key(&name) {
-            self.add(comment, "ResourceFlavor", json!({"name": name}), json!({"nodeLabels": labels}));
-        }
-        self.flavors.insert(labels, name);
+    fn autoscales(&self, pool: &Pool) -> bool {
+        let flagged = self.pools.0.iter().filter(|other| self.is_flagged(&other.name));
+        let flagged = flagged.map(|other| (&other.name, &other.spec.node_labels));
+        hardware::grows(&pool.name, &pool.spec.node_labels, flagged.chain(hardware::annotated(self.kueue)))
     }
 
-    fn add_cluster_queue(&mut self, demand: &Demand, headroom: u32) {
-        let mut covered: BTreeSet<String> = requests(demand.pods.iter().map(|seen| &*seen.asks)).into_keys().collect();
-        covered.extend(["cpu".into(), "memory".into()]);
-        let mut by_flavor = BTreeMap::<Labels, Vec<&Placement>>::new();
-        for seen in &demand.pods {
-            by_flavor.entry(self.labels_of(seen)).or_default().push(&seen.asks);
+    /// What is neither in use nor promised to a queue, once the drafted ones have what is `running` in them.
+    fn spare(&self, (at, resource): &Supply, running: i64) -> Option<i64> {
+        let pool = &self.pools.0[*at];
+        if self.autoscales(pool) || !hardware::is_counted_as_held(self.kueue, resource) {
+            return None;
         }
-        let mut quotas = Vec::new();
-        for (labels, pods) in by_flavor {
-            let used = requests(pods);
-            let nominal = |name: &str| spell(name, with_headroom(name, used.get(name).copied().unwrap_or(0), headroom));
-            let resources: Vec<Value> =
-                covered.iter().map(|name| json!({"name": name, "nominalQuota": nominal(name)})).collect();
-            quotas.push(json!({"name": self.flavors.get(&labels), "resources": resources}));
+        let mut unpromised = held_by(pool.nodes.values().copied(), &self.kueue.nodes, resource)?;
+        for (name, quotas) in hardware::promised(self.kueue) {
+            let labels = self.kueue.queues.flavors.get(name).map(|flavor| &flavor.spec.node_labels);
+            if labels.is_some_and(|labels| pool.nodes.values().any(|node| node.carries(labels))) {
+                unpromised = unpromised.saturating_sub(quotas.get(resource).copied().unwrap_or(0));
+            }
         }
+        Some(unpromised.saturating_sub(running).min(self.sizing.floor.free_on(pool.nodes.clone(), resource)))
+    }
+
+    fn add_flavor(&mut self, at: usize) {
+        let Pool { name, spec, comment, .. } = &self.pools.0[at];
+        if self.kueue.queues.flavors.contains_key(name) {
+            return;
+        }
+        let (mut metadata, mut fields) = (json!({"name": name}), json!({"nodeLabels": spec.node_labels}));
+        if self.is_flagged(name) {
+            metadata["annotations"] = json!({AUTOSCALES: "true"});
+        }
+        for (field, list) in [("nodeTaints", json!(spec.node_taints)), ("tolerations", json!(spec.tolerations))] {
+            if list != json!([]) {
+                fields[field] = list;
+            }
+        }
+        self.add(vec![comment.clone()], "ResourceFlavor", metadata, fields);
+    }
+
+    /// A draft replaces no object, so a flavor that exists has to be marked by hand.
+    fn note_unmarked_flavors(&mut self) {
+        for (name, flavor) in &self.kueue.queues.flavors {
+            if self.is_flagged(name) && flavor.metadata.annotation(AUTOSCALES) != Some("true") {
+                let command = format!("kubectl annotate resourceflavor {} {AUTOSCALES}=true", shell(name));
+                self.drafted.notes.push(format!("So that `check` knows that flavor {name} autoscales, run: {command}"));
+            }
+        }
+    }
+
+    fn resource_group(&self, shares: &Shares, is_general: bool, in_cohort: bool) -> Option<Value> {
+        let supplies = shares.keys().filter(|(at, _)| (*at == GENERAL) == is_general);
+        let (mut pools, mut covered): (BTreeSet<usize>, BTreeSet<&str>) =
+            supplies.map(|(at, resource)| (*at, resource.as_str())).unzip();
+        if is_general {
+            pools.insert(GENERAL);
+            covered.extend(["cpu", "memory"]);
+        }
+        let mut flavors = Vec::new();
+        for at in pools {
+            let mut resources = Vec::new();
+            for &resource in &covered {
+                let share = shares.get(&(at, resource.into())).copied().unwrap_or_default();
+                let mut quota = json!({"name": resource, "nominalQuota": spell(resource, share.quota)});
+                if in_cohort {
+                    quota["borrowingLimit"] = spell(resource, share.shortfall()).into();
+                }
+                resources.push(quota);
+            }
+            flavors.push(json!({"name": self.pools.0[at].name, "resources": resources}));
+        }
+        (!flavors.is_empty()).then(|| json!({"coveredResources": covered, "flavors": flavors}))
+    }
+
+    fn add_cluster_queue(&mut self, demand: &Demand, shares: &Shares, in_cohort: bool) {
         let admitted = json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": demand.namespaces()});
-        let spec = json!({
+        let groups = [true, false].into_iter().filter_map(|general| self.resource_group(shares, general, in_cohort));
+        let mut spec = json!({
             "namespaceSelector": {"matchExpressions": [admitted]},
             "preemption": {"reclaimWithinCohort": "Never", "withinClusterQueue": "Never"},
-            "resourceGroups": [{"coveredResources": covered, "flavors": quotas}],
+            "resourceGroups": Value::from_iter(groups),
         });
-        let pods = count(demand.pods.len(), "pod");
-        let comment =
-            format!("The requests of {pods}, plus {headroom}%. No cohort and no preemption, so nothing is evicted.");
+        let name = |(at, resource): &Supply| format!("{resource} on {}", self.pools.0[*at].name);
+        let mut comment = allot::account(demand, shares, self.sizing.headroom, name);
+        if in_cohort {
+            let queues = &self.kueue.queues;
+            let is_taken = |name: &String| {
+                queues.cohorts.contains_key(name)
+                    || queues.cluster.values().any(|queue| queue.spec.cohort_name == *name)
+            };
+            let field = if self.kueue.settings.version == Version::V1beta1 { "cohort" } else { "cohortName" };
+            spec[field] = unused("spare", is_taken).into();
+            comment.push(
+                "Too little is spare for each queue to have its own, so its cohort shares that for rollouts and Jobs."
+                    .into(),
+            );
+        }
+        comment.push("No preemption, so nothing is evicted.".into());
         self.add(comment, "ClusterQueue", json!({"name": demand.queue}), spec);
     }
 
     fn add_local_queue(&mut self, name: &str, namespace: &str) {
-        let comment = match self.kueue.queues.cluster.contains_key(name) {
+        let mut comment = vec![match self.kueue.queues.cluster.contains_key(name) {
             true => format!("ClusterQueue {name} exists already, and its quota is left as it is."),
             false => format!("The way into ClusterQueue {name} from namespace {namespace}."),
-        };
+        }];
+        if name == "default" {
+            comment.push(
+                "Not decided: under this name it takes all new work of its namespace, mapped or not. Map to another."
+                    .into(),
+            );
+        }
         self.add(comment, "LocalQueue", json!({"name": name, "namespace": namespace}), json!({"clusterQueue": name}));
     }
 }
 
+/// The supplies of which one queue has less than it needs at times, and another has some.
+fn shared(queues: &[Shares]) -> BTreeSet<&Supply> {
+    let mut users = BTreeMap::<&Supply, (usize, bool)>::new();
+    for (supply, share) in queues.iter().flatten() {
+        let (count, is_short) = users.entry(supply).or_default();
+        *count += 1;
+        *is_short |= share.shortfall() > 0;
+    }
+    users.into_iter().filter(|&(_, (count, is_short))| count > 1 && is_short).map(|(supply, _)| supply).collect()
+}
+
 impl Drafter for Kueue {
+    fn nodes(&self) -> &Nodes {
+        &self.nodes
+    }
+
     fn has_queue(&self, namespace: &str, name: &str) -> bool {
         self.queues.local(namespace, name).is_some()
     }
@@ -146,27 +187,54 @@ impl Drafter for Kueue {
         Some(keys::QUEUE)
     }
 
-    fn manifests(&self, demands: &[Demand], headroom: u32) -> Vec<Manifest> {
+    fn manifests(&self, demands: &[Demand], sizing: &Sizing) -> Result<Drafted> {
         let new: Vec<&Demand> =
-            demands.iter().filter(|demand| !self.queues.cluster.contains_key(&demand.queue)).collect();
-        let pods: Vec<&Sighting> = new.iter().flat_map(|demand| &demand.pods).copied().collect();
-        let model = model_label(&pods, &self.nodes);
-        let mut sketch = Sketch { kueue: self, model, flavors: BTreeMap::new(), manifests: Vec::new() };
-        for labels in pods.iter().map(|seen| sketch.labels_of(seen)).collect::<BTreeSet<_>>() {
-            sketch.add_flavor(labels);
+            demands.iter().filter(|demand| !self.queues.cluster.contains_key(demand.queue)).collect();
+        let work: Vec<Work> = new.iter().flat_map(|demand| demand.work()).collect();
+        let mut sketch = Sketch { kueue: self, sizing, pools: Pools::of(self, &work), drafted: Drafted::default() };
+        sketch.check_flag()?;
+        sketch.note_unmarked_flavors();
+
+        let pool_of = |work: Work, resource: &str| sketch.pools.serving(work, resource, sizing.floor);
+        let mut queues: Vec<Shares> = new.iter().map(|demand| allot::shares(demand, pool_of)).collect();
+        allot::allot(&mut queues, sizing.headroom, |supply, running| sketch.spare(supply, running));
+
+        for at in 0..sketch.pools.0.len() {
+            let is_used = queues.iter().any(|shares| at == GENERAL || shares.keys().any(|(pool, _)| *pool == at));
+            // An unused pool that autoscales still adds to the general one, which `check` has to know.
+            if is_used || (!queues.is_empty() && sketch.is_flagged(&sketch.pools.0[at].name)) {
+                sketch.add_flavor(at);
+            }
         }
-        for demand in new {
-            sketch.add_cluster_queue(demand, headroom);
+        let shared = shared(&queues);
+        for (demand, shares) in new.into_iter().zip(&queues) {
+            sketch.add_cluster_queue(demand, shares, shares.keys().any(|supply| shared.contains(supply)));
         }
         for demand in demands {
             for namespace in demand.namespaces() {
-                sketch.add_local_queue(&demand.queue, namespace);
+                sketch.add_local_queue(demand.queue, namespace);
             }
         }
-        sketch.manifests
+        Ok(sketch.drafted)
     }
 
     fn template_patch(&self, queue: &str) -> Value {
         json!({"metadata": {"labels": {keys::QUEUE: queue}}})
+    }
+
+    fn available(&self, quota: &[Quota]) -> Available {
+        landing::available(self, quota)
+    }
+
+    fn landings(&self, next: &Next, available: &Available) -> Result<Vec<Landing>, String> {
+        landing::all(self, next, available)
+    }
+
+    fn preemptor(&self) -> Option<&'static str> {
+        Some("kube-scheduler")
+    }
+
+    fn beyond_nodes(&self) -> Vec<Finding> {
+        hardware::beyond_nodes(self)
     }
 }

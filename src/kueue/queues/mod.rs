@@ -1,6 +1,10 @@
 //! Kueue's queues, flavors and cohorts.
 
+pub mod catch_all;
 pub mod draft;
+mod hardware;
+mod landing;
+mod pools;
 pub mod quota;
 pub mod route;
 pub mod status;

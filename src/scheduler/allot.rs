@@ -1,0 +1,165 @@
+//! Shares what the nodes have to spare between drafted queues.
+//!
+//! Each queue gets what runs in it. Then comes the least that lets each of its owners bring in its next pods, and last
+//! the headroom, in proportion.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::draft::{Demand, Renewal, Work};
+use crate::k8s::quantity::{is_bytes, spell};
+use crate::text::{count, some_of};
+
+/// A pool of nodes, by its position, and a resource.
+pub type Supply = (usize, String);
+
+/// One queue's part of one supply.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Share {
+    running: i64,
+    /// With this much more, its owners can bring in their next pods one after the other.
+    least: i64,
+    /// What all of its scheduled work adds, and what its largest rollout does.
+    scheduled: i64,
+    surge: i64,
+    /// What it would get, if there were enough.
+    wished: i64,
+    pub quota: i64,
+}
+
+impl Share {
+    /// How much it needs from other queues, at times.
+    pub fn shortfall(&self) -> i64 {
+        (self.running.saturating_add(self.least) - self.quota).max(0)
+    }
+}
+
+pub type Shares = BTreeMap<Supply, Share>;
+
+/// `pool_of` says which pool the work takes a resource from.
+pub fn shares(demand: &Demand, pool_of: impl Fn(Work, &str) -> usize) -> Shares {
+    let mut shares = Shares::new();
+    for &pod in &demand.pods {
+        for line in pod.asks() {
+            let share = shares.entry((pool_of(pod, &line.resource), line.resource.clone())).or_default();
+            share.running = share.running.saturating_add(line.amount);
+        }
+    }
+    for next in &demand.next {
+        let inherited = if next.inherits_room() { next.nodes.len() as i64 } else { 0 };
+        for line in next.like.asks() {
+            let share = shares.entry((pool_of(next.like, &line.resource), line.resource.clone())).or_default();
+            let extra = line.amount.saturating_mul((next.at_once() - inherited).max(0));
+            share.least = share.least.max(extra);
+            match next.renewal {
+                Renewal::InPlace => {}
+                Renewal::Rolling { surge, .. } => {
+                    share.surge = share.surge.max(line.amount.saturating_mul(surge.into()))
+                }
+                Renewal::Scheduled { .. } => share.scheduled = share.scheduled.saturating_add(extra),
+            }
+        }
+    }
+    shares
+}
+
+/// What a person would round this amount to.
+fn step(resource: &str, amount: u128) -> u128 {
+    match resource {
+        "cpu" if amount > 1000 => 100,
+        _ if is_bytes(resource) && amount > 16 << 30 => 1 << 30,
+        _ if is_bytes(resource) => 1 << 20,
+        _ => 1,
+    }
+}
+
+fn with_headroom(resource: &str, amount: i64, percent: u32) -> i64 {
+    let wanted = (u128::from(amount.unsigned_abs()) * (100 + u128::from(percent))).div_ceil(100);
+    i64::try_from(wanted.next_multiple_of(step(resource, wanted))).unwrap_or(i64::MAX)
+}
+
+fn divide(resource: &str, shares: &mut [&mut Share], mut spare: i64) {
+    for share in shares.iter_mut() {
+        let given = share.least.min(spare);
+        share.quota = share.running.saturating_add(given);
+        spare -= given;
+    }
+    let lack = |share: &Share| u128::from((share.wished - share.quota).unsigned_abs());
+    let mut lacking: u128 = shares.iter().map(|share| lack(share)).sum();
+    for share in shares {
+        let (lack, left) = (lack(share), u128::from(spare.unsigned_abs()));
+        let part = if left >= lacking { lack } else { left * lack / lacking };
+        // What is rounded off goes to the queues that follow.
+        let given = if part == lack { part } else { part - part % step(resource, part) };
+        let given = i64::try_from(given).unwrap_or(0);
+        share.quota += given;
+        spare -= given;
+        lacking -= lack;
+    }
+}
+
+/// Sets each quota. `spare` says how much a supply has left once so much runs in the drafted queues; `None` is no limit.
+pub fn allot(queues: &mut [Shares], headroom: u32, spare: impl Fn(&Supply, i64) -> Option<i64>) {
+    let supplies: BTreeSet<Supply> = queues.iter().flat_map(Shares::keys).cloned().collect();
+    for supply @ (_, resource) in &supplies {
+        let mut shares: Vec<&mut Share> = queues.iter_mut().filter_map(|shares| shares.get_mut(supply)).collect();
+        for share in &mut shares {
+            let next = share.scheduled.saturating_add(share.surge).max(share.least);
+            share.wished = with_headroom(resource, share.running, headroom).max(share.running.saturating_add(next));
+            share.quota = share.wished;
+        }
+        let running = shares.iter().fold(0_i64, |sum, share| sum.saturating_add(share.running));
+        if let Some(spare) = spare(supply, running) {
+            divide(resource, &mut shares, spare.max(0));
+        }
+    }
+}
+
+/// How a queue's quota came about, in lines of a comment. `name` is what to call a supply.
+pub fn account(demand: &Demand, shares: &Shares, headroom: u32, name: impl Fn(&Supply) -> String) -> Vec<String> {
+    let allows = shares.values().any(|share| share.scheduled > 0 || share.surge > 0);
+    let more = if allows { ", or what a rollout and the next Jobs of CronJobs add if that is more" } else { "" };
+    let mut lines = vec![format!("The requests of {}, plus {headroom}%{more}.", count(demand.pods.len(), "pod"))];
+    let mut cuts = Vec::new();
+    for (supply, share) in shares.iter().filter(|(_, share)| share.quota < share.wished) {
+        let [quota, wished] = [share.quota, share.wished].map(|amount| spell(&supply.1, amount));
+        cuts.push(format!("{} from {wished} to {quota}", name(supply)));
+    }
+    if !cuts.is_empty() {
+        lines.push(format!(
+            "Cut to what the nodes have left: {}. If they autoscale, pass --autoscales.",
+            some_of(cuts, 6)
+        ));
+    }
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn no_more_than_the_spare_is_given_and_needs_come_before_headroom(
+            asked in prop::collection::vec((0..40_000_i64, 0..8000_i64, 0..9000_i64), 1..6),
+            spare in 0..30_000_i64,
+            headroom in 0..200_u32,
+        ) {
+            let supply = (0, "cpu".to_owned());
+            let share = |&(running, least, surge)| Share { running, least, surge, ..Share::default() };
+            let mut queues: Vec<Shares> = asked.iter().map(|asked| [(supply.clone(), share(asked))].into()).collect();
+            allot(&mut queues, headroom, |_, _| Some(spare));
+            let total = |of: fn(&Share) -> i64| queues.iter().map(|shares| of(&shares[&supply])).sum::<i64>();
+            let given = total(|share| share.quota - share.running);
+            prop_assert!(given <= spare);
+            prop_assert!(queues.iter().flat_map(Shares::values).all(|s| (s.running..=s.wished).contains(&s.quota)));
+            prop_assert_eq!(total(Share::shortfall), (total(|share| share.least) - spare).max(0));
+            if total(|share| share.wished - share.running) <= spare {
+                prop_assert_eq!(total(|share| share.quota), total(|share| share.wished));
+            }
+        }
+    }
+}

@@ -156,5 +156,6 @@ fn undo_shows_what_it_frees_in_volcano() {
     let cluster = Cluster::holding(Api::Volcano, volcano_with([pod("a", "p")]));
     cluster.run(IMPORT).exits(0);
     let dry = cluster.read("undo -n a -o json").exits(0);
-    assert_eq!(quota_row(&dry.json()["quota"], "", "cpu")["freeing"], "1");
+    let is_freed = |row: &Value| row["queue"] == "q" && row["resource"] == "cpu" && row["freeing"] == "1";
+    assert!(dry.json()["quota"].items().iter().any(is_freed), "{dry}");
 }

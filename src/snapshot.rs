@@ -3,10 +3,12 @@
 use serde_json::{Map, Value, json};
 
 use crate::handover::{kinds as makers, source};
+use crate::k8s::event;
 use crate::k8s::fields::Keep::{Part, Whole};
 use crate::k8s::fields::{CONDITIONS, Fields, Keep, POD_SPEC, POD_TEMPLATE, pick};
 use crate::k8s::owner::is_built_in;
 use crate::k8s::resource::Resource;
+use crate::k8s::trouble::{SCHEDULED, STOPPED};
 use crate::kueue::install::config;
 use crate::kueue::install::parts::gates_flag;
 use crate::kueue::keys;
@@ -62,7 +64,7 @@ const WORKLOAD: Fields = &[
     (
         "status",
         Part(&[
-            ("admission reclaimablePods", Whole),
+            ("admission reclaimablePods schedulingStats", Whole),
             ("conditions", Part(&[("type status reason lastTransitionTime", Whole)])),
         ]),
     ),
@@ -116,6 +118,7 @@ fn fields_of(resource: &Resource) -> Fields {
         ["kueue.x-k8s.io/", "scheduling.volcano.sh/"].iter().any(|group| resource.api_version.starts_with(group));
     match resource.kind.as_str() {
         "Pod" => POD,
+        "Event" => event::FIELDS,
         "Node" => &[
             ("spec", Part(&[("taints", Part(&[("key value effect", Whole)])), ("unschedulable", Whole)])),
             ("status", Part(&[("allocatable", Whole), ("conditions", CONDITIONS)])),
@@ -186,6 +189,27 @@ fn keep_gates(kept: &mut Value, whole: &Value) {
     }
 }
 
+/// Of all conditions, only those that say why work waits or was stopped keep their words.
+fn keep_remarks(kept: &mut Value, whole: &Value, kind: &str) {
+    let pointer = "/status/conditions";
+    let (Some(Value::Array(conditions)), Some(Value::Array(originals))) =
+        (kept.pointer_mut(pointer), whole.pointer(pointer))
+    else {
+        return;
+    };
+    for (condition, original) in conditions.iter_mut().zip(originals) {
+        let is_telling = match (kind, original["type"].as_str().unwrap_or_default()) {
+            ("Pod", SCHEDULED) | ("Workload", "QuotaReserved") => original["status"] == "False",
+            ("Pod", name) => STOPPED.contains(&name),
+            ("Workload", name) => name == "Evicted",
+            _ => false,
+        };
+        if is_telling {
+            *condition = pick(original, &[("type status reason message lastTransitionTime", Whole)]);
+        }
+    }
+}
+
 /// The object as a snapshot has it.
 pub fn kept(resource: &Resource, raw: &str) -> anyhow::Result<Value> {
     let whole: Value = serde_json::from_str(raw)?;
@@ -194,6 +218,7 @@ pub fn kept(resource: &Resource, raw: &str) -> anyhow::Result<Value> {
     (kept["apiVersion"], kept["kind"]) = (json!(resource.api_version), json!(resource.kind));
     json_patch::merge(&mut kept["metadata"], &pick(&whole["metadata"], METADATA));
     veil_annotations(&mut kept["metadata"], resource);
+    keep_remarks(&mut kept, &whole, &resource.kind);
     // A mapping is tried on the pods that a CronJob will make, too.
     if let Some(metadata) = kept.pointer_mut("/spec/jobTemplate/spec/template/metadata") {
         veil_annotations(metadata, &Resource::pods());

@@ -10,6 +10,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list]
+  # Events are all that is left of a pod that was preempted.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   # The owners of pods. Add any other kind that owns pods in your cluster.
   - apiGroups: [""]
     resources: [replicationcontrollers]

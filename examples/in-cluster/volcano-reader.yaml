@@ -10,6 +10,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list]
+  # Events are all that is left of a pod that was preempted.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   # The owners of pods. Add the other kinds that own pods in your cluster, such as JobSets or RayClusters.
   - apiGroups: [""]
     resources: [replicationcontrollers]

@@ -43,7 +43,7 @@ pub enum Command {
     Verify(VerifyArgs),
     /// Take imported pods out of their queues again, alive
     Undo(UndoArgs),
-    /// Show queues, flavors, what runs outside all queues, and past runs
+    /// Show queues, capacity, use by team, what is stuck or was evicted, and past runs
     Status(StatusArgs),
     /// Let a queue admit new work, or stop that
     #[command(subcommand)]
@@ -166,6 +166,8 @@ pub enum StatusFormat {
     Text,
     Wide,
     Json,
+    Markdown,
+    Csv,
 }
 
 #[derive(Args)]

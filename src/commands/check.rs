@@ -91,7 +91,7 @@ fn wishes(args: &Survey, policy: &Policy, for_kueue: Vec<&'static str>) -> Resul
         whole_kinds(&planned.whole).context("the plan is from a newer release")?;
         (options, target.kind, namespaces) = (planned, target.kind.or(plan.target), Some(plan.namespaces()));
     }
-    Ok(Wishes { target, options, for_kueue, namespaces, before_install: false })
+    Ok(Wishes { target, options, for_kueue, namespaces, ..Wishes::default() })
 }
 
 /// Only an added label can make a pod match a controller that it did not match before.

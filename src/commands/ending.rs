@@ -51,7 +51,7 @@ pub fn unwritten(report: &Report, gate: &Gate) -> Result<Exit> {
 /// Ends a run that found nothing that it could write. `why` is the reason, unless there are problems.
 pub fn with_nothing(mut report: Report, consent: &Consent, gate: &Gate, why: &str) -> Result<Exit> {
     let why = if report.fails() { "mend the problems above" } else { why };
-    report.closing = vec![format!("Nothing was written, with or without --yes: {why}.")];
+    report.closing.insert(0, format!("Nothing was written, with or without --yes: {why}."));
     report.executed = consent.given() && !report.fails();
     unwritten(&report, gate)
 }

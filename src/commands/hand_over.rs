@@ -13,6 +13,7 @@ use crate::execute::Executed;
 use crate::policy::plan::Plan;
 use crate::report::{Command, Report};
 use crate::stop::Stop;
+use crate::survey::podless::Podless;
 use crate::terminal;
 use crate::text::count;
 
@@ -21,6 +22,7 @@ async fn examine(args: &HandOverArgs, plan: Option<Plan>, stop: &Stop) -> Result
     let mut wishes = Wishes { namespaces: plan.as_ref().map(Plan::namespaces), ..Wishes::of(&args.target) };
     wishes.options = plan.as_ref().and_then(|plan| plan.options.clone()).unwrap_or_default();
     wishes.options.hand_over = true;
+    wishes.podless = Podless::Held;
     let Audit { session, owners, rows, .. } =
         audit(&args.scope, &wishes, &args.connection, &Files::default(), args.gate.allowed(), stop).await?;
     let mut report = ending::report(Command::HandOver, &session, &args.gate);

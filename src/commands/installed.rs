@@ -18,6 +18,7 @@ use crate::kueue::{Kueue, Version, owners};
 use crate::scheduler::Scheduler;
 use crate::scheduler::options::Options;
 use crate::survey::Source;
+use crate::survey::podless::Podless;
 use crate::verdict::target::Target;
 use crate::volcano::{
     Volcano, {self},
@@ -61,6 +62,8 @@ pub struct Wishes {
     pub namespaces: Option<Vec<String>>,
     /// Whether the command can do without the target's CRDs.
     pub before_install: bool,
+    /// The owners that an audit looks for besides those of its pods.
+    pub podless: Podless,
 }
 
 impl Wishes {

@@ -3,6 +3,7 @@
 mod check;
 mod ending;
 mod hand_over;
+mod history;
 mod import;
 mod installed;
 mod next_pods;

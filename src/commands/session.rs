@@ -14,8 +14,8 @@ use crate::cluster::connect::Identity;
 use crate::cluster::{Cluster, Limits};
 use crate::dump::Dump;
 use crate::execute::Lookout;
-use crate::handover::record::{has_record, is_on_hold};
-use crate::k8s::object::{Bare, Labels, Meta, OwnerRef};
+use crate::handover::record::has_record;
+use crate::k8s::object::{Bare, Labels, Meta};
 use crate::k8s::owner::{Owner, Owners};
 use crate::k8s::pod::Pod;
 use crate::k8s::query::Query;
@@ -28,6 +28,7 @@ use crate::scheduler::need::{Need, Reach, Stage};
 use crate::scheduler::presence::Installation;
 use crate::stop::Stop;
 use crate::survey::pipeline::Listing;
+use crate::survey::podless::{Podless, Search};
 use crate::survey::{Sink, Source};
 use crate::terminal;
 use crate::text::count;
@@ -194,20 +195,27 @@ impl Session {
     }
 
     /// An owner may turn out to be built from another object. Then that is read, and the owners once more.
-    async fn owners(&mut self, pods: &[&Listed], record: &mut Sink<'_>) -> Result<Owners> {
-        let owners = self.source.owners(pods, &*self.scheduler, record).await?;
+    async fn owners(&mut self, pods: &[&Listed], podless: Podless, record: &mut Sink<'_>) -> Result<Owners> {
+        let namespaces = self.namespaces.clone();
+        let search = Search { podless, namespaces: &namespaces };
+        let owners = self.source.owners(pods, search, &*self.scheduler, record).await?;
         let lacking = owners.iter().filter_map(|(_, owner)| owner.blueprint.as_ref()?.lacks.clone());
         let keys: BTreeMap<String, Key> = lacking.map(|key| (key.to_string(), key)).collect();
         if keys.is_empty() {
             return Ok(owners);
         }
         self.meet(keys.into_values().map(|key| Reach::One(key).optional()).collect(), record).await?;
-        self.source.owners(pods, &*self.scheduler, record).await
+        self.source.owners(pods, search, &*self.scheduler, record).await
     }
 
     /// Reads the pods' owners, and then once more the holders that seem to be missing.
     pub async fn follow(&mut self, pods: &[&Listed], record: &mut Sink<'_>) -> Result<Owners> {
-        let mut owners = self.owners(pods, record).await?;
+        self.follow_with(pods, Podless::Neither, record).await
+    }
+
+    /// The same, and finds these owners in scope too.
+    pub async fn follow_with(&mut self, pods: &[&Listed], podless: Podless, record: &mut Sink<'_>) -> Result<Owners> {
+        let mut owners = self.owners(pods, podless, record).await?;
         self.notes.append(&mut owners.not_checked);
         if self.source.cluster().is_some() {
             let mut again = Vec::new();
@@ -224,7 +232,7 @@ impl Session {
     pub async fn owners_that(
         &mut self,
         kinds: Vec<Resource>,
-        wanted: fn(&Meta) -> bool,
+        mut wanted: impl FnMut(&Resource, &Meta, &str) -> bool,
         what: &str,
     ) -> Result<Vec<(Resource, Owner)>> {
         let (mut needs, mut found) = (Vec::new(), Vec::new());
@@ -233,7 +241,7 @@ impl Session {
         }
         let mut keep = |resource: &Resource, raw: &str| {
             let Bare { metadata } = serde_json::from_str(raw)?;
-            if wanted(&metadata) && self.namespaces.contains(&metadata.namespace) {
+            if self.namespaces.contains(&metadata.namespace) && wanted(resource, &metadata, raw) {
                 let owner = Owner::parse(&resource.api_version, raw, self.scheduler.blueprint(resource, raw)?)?;
                 found.push((resource.clone(), Owner { raw: has_record(&metadata).then(|| raw.into()), ..owner }));
             }
@@ -243,22 +251,6 @@ impl Session {
             self.note(format!("{kind}s could not be listed, so one that {what} would be missed"));
         }
         Ok(found)
-    }
-
-    /// Adds the owners that a run has left on hold, since one may have no pod by which to find it.
-    pub async fn add_held(&mut self, owners: &mut Owners) -> Result<()> {
-        let kinds = self.scheduler.makers().iter().filter(|kind| kind.brake().is_some()).map(|kind| kind.resource());
-        for (Resource { api_version, kind, .. }, owner) in
-            self.owners_that(kinds.collect(), is_on_hold, "is on hold").await?
-        {
-            let Meta { namespace, name, uid, .. } = owner.metadata.clone();
-            let reference = OwnerRef { api_version, kind, name, uid, controller: true };
-            if owner.metadata.owner_references.is_empty() {
-                owners.known.entry(namespace.clone()).or_default().insert(reference.clone(), Some(owner));
-                owners.held.push((namespace, reference));
-            }
-        }
-        Ok(())
     }
 
     /// Who may rewrite a patch of ours.

@@ -7,11 +7,11 @@ use std::io::{
 
 use anyhow::Result;
 
-use super::Exit;
 use super::installed::{Installed, Wishes};
 use super::session::{
     Session, {self},
 };
+use super::{Exit, history};
 use crate::cli::SnapshotArgs;
 use crate::cli::flags::TargetFlags;
 use crate::k8s::object::Bare;
@@ -21,7 +21,9 @@ use crate::k8s::resource::Resource;
 use crate::scheduler::need::Reach;
 use crate::snapshot::kept;
 use crate::stop::Stop;
+use crate::survey::podless::Podless;
 use crate::text::json_line;
+use crate::verdict::history::NO_EVENTS;
 use crate::verdict::listed::Listed;
 use crate::verdict::target::Target;
 
@@ -67,7 +69,11 @@ pub async fn run(args: &SnapshotArgs, stop: &Stop) -> Result<Exit> {
             }
         }
     }
-    session.follow(&Vec::from_iter(&pods), record).await?;
+    let podless = if args.scope.selector.is_none() { Podless::Both } else { Podless::Neither };
+    session.follow_with(&Vec::from_iter(&pods), podless, record).await?;
+    if !history::events(&session, record).await?.1 {
+        session.note(NO_EVENTS.into());
+    }
     // One that is idle has no pod to be found by, and `suggest` allows for its next Job.
     let cron_jobs = [Reach::Scope(Query::all(Resource::cron_jobs())).optional()];
     let mut in_scope = |resource: &Resource, raw: &str| {

@@ -6,13 +6,15 @@ use super::installed::Wishes;
 use super::session::{
     Session, unrecorded, {self},
 };
-use super::{Exit, ending};
+use super::{Exit, ending, history};
 use crate::cli::VerifyArgs;
 use crate::cli::flags::{ConnectionFlags, Files, Scope};
 use crate::k8s::owner::Owners;
 use crate::kueue::preemption::MAY_BORROW;
 use crate::report::{Command, Report};
 use crate::stop::Stop;
+use crate::survey::podless::Podless;
+use crate::verdict::history::Eviction;
 use crate::verdict::listed::Listed;
 use crate::verdict::problem::{Code, Codes, Finding};
 use crate::verdict::row::Row;
@@ -40,10 +42,8 @@ pub async fn audit(
     let reaches_up = session.scheduler.reaches_up();
     let is_open = |seen: &&Sighting| if reaches_up { !seen.finished() } else { seen.counts() && seen.skip().is_none() };
     let open: Vec<&Listed> = pods.iter().filter(is_open).map(|seen| &seen.pod).collect();
-    let mut owners = session.follow(&open, &mut unrecorded).await?;
-    if scope.selector.is_none() {
-        session.add_held(&mut owners).await?;
-    }
+    let podless = if scope.selector.is_none() { wishes.podless } else { Podless::Neither };
+    let owners = session.follow_with(&open, podless, &mut unrecorded).await?;
     let (rows, mut findings) = session.scheduler.verify(&pods, &owners, &session.namespaces, allow);
     findings.retain(|finding| !allow.has(finding.problem.code));
     Ok(Audit { session, pods, owners, rows, findings })
@@ -58,7 +58,14 @@ fn is_preemptible(Row { verdict, .. }: &Row) -> bool {
 
 pub async fn run(VerifyArgs { scope, target, gate, connection, files }: &VerifyArgs, stop: &Stop) -> Result<Exit> {
     let wishes = Wishes::of(target);
-    let auditing = audit(scope, &wishes, connection, files, gate.allowed(), stop);
+    let auditing = async {
+        let mut found = audit(scope, &wishes, connection, files, gate.allowed(), stop).await?;
+        if !gate.allowed().has(Code::Evicted) {
+            let evictions = history::evictions(&mut found.session, &found.pods).await?;
+            found.findings.extend(evictions.iter().map(Eviction::finding));
+        }
+        Ok(found)
+    };
     let Audit { session, rows, findings, .. } = ending::reading(Command::Verify, gate, stop, auditing).await?;
     let mut report = Report { rows, findings, ..ending::report(Command::Verify, &session, gate) };
     let line = match (report.rows.iter().any(|row| row.verdict.has(Code::WouldBeDeleted)), report.fails()) {
@@ -76,5 +83,12 @@ pub async fn run(VerifyArgs { scope, target, gate, connection, files }: &VerifyA
         (false, false) => "No pod in scope would be stopped, and no charge was found wrong.",
     };
     report.closing = vec![line.into()];
+    for (codes, line) in [
+        (&[Code::Evicted][..], "Some work has been evicted, as told above."),
+        (&[Code::Paused, Code::Unschedulable], "Some work cannot start as things are, as told above."),
+    ] {
+        let is_told = report.findings.iter().any(|finding| codes.contains(&finding.problem.code));
+        report.closing.extend((is_told && !report.fails()).then(|| line.into()));
+    }
     ending::unwritten(&report, gate)
 }

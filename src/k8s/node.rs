@@ -46,6 +46,24 @@ const PASSING: [&str; 5] = [
     "karpenter.sh/unregistered",
 ];
 
+/// Node labels that name an accelerator's model, the most specific first.
+pub const MODEL_LABELS: [&str; 9] = [
+    "nvidia.com/gpu.product",
+    "cloud.google.com/gke-accelerator",
+    "cloud.google.com/gke-tpu-accelerator",
+    "karpenter.k8s.aws/instance-gpu-name",
+    "k8s.amazonaws.com/accelerator",
+    "kubernetes.azure.com/accelerator",
+    "amd.com/gpu.product-name",
+    "accelerator",
+    "gpu",
+];
+
+pub fn looks_like_a_model(key: &&str) -> bool {
+    ["gpu", "accelerator"].iter().any(|word| key.contains(word))
+        && ["type", "model", "product", "name"].iter().any(|word| key.ends_with(word))
+}
+
 /// Whether the resource is a GPU or the like, of which one model is no substitute for another.
 pub fn is_accelerator(resource: &str) -> bool {
     let Some((vendor, device)) = resource.split_once('/') else { return false };
@@ -73,6 +91,13 @@ impl Node {
 
     pub fn has_accelerators(&self) -> bool {
         self.allocatable.iter().any(|(resource, &amount)| amount > 0 && is_accelerator(resource))
+    }
+
+    /// The model of its accelerators, if a label names it.
+    pub fn model(&self) -> Option<&str> {
+        let mut keys =
+            MODEL_LABELS.into_iter().chain(self.labels.keys().map(String::as_str).filter(looks_like_a_model));
+        keys.find_map(|key| self.labels.get(key)).map(String::as_str)
     }
 
     pub fn carries(&self, labels: &Labels) -> bool {

@@ -112,7 +112,9 @@ pub struct Owners {
     /// By namespace. `None` records that an owner was looked for in vain.
     pub known: BTreeMap<String, BTreeMap<OwnerRef, Option<Owner>>>,
     /// Those that are on hold, by namespace and reference. They need not have a pod.
-    pub held: Vec<(String, OwnerRef)>,
+    pub held: BTreeSet<(String, OwnerRef)>,
+    /// The same for those that name a queue, and are suspended.
+    pub suspended: BTreeSet<(String, OwnerRef)>,
     pub not_checked: BTreeSet<String>,
 }
 

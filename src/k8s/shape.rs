@@ -64,9 +64,13 @@ impl Shape {
         binding.all(|taint| self.tolerations.iter().chain(lent).any(|toleration| tolerates(toleration, taint)))
     }
 
+    pub fn selects(&self, node: &Node) -> bool {
+        self.terms.iter().any(|term| term.matches(&node.labels))
+    }
+
     /// Whether it could run on the node, if that were empty and well.
     pub fn suits(&self, node: &Node, lent: &[Toleration]) -> bool {
-        self.terms.iter().any(|term| term.matches(&node.labels))
+        self.selects(node)
             && self.tolerates(node.lasting_taints(), lent)
             && self.times_in(|resource| node.holds(resource)) != Some(0)
     }

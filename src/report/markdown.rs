@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use super::table::{Pen, quota_table};
 use super::{Report, hand_overs};
+use crate::scheduler::presence::Installation;
 use crate::text::{clean, some_of};
 
 /// Keeps the comment within what code hosts accept.
@@ -11,7 +12,7 @@ const MOST_PER_CODE: usize = 10;
 const MOST_OWNERS: usize = 50;
 
 /// Text that stays text: no markup, HTML, table cell, link or mention can come of it.
-fn plain(text: &str) -> String {
+pub fn plain(text: &str) -> String {
     let escape = |c: char| match c {
         '<' => "&lt;".into(),
         '>' => "&gt;".into(),
@@ -23,7 +24,7 @@ fn plain(text: &str) -> String {
     clean(text).chars().map(escape).collect::<String>().replace("://", ":&#8203;//")
 }
 
-fn table(header: &[&str], rows: &[Vec<String>], out: &mut dyn Write) -> io::Result<()> {
+pub fn table(header: &[&str], rows: &[Vec<String>], out: &mut dyn Write) -> io::Result<()> {
     if rows.is_empty() {
         return Ok(());
     }
@@ -66,10 +67,19 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     table(&hand_overs::HEADER, &hand_overs::table(report, MOST_OWNERS), out)?;
     let (header, rows) = quota_table(report.quota.iter().filter(|quota| quota.after() > 0), Pen { colour: false });
     table(&header, &rows, out)?;
-    if let Some([release, controller]) = report.kueue.as_ref().map(|kueue| kueue.lines()) {
+    footer(report.kueue.as_ref(), report.unchecked(), out)
+}
+
+/// Which Kueue was found, and what was not checked.
+pub fn footer<'a>(
+    kueue: Option<&Installation>,
+    unchecked: impl IntoIterator<Item = &'a str>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    if let Some([release, controller]) = kueue.map(Installation::lines) {
         writeln!(out, "\n**Kueue**\n\n- {}\n- {}", plain(&release), plain(&controller))?;
     }
-    for (index, note) in report.unchecked().into_iter().enumerate() {
+    for (index, note) in unchecked.into_iter().enumerate() {
         writeln!(out, "{}- {}", if index == 0 { "\n**Not checked**\n\n" } else { "" }, plain(note))?;
     }
     Ok(())

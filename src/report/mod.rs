@@ -9,6 +9,7 @@ mod owners;
 pub mod status;
 mod table;
 mod text;
+pub mod usage;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

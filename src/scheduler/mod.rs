@@ -28,6 +28,7 @@ use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
 use crate::k8s::query::Detail;
 use crate::k8s::resource::Resource;
+use crate::verdict::history::Recollection;
 use crate::verdict::judged::Judged;
 use crate::verdict::listed::Listed;
 use crate::verdict::problem::{Codes, Finding};
@@ -128,6 +129,11 @@ pub trait Auditor {
         namespaces: &[String],
         allowed: Codes,
     ) -> (Vec<Row>, Vec<Finding>);
+
+    /// What its holders in `namespaces` still tell of evictions.
+    fn recall(&self, _namespaces: &[String]) -> Recollection {
+        Recollection::default()
+    }
 
     fn overview(&self, pods: &[Sighting], owners: &Owners, namespaces: &[String]) -> Overview;
 }

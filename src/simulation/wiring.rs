@@ -20,6 +20,7 @@ use crate::scheduler::protocol::{Controller, GRACE, Protocol};
 use crate::scheduler::writer::{Found, Run, Writer};
 use crate::scheduler::{Auditor, Cache};
 use crate::survey::Source;
+use crate::survey::podless::{Podless, Search};
 use crate::verdict::marks::LEAVING;
 use crate::verdict::record::has_record;
 use crate::verdict::row::Outcome;
@@ -85,7 +86,9 @@ pub async fn import<T>(cluster: &Cluster, id: &str, execute: impl AsyncFnOnce(Pl
         judged.extend(policy.resolve(&kueue, &serde_json::from_str(raw)?, raw)?);
     }
     let listed = Vec::from_iter(judged.iter().map(|judged| &judged.pod));
-    let owners = source.owners(&listed, &kueue, &mut |_, _| Ok(())).await?;
+    let owners = source
+        .owners(&listed, Search { podless: Podless::Neither, namespaces: &[] }, &kueue, &mut |_, _| Ok(()))
+        .await?;
     let Settled { rows, units, .. } = policy.settle(&kueue, judged, &sight(&kueue, &pods)?, &owners, &scope);
 
     let recheck = |pod: &_, raw: &_, fingerprint| policy.recheck(&kueue, pod, raw, fingerprint);

@@ -3,6 +3,7 @@
 mod mutators;
 mod owners;
 pub mod pipeline;
+pub mod podless;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;

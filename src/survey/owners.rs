@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 
+use super::podless::{self, Search};
 use super::{Sink, Source};
 use crate::cluster::answered;
 use crate::k8s::object::{Bare, OwnerRef};
@@ -39,23 +40,34 @@ impl Source {
         }))
     }
 
-    /// Lists one kind in the namespaces where it is sought, and keeps those that are.
+    /// Lists one kind in the namespaces where it is sought, and keeps those that are. A `search` for that kind is served
+    /// by the same list. Says whether all could be listed.
     async fn find_owners(
         &self,
         (api_version, kind): (&str, &str),
         sought: Sought<'_>,
+        search: Option<Search<'_>>,
         cache: &dyn Cache,
         owners: &mut Owners,
         record: &mut Sink<'_>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let is_meant = |other: &Resource| other.api_version == api_version && other.kind == kind;
         let is_maker = cache.makers().iter().any(|maker| is_meant(&maker.resource()));
         let is_whole = is_maker || cache.whole_kinds().iter().any(is_meant);
         let is_kept = is_maker && cache.options().may_hand_over();
-        let Some(reach) = self.reach_of(api_version, kind, is_whole).await? else { return Ok(()) };
-        let scope: BTreeSet<String> = sought.values().flatten().map(|(namespace, _)| namespace.clone()).collect();
+        let Some(reach) = self.reach_of(api_version, kind, is_whole).await? else { return Ok(true) };
+        let mut scope: BTreeSet<String> = sought.values().flatten().map(|(namespace, _)| namespace.clone()).collect();
+        scope.extend(search.iter().flat_map(|search| search.namespaces).cloned());
         let mut keep = |resource: &Resource, raw: &str| {
             let Bare { metadata } = serde_json::from_str(raw)?;
+            let read = || {
+                let mut owner = Owner::parse(api_version, raw, cache.blueprint(resource, raw)?)?;
+                owner.raw = (is_kept && metadata.owner_references.is_empty()).then(|| raw.into());
+                serde_json::Result::Ok(owner)
+            };
+            if search.is_some_and(|search| search.may_want(&metadata)) && podless::keep(resource, read()?, owners) {
+                record(resource, raw)?;
+            }
             for (namespace, reference) in sought.get(&*metadata.name).into_iter().flatten() {
                 // A manifest has no UID.
                 let is_meant = if metadata.uid.is_empty() {
@@ -64,24 +76,33 @@ impl Source {
                     metadata.uid == reference.uid
                 };
                 if is_meant {
-                    let mut owner = Owner::parse(api_version, raw, cache.blueprint(resource, raw)?)?;
-                    owner.raw = (is_kept && metadata.owner_references.is_empty()).then(|| raw.into());
-                    owners.known.entry(namespace.clone()).or_default().insert(reference.clone(), Some(owner));
+                    owners.known.entry(namespace.clone()).or_default().insert(reference.clone(), Some(read()?));
                     record(resource, raw)?;
                 }
             }
             Ok(())
         };
-        self.load(&[reach.optional()], &Vec::from_iter(scope), &mut keep).await.map(drop)
+        self.load(&[reach.optional()], &Vec::from_iter(scope), &mut keep).await.map(|gaps| gaps.is_empty())
     }
 
-    /// Reads the pods' owners, a level at a time. `record` is given every owner that is found.
-    pub async fn owners(&self, pods: &[&Listed], cache: &dyn Cache, record: &mut Sink<'_>) -> Result<Owners> {
+    /// Reads the pods' owners, a level at a time, and then what is left of the `search`. `record` is given every owner that is found.
+    pub async fn owners(
+        &self,
+        pods: &[&Listed],
+        search: Search<'_>,
+        cache: &dyn Cache,
+        record: &mut Sink<'_>,
+    ) -> Result<Owners> {
         let first: BTreeSet<_> =
             pods.iter().filter_map(|pod| Some((&*pod.namespace, pod.controller.as_deref()?))).collect();
         let mut level: BTreeSet<(String, OwnerRef)> =
             first.into_iter().map(|(namespace, owner)| (namespace.into(), owner.clone())).collect();
         let (mut owners, mut unread) = (Owners::default(), BTreeMap::<String, Vec<String>>::new());
+        let searched = search.kinds(cache);
+        let mut unlisted: BTreeMap<(&str, &str), &str> =
+            searched.iter().map(|(kind, what)| ((&*kind.api_version, &*kind.kind), *what)).collect();
+        let missed =
+            |kind: &str, what: &str| format!("{kind}s could not be listed, so one that {what} would be missed");
         while !level.is_empty() {
             let mut by_kind = BTreeMap::<(&str, &str), Sought>::new();
             for entry @ (namespace, owner) in &level {
@@ -94,7 +115,11 @@ impl Source {
                     .push(entry);
             }
             for (kind, sought) in by_kind {
-                self.find_owners(kind, sought, cache, &mut owners, record).await?;
+                let due = unlisted.keys().copied().find(|due| *due == kind);
+                let what = due.and_then(|due| unlisted.remove(&due));
+                if !self.find_owners(kind, sought, what.map(|_| search), cache, &mut owners, record).await? {
+                    owners.not_checked.extend(what.map(|what| missed(kind.1, what)));
+                }
             }
             for (namespace, reference) in std::mem::take(&mut level) {
                 let known = &owners.known[&namespace];
@@ -105,6 +130,11 @@ impl Source {
                 if let Some(above) = owner.metadata.controller().filter(|above| !known.contains_key(above)) {
                     level.insert((namespace, above.clone()));
                 }
+            }
+        }
+        for (kind, what) in unlisted {
+            if !self.find_owners(kind, Sought::new(), Some(search), cache, &mut owners, record).await? {
+                owners.not_checked.insert(missed(kind.1, what));
             }
         }
         for (kind, names) in unread {

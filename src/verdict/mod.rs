@@ -8,6 +8,7 @@
 //!                        └─▶ Sighting ───────────────────────────┘      verify, status, undo
 //! ```
 
+pub mod history;
 pub mod judged;
 pub mod listed;
 pub mod marks;
@@ -17,6 +18,7 @@ pub mod problem;
 pub mod record;
 pub mod row;
 pub mod sighting;
+pub mod stall;
 pub mod target;
 pub mod totals;
 pub mod trust;

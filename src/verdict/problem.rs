@@ -52,7 +52,7 @@ macro_rules! codes {
 
 codes! {
     Skip, allowable: false => SkippedByRule, NotInPlan, Terminating, PodGone, MirrorPod, AlreadyManaged;
-    Skip, allowable: true => DaemonSetPod, NotScheduled, NotReady;
+    Skip, allowable: true => DaemonSetPod, NotScheduled, NotReady, Waiting, StillQueued;
     Error, allowable: false => NoMapping, LocalQueueNotFound, ClusterQueueNotFound, QueueNotFound, QueueNotLeaf,
         ClusterQueueInvalid, FlavorNotFound, QueueDraining, ClusterQueueInactive, ResourceNotCovered, NoMatchingFlavor,
         PriorityClassNotFound, QueueConflict, WorkloadConflict, TemplateMismatch, GroupIncomplete, OwnerQueued,
@@ -61,10 +61,11 @@ codes! {
         ResourceClaims, TopologyRequest, IntegrationOff, SyncMayInterfere, Preemptible, WouldBePreempted,
         WouldPreemptOthers, NothingInScope;
     Error, allowable: false => WouldBeDeleted, WrongCharge, OrphanWorkload, HandOverUnfinished;
+    Error, allowable: true => Stuck;
     Warning, allowable: true => CatchAllFlavor, OverQuota, QuotaBeyondNodes, PreemptibleByPriority, PreemptibleByCohort, PreemptibleOnceBorrowing,
         ExposesOthers, FreesBusyQuota, SplitsGang, ReplacementsEscape,
         ReplacementWouldWait, ScalesOnlyFromZero, SourceNeedsChange, DefaultQueueBlocksEdits, FinishedMembers,
-        TimeLimit, UnusedRule, LabelLeftBehind, Unmanaged, ExemptionLeft;
+        TimeLimit, UnusedRule, LabelLeftBehind, Unmanaged, Paused, Unschedulable, Evicted, ExemptionLeft;
 }
 
 impl fmt::Display for Code {

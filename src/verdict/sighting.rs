@@ -4,19 +4,23 @@ use std::sync::Arc;
 
 use super::listed::Listed;
 use super::marks::LEAVING;
-use super::placement::Placement;
+use super::placement::{Placement, flavorless};
 use super::pool::Pool;
 use super::problem::Problem;
 use super::record::Record;
 use super::trust;
 use crate::k8s::pod::{Phase, Pod};
-use crate::k8s::quantity::Amounts;
+use crate::k8s::quantity::{Amounts, amounts};
+use crate::k8s::trouble::Trouble;
 
 #[derive(Debug, Default)]
 pub struct Sighting {
     pub pod: Listed,
     /// What the pod asks for, with no flavors, and the queue that it names, if any.
     pub asks: Arc<Placement>,
+    /// What it takes of its node, which a queue may charge otherwise.
+    pub requests: Arc<Placement>,
+    pub trouble: Option<Box<Trouble>>,
     mirror: bool,
     pub selected: bool,
     pub phase: Phase,
@@ -64,6 +68,7 @@ impl Sighting {
         Self {
             pod: listed,
             asks: Arc::new(asks),
+            requests: Arc::new(Placement { lines: flavorless(amounts(&pod.spec.requests())), ..Placement::default() }),
             mirror: pod.is_mirror(),
             phase: pod.status.phase,
             terminating: pod.metadata.terminating(),
@@ -113,6 +118,6 @@ impl Sighting {
 
     pub fn share(&mut self, pool: &mut Pool) {
         self.pod.share(pool);
-        pool.placements.share([&mut self.asks]);
+        pool.placements.share([&mut self.asks, &mut self.requests]);
     }
 }

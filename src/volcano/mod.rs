@@ -11,6 +11,7 @@ mod quota;
 mod share;
 mod undo;
 mod verify;
+mod waiting;
 
 pub use api::{API_VERSION, CONFIG_KEY};
 pub use cache::Volcano;

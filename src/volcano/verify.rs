@@ -9,6 +9,7 @@ use super::{Volcano, api};
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
 use crate::k8s::quantity::amounts;
+use crate::k8s::trouble::Trouble;
 use crate::scheduler::Auditor;
 use crate::scheduler::draft::requests;
 use crate::scheduler::overview::Overview;
@@ -57,7 +58,7 @@ impl Volcano {
 }
 
 impl Auditor for Volcano {
-    fn sight(&self, pod: Pod, _raw: &str) -> serde_json::Result<Sighting> {
+    fn sight(&self, pod: Pod, raw: &str) -> serde_json::Result<Sighting> {
         let name = api::group_name(&pod.metadata);
         let queue = name.and_then(|name| self.group(&pod.metadata.namespace, name)).map(|group| group.queue.clone());
         let lines = flavorless(amounts(&pod.spec.requests()));
@@ -66,6 +67,7 @@ impl Auditor for Volcano {
             list(&pod),
             Placement { queue: queue.unwrap_or_default(), lines, ..Placement::default() },
         );
+        seen.trouble = Trouble::of(&pod, raw)?.map(Box::new);
         seen.names = name.map(String::from);
         Ok(seen)
     }
@@ -92,7 +94,7 @@ impl Auditor for Volcano {
                 .filter(|seen| seen.counts())
                 .map(|seen| self.audit(seen, Row::of_sighting(seen, owners, allowed)))
                 .collect(),
-            empty.map(finding).collect(),
+            empty.map(finding).chain(self.stalls(pods, namespaces)).collect(),
         )
     }
 

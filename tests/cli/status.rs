@@ -101,3 +101,63 @@ fn work_outside_the_queues_and_past_runs_are_listed() {
     assert!(past["time"].is_string());
     cluster.read("status -A").exits(0).says(&run);
 }
+
+/// Two nodes of 8 H100s and one with no GPU. Team `a` has a pod in the queue, and `b` two outside it.
+fn farm() -> Vec<Value> {
+    let machine = |name, room: Value| object("Node", "", name).with("/status/allocatable", room);
+    let with_gpus = |name| machine(name, json!({"cpu": "32", GPU: "8"})).labelled("gpu", "h100");
+    let queued = pod("a", "queued")
+        .requesting(json!({"cpu": "1", GPU: "2"}))
+        .labelled(MANAGED, "true")
+        .labelled(QUEUE_NAME, "q");
+    let objects = kueue_with([
+        namespace("b"),
+        namespace("empty"),
+        with_gpus("h100"),
+        with_gpus("spare"),
+        machine("a100", json!({"cpu": "4"})),
+        workload("w", &queued).with("/status", admitted(json!({"cpu": "1", GPU: "2"}))),
+        queued,
+    ]);
+    let outside = [
+        pod("b", "train").requesting(json!({"cpu": "1500m", GPU: "8"})).on_node("spare"),
+        pod("b", "web").requesting(json!({"cpu": "2"})).on_node("a100"),
+        pod("b", "agent").owned_by(&app("DaemonSet", "b", "agent")),
+    ];
+    overlay(objects, outside)
+}
+
+#[test]
+fn a_report_for_management_has_totals_capacity_and_the_gpu_type_of_pods_outside() {
+    let status = offline(STATUS, &farm()).run().exits(0).json();
+    assert_eq!(
+        status["totals"],
+        json!({"nodes": 3, "allocatable": {"cpu": "68", GPU: "16"}, "queued": {"pods": 1, "requests": {"cpu": "1", GPU: "2"}},
+            "outside": {"pods": 2, "requests": {"cpu": "3500m", GPU: "8"}}})
+    );
+    let of_type = |c: &Value| json!([c["gpuType"], c["nodes"], c["allocatable"][GPU], c["outside"]["requests"][GPU]]);
+    let capacity: Value = status["capacity"].items().iter().map(of_type).collect();
+    assert_eq!(capacity, json!([[null, 1, null, null], ["h100", 2, "16", "8"]]));
+    let of_user = |u: &Value| json!([u["namespace"], u["queue"], u["flavor"], u["gpuType"], u["requests"][GPU]]);
+    assert_eq!(
+        status["use"].items().iter().map(of_user).collect::<Value>(),
+        json!([["a", "main", "h100", "h100", "2"], ["b", null, null, null, null], ["b", null, null, "h100", "8"]])
+    );
+    offline("status -A", &farm()).run().says("(outside)").never_says("empty");
+    offline("status -n b", &farm()).run().says("Use by team, in b");
+    let csv = offline("status -A -o csv", &farm()).run().exits(0).says("\noutside,b,,,h100,cpu,1.5,,\n");
+    csv.says("\ncapacity,,,,h100,nvidia.com/gpu,16,,\n").says("\nqueued,a,main,h100,h100,pods,1,,\n");
+    let markdown = offline("status -A -o markdown", &farm()).run().exits(0);
+    markdown.says("| b | \\(outside) | - | h100 | 1 | 1.5 | 8 |");
+}
+
+#[test]
+fn the_clusters_text_stays_text_in_markdown_and_csv() {
+    let odd = "=A1,\"|<b>\n[x](y)";
+    let node = node("spare").labelled("gpu", odd).with("/status/allocatable", json!({GPU: "8"}));
+    let asking = pod("b", "odd").requesting(json!({"x/gpu|<b>": "1"}));
+    let objects = overlay(farm(), [node, asking]);
+    let markdown = offline("status -A -o markdown", &objects).run().exits(0).never_says("<b>").never_says("[x](y)");
+    markdown.says("\\|&lt;b&gt;");
+    offline("status -A -o csv", &objects).run().exits(0).says(r#",,,"'=A1,""|<b>\n[x](y)",nodes,1,,"#);
+}

@@ -160,3 +160,38 @@ fn undo_beside_an_import_that_is_about_to_label_leaves_no_pod_without_a_workload
     assert_eq!(cluster.reload(&pods[0]).label(MANAGED), None);
     assert_eq!(cluster.workloads().len(), 0);
 }
+
+#[test]
+fn what_kueue_queued_itself_and_templates_that_someone_labelled_are_said_to_stay() {
+    let cluster = Cluster::kueue();
+    let imported = cluster.add_pods("a", 1);
+    cluster.run(IMPORT).exits(0);
+    let labelled = json!({"metadata": {"labels": {QUEUE_NAME: "q"}}});
+    let web = app("Deployment", "a", "web").merged(json!({"spec": {"template": labelled}}));
+    let of_jobs = labelled.merged(json!({"spec": job("a", "nightly", 1)["spec"]}));
+    let nightly =
+        object("CronJob", "a", "nightly").with("/spec", json!({"schedule": "0 0 * * *", "jobTemplate": of_jobs}));
+    cluster.create_all([web, nightly, app("Deployment", "a", "outside"), pod("a", "outside")]);
+    let native = cluster.create(pod("a", "native").labelled(MANAGED, "true").labelled(QUEUE_NAME, "q"));
+    let batch = cluster.create(job("a", "batch", 1).labelled(QUEUE_NAME, "q"));
+    for owner in [&native, &batch] {
+        cluster.create(workload(owner.name(), owner).with("/status", admitted(json!({"cpu": "1", "memory": "1Gi"}))));
+    }
+    cluster.create_all(pods_of(&batch, 1));
+
+    let left = "Still queued in scope: 2 pods that Kueue queued itself, and the templates of 2 owners.";
+    let output = cluster.run(&format!("{UNDO} --strict")).exits(0).counts("undone", 1).says(left);
+    let hint_for = |object: &str| {
+        let group =
+            output.groups("StillQueued").into_iter().find(|group| group["objects"].items().contains(&json!(object)));
+        group.unwrap_or_else(|| panic!("{output}"))["hint"].text().to_owned()
+    };
+    assert!(hint_for("Deployment a/web").contains("restarts all its pods"));
+    assert!(hint_for("CronJob a/nightly").contains("restarts nothing"));
+    assert_eq!(hint_for("Pod a/native"), hint_for("Pod a/batch-0"));
+    assert_eq!(cluster.reload(&imported[0]).label(MANAGED), None);
+
+    cluster.read("undo -n a --yes").exits(0).says(left);
+    cluster.read("undo -n a -l app=web --yes").says("Still queued in scope: the templates of 1 owner.");
+    cluster.read("undo -n a -l app=outside --yes").never_says("Still queued");
+}

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::left::Left;
 use crate::cli::UndoArgs;
 use crate::commands::installed::Wishes;
 use crate::commands::session::{self, Session, unrecorded};
@@ -14,6 +15,7 @@ use crate::handover::record as hand_over;
 use crate::k8s::object::Meta;
 use crate::k8s::owner::{Owner, Owners, is_built_in};
 use crate::k8s::resource::Resource;
+use crate::k8s::selector::Selector;
 use crate::k8s::webhook::Mutators;
 use crate::report::{Command, Report};
 use crate::scheduler::protocol::Protocol;
@@ -38,13 +40,19 @@ pub struct Surveyed {
     pub removals: Vec<Removal>,
     pub protocols: Vec<Box<dyn Protocol>>,
     pub mutators: Mutators,
+    /// The closing line on what stays in the queues, if anything does.
+    pub left: Option<String>,
 }
 
 /// The owners that carry a record or a mark of ours. One that has lost its Workload can be found in no other way.
-async fn marked_owners(session: &mut Session) -> Result<Vec<(Resource, Owner)>> {
+/// The same lists show which owners are `left` in a queue.
+async fn marked_owners(session: &mut Session, selector: &Selector, left: &mut Left) -> Result<Vec<(Resource, Owner)>> {
     let makers = session.scheduler.makers().iter().map(|kind| kind.resource());
     let kinds = session.scheduler.whole_kinds().into_iter().chain(makers).collect();
-    let is_marked = |meta: &Meta| has_record(meta) || hand_over::has_record(meta) || meta.annotation(LEAVING).is_some();
+    let is_marked = |kind: &Resource, meta: &Meta, raw: &str| {
+        left.note_owner(kind, meta, raw, selector);
+        has_record(meta) || hand_over::has_record(meta) || meta.annotation(LEAVING).is_some()
+    };
     session.owners_that(kinds, is_marked, "was handed over or has lost its Workload").await
 }
 
@@ -139,7 +147,8 @@ pub async fn find(args: &UndoArgs, tried: Option<&[Proposal]>, stop: &Stop) -> R
     let source = session::open(&args.connection, &[]).await?;
     let mut session = Session::start(source, &args.connection, &scope, &wishes, stop, &mut unrecorded).await?;
     let pods = session.census(&scope).await?;
-    let marked = marked_owners(&mut session).await?;
+    let mut left = Left::default();
+    let marked = marked_owners(&mut session, &scope.selector.clone().unwrap_or_default(), &mut left).await?;
     let is_followed = session.scheduler.reaches_up()
         || marked.iter().any(|(kind, owner)| !is_built_in(&kind.api_version) || owner.raw.is_some());
     let followed = Vec::from_iter(pods.iter().map(|seen| &seen.pod).filter(|_| is_followed));
@@ -147,6 +156,12 @@ pub async fn find(args: &UndoArgs, tried: Option<&[Proposal]>, stop: &Stop) -> R
     let found = Found { namespaces: &session.namespaces, pods: &pods, owners: &owners, marked: &marked };
 
     let (mut all, mut take_backs) = (session.scheduler.imported(&found), session.scheduler.take_backs(&found));
+    // Whoever names only a run asks about that run, and not about all else in the cluster.
+    if args.run.is_some() && args.scope.namespaces.is_empty() && !args.scope.all_namespaces {
+        left = Left::default();
+    } else {
+        left.note_pods(&mut session, &pods, &all, is_followed.then_some(&owners)).await?;
+    }
     keep_chosen(&mut all, &mut take_backs, args, &pods);
     if let Some(tried) = tried {
         take_backs = tried.to_vec();
@@ -164,7 +179,11 @@ pub async fn find(args: &UndoArgs, tried: Option<&[Proposal]>, stop: &Stop) -> R
     let mut report = Report { hand_overs: take_backs, ..ending::report(Command::Undo, &session, &args.gate) };
     next_pods::rehearse(&session, &mut report).await?;
     probes::explain_refusals(session.cluster()?, &*session.scheduler, &mut report).await;
-    let mut surveyed = Surveyed { session, report, removals: Vec::new(), protocols: Vec::new(), mutators };
+    if !args.gate.allowed().has(Code::StillQueued) {
+        report.findings.extend(left.findings(report.target));
+    }
+    let left = left.line(report.target);
+    let mut surveyed = Surveyed { session, report, removals: Vec::new(), protocols: Vec::new(), mutators, left };
     for imported in all {
         surveyed.add(imported, &pods, args.gate.allowed());
     }

@@ -1,6 +1,7 @@
 //! `undo`: takes hand-overs back, then takes the pods out of their queues, alive, and last removes the owners' records.
 
 mod find;
+mod left;
 
 use std::time::Duration;
 
@@ -56,7 +57,7 @@ async fn take_back(surveyed: &mut Surveyed, args: &UndoArgs, id: &str) -> Result
 }
 
 async fn take_out(surveyed: &mut Surveyed, args: &UndoArgs, id: &str) -> Result<Executed> {
-    let Surveyed { session, report, removals, protocols, mutators } = surveyed;
+    let Surveyed { session, report, removals, protocols, mutators, .. } = surveyed;
     let bar = terminal::progress("Undoing", Some(report.summary().undoable));
     let executor = Executor {
         cluster: session.cluster()?,
@@ -103,6 +104,7 @@ pub async fn run(args: &UndoArgs, stop: &Stop) -> Result<Exit> {
     let mut surveyed = ending::reading(Command::Undo, gate, stop, find(args, None, stop)).await?;
     if surveyed.removals.len() + surveyed.report.due_hand_overs() == 0 && !surveyed.session.has_leftovers() {
         let which = args.run.as_ref().map_or("an import".into(), |run| format!("run {run}"));
+        surveyed.report.closing.extend(surveyed.left);
         return ending::with_nothing(surveyed.report, consent, gate, &format!("nothing in scope is from {which}"));
     }
     let flags = scope.spelt() + &args.target.spelt() + &connection.spelt();
@@ -125,9 +127,10 @@ pub async fn run(args: &UndoArgs, stop: &Stop) -> Result<Exit> {
         executed = Executed { wrote: executed.wrote || of_pods.wrote, ..of_pods };
     }
     forget(&mut surveyed, args, &id, &mut executed).await?;
-    let Surveyed { session, mut report, .. } = surveyed;
+    let Surveyed { session, mut report, left, .. } = surveyed;
     probes::explain_refusals(session.cluster()?, &*session.scheduler, &mut report).await;
     report.run = args.run.clone();
     let place = if args.run.is_some() && scope.namespaces.is_empty() && !scope.all_namespaces { " -A" } else { "" };
-    ending::written(report, &executed, gate, stop, vec![format!("Next: {} status{place}{flags}", cli::program())])
+    let next = left.into_iter().chain([format!("Next: {} status{place}{flags}", cli::program())]);
+    ending::written(report, &executed, gate, stop, next.collect())
 }

@@ -1,8 +1,11 @@
 //! How things stand in Kueue, for `verify` and `status`: what it would do to each running pod, and whether it counts it rightly.
 
 mod charges;
+mod evictions;
+mod fit;
 mod orphans;
 mod standing;
+mod waiting;
 
 use self::standing::{Inquiry, Standing, Tally};
 use super::check::judge::list;
@@ -15,8 +18,10 @@ use super::queues::status;
 use super::{Kueue, keys, next_pods};
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::{Phase, Pod};
+use crate::k8s::trouble::Trouble;
 use crate::scheduler::Auditor;
 use crate::scheduler::overview::Overview;
+use crate::verdict::history::Recollection;
 use crate::verdict::listed::Gang;
 use crate::verdict::placement::{Placement, flavorless};
 use crate::verdict::problem::{Code, Codes, Finding};
@@ -76,6 +81,7 @@ impl Auditor for Kueue {
         seen.unmatchable = drops_repeated_env(settings, &pod.spec).is_some_and(|drops| !drops.surely());
         seen.annotated_group = meta.annotation(keys::GROUP_NAME).map(String::from);
         seen.contested = self.ledger().is_contested(&seen.pod);
+        seen.trouble = Trouble::of(&pod, raw)?.map(Box::new);
         seen.gated = keys::is_gated(&pod);
         seen.names =
             settings.name_in(meta, keys::PREBUILT).or(settings.name_in(meta, keys::GROUP_NAME)).map(String::from);
@@ -111,8 +117,13 @@ impl Auditor for Kueue {
         }
         let mut findings = orphans::abandoned(self, pods, owners, namespaces);
         findings.extend(next_pods::unfinished(self, pods, owners));
+        findings.extend(waiting::stalls(self, pods, owners, namespaces));
         findings.extend(self.settings.install.exemptions());
         (rows, findings)
+    }
+
+    fn recall(&self, namespaces: &[String]) -> Recollection {
+        evictions::recall(self, namespaces)
     }
 
     fn overview(&self, pods: &[Sighting], owners: &Owners, namespaces: &[String]) -> Overview {

@@ -41,7 +41,7 @@ pub fn covered(mut amounts: Amounts, queue: &ClusterQueue) -> (Amounts, Amounts)
     amounts.into_iter().partition(|(resource, _)| queue.covers(resource))
 }
 
-fn not_covered(queue: &str, resource: &str, tariff: Tariff) -> Option<Problem> {
+pub fn not_covered(queue: &str, resource: &str, tariff: Tariff) -> Option<Problem> {
     let may_be_mapped = tariff.blind_to_devices() && tariff.maps_devices() && resource.contains('/');
     let is_ignored = tariff.settings.config.resources.quota_check_strategy == "IgnoreUndeclared"
         && tariff.settings.has(Behaviour::QuotaCheckStrategy).maybe();

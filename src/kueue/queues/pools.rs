@@ -10,35 +10,18 @@ use k8s_openapi::api::core::v1::{Taint, Toleration};
 
 use crate::k8s::floor::Floor;
 use crate::k8s::names::slug;
-use crate::k8s::node::{Node, Nodes, is_accelerator};
+use crate::k8s::node::{MODEL_LABELS, Node, Nodes, is_accelerator, looks_like_a_model};
 use crate::k8s::object::Labels;
 use crate::kueue::Kueue;
 use crate::kueue::api::{Flavor, FlavorSpec};
 use crate::scheduler::draft::Work;
 
-/// Node labels that name an accelerator's model, the most specific first.
-const MODEL_LABELS: [&str; 9] = [
-    "nvidia.com/gpu.product",
-    "cloud.google.com/gke-accelerator",
-    "cloud.google.com/gke-tpu-accelerator",
-    "karpenter.k8s.aws/instance-gpu-name",
-    "k8s.amazonaws.com/accelerator",
-    "kubernetes.azure.com/accelerator",
-    "amd.com/gpu.product-name",
-    "accelerator",
-    "gpu",
-];
 /// The most flavors that every Kueue release takes in one resource group.
 const MOST_FLAVORS: usize = 16;
 /// The most nodeLabels and nodeTaints that a flavor may have.
 const MOST_MARKS: usize = 8;
 /// The position of the pool that has every node.
 pub const GENERAL: usize = 0;
-
-fn looks_like_a_model(key: &&str) -> bool {
-    ["gpu", "accelerator"].iter().any(|word| key.contains(word))
-        && ["type", "model", "product", "name"].iter().any(|word| key.ends_with(word))
-}
 
 /// The label that tells the accelerators of these nodes apart, and how many values it has.
 pub fn model_label<'a>(nodes: &[&'a Node]) -> Option<(&'a str, usize)> {

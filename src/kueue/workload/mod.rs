@@ -2,6 +2,7 @@
 
 pub mod conflict;
 pub mod rank;
+pub mod story;
 pub mod template;
 
 use std::collections::{BTreeMap, HashMap};
@@ -10,12 +11,14 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use self::rank::Rank;
+use self::story::{Stats, Story};
 use self::template::Containers;
 use super::keys::{FENCE, GROUP, IMPORTED, IS_GROUP, WITHDRAWN};
 use super::protocol::order::{Custody, Eviction, Finish, Reservation, Seal, State};
 use crate::k8s::object::{Condition, Labels, Meta, Object, OwnerRef, holding};
 use crate::k8s::quantity::Quantities;
 use crate::k8s::resource::Resource;
+use crate::k8s::trouble::Remark;
 use crate::verdict::listed::Listed;
 use crate::verdict::marks::{JOINED, LEAVING, OWNER_RUN, RUN};
 use crate::verdict::placement::{Line, Placement, Priority, PriorityClass};
@@ -69,6 +72,7 @@ struct Status {
     admission: Option<WrittenAdmission>,
     conditions: Vec<Condition>,
     reclaimable_pods: Vec<Assignment>,
+    scheduling_stats: Stats,
 }
 
 #[derive(Default, Deserialize)]
@@ -129,6 +133,7 @@ pub struct Workload {
     pub admitted: bool,
     pub pods_ready: bool,
     pub evicted: Option<String>,
+    pub story: Option<Box<Story>>,
     pub finish: Finish,
     pub deleting: bool,
 }
@@ -163,13 +168,16 @@ pub fn seal(member: &Meta, workload: Option<&Workload>) -> Seal {
 
 impl Workload {
     pub fn parse(raw: &str) -> serde_json::Result<Self> {
-        let Object::<Spec, Status> { metadata, spec, status } = serde_json::from_str(raw)?;
+        let Object::<Spec, Status> { metadata, spec, mut status } = serde_json::from_str(raw)?;
+        let run = metadata.label(RUN).or(metadata.label(OWNER_RUN)).map(String::from);
+        let story = Story::of(raw, &status.conditions, std::mem::take(&mut status.scheduling_stats), run.is_some());
         let reason = |kind| holding(&status.conditions, kind).map(|condition| condition.reason.as_str());
         let admission = status.admission.as_ref().filter(|_| reason("QuotaReserved").is_some());
         Ok(Self {
             class: spec.class(),
             rank: Rank::of(raw, &metadata, &status.conditions, spec.active != Some(false)),
-            run: metadata.label(RUN).or(metadata.label(OWNER_RUN)).map(String::from),
+            run,
+            story,
             is_of_newer_kind: metadata.label(OWNER_RUN).is_some(),
             joined: metadata.annotation(JOINED).map(String::from),
             leaving: metadata.annotation(LEAVING).map(String::from),
@@ -207,6 +215,19 @@ impl Workload {
 
     pub fn finished(&self) -> bool {
         self.finish != Finish::No
+    }
+
+    /// The work that it stands for, as a user knows it: "Job team-a/train".
+    pub fn title(&self) -> String {
+        match &self.owners[..] {
+            [owner] if !self.is_group => owner.title(&self.namespace),
+            _ => format!("Workload {}/{}", self.namespace, self.name),
+        }
+    }
+
+    /// What Kueue last said of why it has no quota.
+    pub fn refusal(&self) -> Option<&Remark> {
+        self.story.as_ref()?.refusal.as_ref()
     }
 
     /// When its maximum execution time runs out.

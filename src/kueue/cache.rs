@@ -31,7 +31,7 @@ use crate::verdict::target::Target;
 
 /// What a report has to admit for each kind that may not be read.
 const LOST: [(&str, &str); 5] = [
-    ("Cohort", "Cohorts could not be read, so reclaim across nested cohorts was not checked"),
+    ("Cohort", "Cohorts could not be read, so their own quota and reclaim across nested cohorts were not checked"),
     ("Node", "Nodes could not be read, so flavors were told from each pod's own selectors"),
     ("PriorityClass", "PriorityClasses could not be read, so each pod's own priority was used"),
     ("WorkloadPriorityClass", "WorkloadPriorityClasses could not be read"),
@@ -155,7 +155,7 @@ impl Cache for Kueue {
             }
         }
         if self.gaps.contains_key("Workload") {
-            notes.insert("Workloads outside the scope could not be read, so their use of quota is as the queues last reported it".into());
+            notes.insert("Workloads outside the scope could not be read, so their use of quota is as the queues last reported it, and whom they would preempt is unknown".into());
         }
         if self.tariff().blind_to_devices() {
             notes.insert(

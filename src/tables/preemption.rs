@@ -237,6 +237,27 @@ fn an_import_is_held_back_by_what_it_would_set_off() {
 }
 
 #[test]
+fn a_victim_waits_again_and_may_preempt_in_turn() {
+    // `w` is short of GPUs on a flavor that only `old` is on. Once preempted, `old` may ask for the flavor of `low`.
+    let mut main = queue("main", 4, within("LowerPriority"));
+    let flavors = &mut main["ClusterQueue/main"]["spec"]["resourceGroups"][0]["flavors"];
+    *flavors = json!([flavors[0], {"name": "a100", "resources": [{"name": "gpu", "nominalQuota": 2}]}]);
+    let mut pinned = waits("w", "main", 2, 9);
+    pinned["Workload/w"]["spec"]["podSets"][0]["template"]["spec"]["nodeSelector"] = json!({"model": "a100"});
+    let t4 = json!({"ResourceFlavor/any": {"spec": {"nodeLabels": {"model": "t4"}}}, "Node/plain": {"metadata": {"labels": {"model": "t4"}}}});
+    let verified = |priority| {
+        let mut old = holds("old", "main", 2, priority);
+        old["Workload/old"]["status"]["admission"]["podSetAssignments"][0]["flavors"]["gpu"] = "a100".into();
+        with(base().imported(), &[t4.clone(), main.clone(), pinned.clone(), old]).verify()
+    };
+    assert_eq!(codes(&verified(1)), "high: PreemptibleByPriority; low: PreemptibleByPriority");
+    assert_eq!(codes(&verified(3)), "high: PreemptibleByPriority; low: WouldBePreempted PreemptibleByPriority");
+    assert!(
+        messages(&verified(3)).contains("Workload team/w, which waits in ClusterQueue main with priority 9, may lead")
+    );
+}
+
+#[test]
 fn messages_name_the_queues_the_cohort_and_the_work() {
     let changes = [main_with(2), queue("peer", 2, reclaims("Any")), waits("w", "peer", 2, 0)];
     let told = messages(&with(base().imported(), &changes).verify());

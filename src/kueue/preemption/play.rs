@@ -3,8 +3,9 @@
 //! Which queue moves first is a race, and some of Kueue's rules may be unknown. So there are several plays, and what
 //! falls in any of them is named.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 
 use super::fair::Fairness;
@@ -34,7 +35,27 @@ pub struct Outcome {
     pub is_partial: bool,
 }
 
+/// What happens between a preemption and the admission that it is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Aftermath {
+    /// Nothing: the victims are gone for good.
+    Quiet,
+    /// They wait again, and may preempt in turn. Even a lone pod's Workload does, until the pod is gone.
+    Requeued,
+    /// Other queues also get to the freed quota first, so the work has to preempt again.
+    Overtaken,
+}
+
+/// Work that is still to be admitted in a play.
+struct Turn<'w, 't> {
+    work: Cow<'w, Waiting<'t>>,
+    /// Its own position, or that of the work which has made it wait again.
+    cause: usize,
+    was_overtaken: bool,
+}
+
 struct Play<'p, 't> {
+    aftermath: Aftermath,
     usage: Usage<'t>,
     holdings: Vec<Holding<'t>>,
     /// Those that still hold quota, in the order in which Kueue takes them (`CandidatesOrdering`).
@@ -108,7 +129,7 @@ impl<'t> Play<'_, 't> {
         Some((victims, others))
     }
 
-    fn admit(&mut self, waiting: &Waiting<'t>, demand: &Demand, victims: &[Held]) {
+    fn evict(&mut self, victims: &[Held]) {
         for &held in victims {
             self.usage.remove(self.holdings[held].queue, &self.holdings[held].demand);
         }
@@ -116,6 +137,9 @@ impl<'t> Play<'_, 't> {
             let victims: HashSet<&Held> = victims.iter().collect();
             self.running.retain(|held| !victims.contains(held));
         }
+    }
+
+    fn admit(&mut self, waiting: &Waiting<'t>, demand: &Demand) {
         self.usage.add(waiting.queue, demand);
         let &Waiting { workload, queue, priority, .. } = waiting;
         let demand = Rc::new(demand.clone());
@@ -125,54 +149,80 @@ impl<'t> Play<'_, 't> {
         self.holdings.push(holding);
     }
 
-    /// Admits the work if it fits or can make room, and says whether it did.
-    fn offer(&mut self, to: usize, waiting: &Waiting<'t>) -> bool {
-        for ways in &waiting.sizes {
-            let fitting = ways.iter().position(|way| self.usage.fits(waiting.queue, way));
-            let is_ideal = fitting == Some(0) && self.usage.is_within_quota(waiting.queue, &ways[0]);
+    /// What the work would take and whom it would preempt for that, unless it cannot get in. Notes all that may fall to it.
+    fn offer(&mut self, Turn { work, cause, was_overtaken }: &Turn<'_, 't>) -> Option<(Demand, Vec<Held>)> {
+        for ways in &work.sizes {
+            let fitting = ways.iter().position(|way| self.usage.fits(work.queue, way));
+            let is_ideal = fitting == Some(0) && self.usage.is_within_quota(work.queue, &ways[0]);
             let mut choices = Vec::new();
-            if fitting.is_none() || (waiting.is_eager && !is_ideal) {
-                choices.extend(ways.iter().filter_map(|way| Some((way, self.search(waiting, way)?))));
+            if fitting.is_none() || (work.is_eager && !is_ideal) {
+                choices.extend(ways.iter().filter_map(|way| Some((way, self.search(work, way)?))));
             }
+            let is_direct = matches!(work, Cow::Borrowed(_)) && !was_overtaken;
             for (_, (victims, others)) in &choices {
-                let is_certain = fitting.is_none() && choices.len() == 1 && others.is_empty();
+                let is_certain = is_direct && fitting.is_none() && choices.len() == 1 && others.is_empty();
                 for &held in victims.iter().chain(others) {
-                    self.falls.entry(held).or_insert(Fall { to, is_certain });
+                    self.falls.entry(held).or_insert(Fall { to: *cause, is_certain });
                 }
             }
-            match (fitting, choices.first()) {
-                (Some(way), _) => self.admit(waiting, &ways[way], &[]),
-                (None, Some((way, (victims, _)))) => self.admit(waiting, way, victims),
-                (None, None) => continue,
+            let preempting = choices.into_iter().map(|(way, (victims, _))| (way.clone(), victims));
+            if let Some(choice) =
+                fitting.map(|way| (ways[way].clone(), Vec::new())).into_iter().chain(preempting).next()
+            {
+                return Some(choice);
             }
-            return true;
         }
-        false
+        None
+    }
+
+    /// The turns of the victims that wait again. Each does so once, which makes a play end.
+    fn requeued<'w>(&self, victims: &[Held], by: &Turn<'_, 't>) -> Vec<Turn<'w, 't>> {
+        let victims = victims.iter().map(|&held| &self.holdings[held]);
+        let returning = victims.filter(|holding| self.aftermath != Aftermath::Quiet && holding.since != Since::Later);
+        let again = returning.map(|holding| Waiting::again(self.usage.tree, holding, by.work.workload));
+        again.map(|work| Turn { work: Cow::Owned(work), cause: by.cause, was_overtaken: false }).collect()
+    }
+
+    /// Gives each its turn, and returns those that still wait. Also says whether anything changed.
+    fn pass<'w>(&mut self, mut turns: VecDeque<Turn<'w, 't>>) -> (VecDeque<Turn<'w, 't>>, bool) {
+        let (mut blocked, mut refused) = (HashSet::new(), HashSet::new());
+        let (mut left, mut has_changed) = (VecDeque::new(), false);
+        while let Some(mut turn) = turns.pop_front().filter(|_| *self.effort > 0) {
+            self.spend(8);
+            let queue = turn.work.queue;
+            // Work that is no different from older work fares no better.
+            let shape = (queue, turn.work.priority, turn.work.sizes.clone(), turn.work.is_eager);
+            let is_open = !blocked.contains(&queue) && !refused.contains(&shape);
+            let Some((demand, victims)) = is_open.then(|| self.offer(&turn)).flatten() else {
+                refused.insert(shape);
+                blocked.extend(self.usage.tree.nodes[queue].queue.filter(|q| q.is_strictly_in_order()).map(|_| queue));
+                left.push_back(turn);
+                continue;
+            };
+            has_changed = true;
+            self.evict(&victims);
+            turns.extend(self.requeued(&victims, &turn));
+            if self.aftermath == Aftermath::Overtaken && !victims.is_empty() && !turn.was_overtaken {
+                // It stays at the head of its own queue.
+                blocked.insert(queue);
+                turn.was_overtaken = true;
+                left.push_back(turn);
+            } else {
+                self.admit(&turn.work, &demand);
+            }
+        }
+        (left, has_changed)
     }
 
     /// Offers the work in this order, again and again until no more of it gets in.
-    fn run(&mut self, waiting: &[Waiting<'t>], mut left: Vec<usize>) {
-        let mut before = usize::MAX;
-        while left.len() < before && *self.effort > 0 {
-            before = left.len();
-            self.spend(before * 8);
-            let (mut blocked, mut refused) = (HashSet::new(), HashSet::new());
-            left.retain(|&to| {
-                let work = &waiting[to];
-                // Work that is no different from older work fares no better.
-                let shape = (work.queue, work.priority, &work.sizes, work.is_eager);
-                let gets_in = *self.effort > 0
-                    && !blocked.contains(&work.queue)
-                    && !refused.contains(&shape)
-                    && self.offer(to, work);
-                if !gets_in {
-                    refused.insert(shape);
-                    let queue = self.usage.tree.nodes[work.queue].queue;
-                    blocked.extend(queue.filter(|queue| queue.is_strictly_in_order()).map(|_| work.queue));
-                }
-                !gets_in
-            });
+    fn run(mut self, waiting: &[Waiting<'t>], order: &[usize]) -> BTreeMap<Held, Fall> {
+        self.spend(self.holdings.len());
+        let turn = |&cause: &usize| Turn { work: Cow::Borrowed(&waiting[cause]), cause, was_overtaken: false };
+        let (mut left, mut has_changed) = (order.iter().map(turn).collect(), true);
+        while has_changed {
+            (left, has_changed) = self.pass(left);
         }
+        self.falls
     }
 }
 
@@ -210,13 +260,15 @@ pub fn play<'t>(
     let (mut effort, mut plays) = (EFFORT, Vec::new());
     for order in orders(waiting) {
         for (running, &fairness) in line_ups.iter().flat_map(|running| rules.iter().map(move |rule| (running, rule))) {
-            if effort == 0 {
-                break;
+            for aftermath in [Aftermath::Quiet, Aftermath::Requeued, Aftermath::Overtaken] {
+                let has_none = aftermath != Aftermath::Quiet && plays.last().is_some_and(BTreeMap::is_empty);
+                if effort == 0 || has_none {
+                    break;
+                }
+                let (usage, holdings, running) = (usage.clone(), holdings.to_vec(), running.clone());
+                let (falls, effort) = (BTreeMap::new(), &mut effort);
+                plays.push(Play { aftermath, usage, holdings, running, fairness, falls, effort }.run(waiting, &order));
             }
-            let (usage, holdings, running) = (usage.clone(), holdings.to_vec(), running.clone());
-            let mut play = Play { usage, holdings, running, fairness, falls: BTreeMap::new(), effort: &mut effort };
-            play.run(waiting, order.clone());
-            plays.push(play.falls);
         }
     }
     let mut falls = BTreeMap::new();

@@ -85,7 +85,7 @@ pub fn problem(forecast: &Forecast, queue: At, risk: Risk, tense: Tense) -> Prob
         }
         Risk::Waiting { to, is_certain } => {
             let (workload, who) = waiting(forecast, queue, to);
-            let verb = if is_certain { "would" } else { "may" };
+            let verb = if is_certain { "would" } else { "may lead Kueue to" };
             let message = format!("{who} {verb} preempt these pods of ClusterQueue {name}");
             Code::WouldBePreempted.waivable(message, MAKE_ROOM).with_remedies(hold_back(workload))
         }
@@ -118,7 +118,8 @@ pub fn brought_on(forecast: &Forecast, queue: At, risk: Risk, others: &[&Workloa
             Some(Code::ExposesOthers.waivable(message, hint))
         }
         Risk::Waiting { to, is_certain } => {
-            let ((workload, who), verb) = (waiting(forecast, queue, to), if is_certain { "would" } else { "may" });
+            let ((workload, who), verb) =
+                (waiting(forecast, queue, to), if is_certain { "would" } else { "may lead Kueue to" });
             let message = format!(
                 "with these pods counted, {who} {verb} preempt work that runs in ClusterQueue {name}: {others}"
             );

@@ -71,6 +71,7 @@ impl<'k> Holding<'k> {
     }
 }
 
+#[derive(Clone)]
 pub struct Waiting<'k> {
     pub workload: &'k Workload,
     pub queue: At,
@@ -83,7 +84,24 @@ pub struct Waiting<'k> {
     pub is_held: bool,
 }
 
-impl Waiting<'_> {
+impl<'k> Waiting<'k> {
+    /// Preempted work as it waits again. Its selectors are not kept, so it may move to any other flavor of its queue.
+    /// What has no Workload yet is taken to be as old as the one that has preempted it, which is the earliest it can be.
+    pub fn again(tree: &Tree, holding: &Holding<'k>, by: &'k Workload) -> Self {
+        let &Holding { workload, queue, priority, .. } = holding;
+        let mut ways = vec![Demand::clone(&holding.demand)];
+        for flavor in tree.nodes[queue].queue.into_iter().flat_map(ClusterQueue::flavors).take(MOST_WAYS) {
+            let mut moved = Demand::new();
+            for (&slot, &amount) in holding.demand.iter() {
+                let there = tree.slot(&flavor.name, tree.slots[slot].1);
+                let there = there.filter(|there| tree.nodes[queue].limits.contains_key(there));
+                *moved.entry(there.unwrap_or(slot)).or_default() += amount;
+            }
+            ways.extend((!ways.contains(&moved)).then_some(moved));
+        }
+        Self { workload: workload.unwrap_or(by), queue, priority, sizes: vec![ways], is_eager: false, is_held: false }
+    }
+
     /// `SatisfiesPreemptionPolicy`. A Workload whose age is unknown may be the newer, and one yet to be made is.
     pub fn outranks(&self, other: &Holding, policy: PreemptionPolicy) -> bool {
         let is_older = || match (self.workload.rank.created, other.workload.and_then(|other| other.rank.created)) {

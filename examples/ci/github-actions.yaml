@@ -19,14 +19,15 @@ defaults:
     shell: bash
 
 jobs:
-  # Lays the proposed queues over the output of `importer snapshot -A`. It needs no credentials.
+  # Lays the proposed queues over the output of `importer snapshot -A`, and fails if they put running work at risk.
+  # It needs no credentials. A healthy cluster has the two allowed warnings: owners not yet handed over, and idle teams.
   offline:
     if: github.event_name == 'pull_request'
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
       - run: curl -fsSL "$IMPORTER_ARCHIVE" | sudo tar -xz -C /usr/local/bin importer
-      - run: importer check -f snapshot.json -f queues --mapping mapping.yaml --strict -o markdown >> "$GITHUB_STEP_SUMMARY"
+      - run: importer check -f snapshot.json -f queues --mapping mapping.yaml --strict --allow ReplacementsEscape,UnusedRule -o markdown >> "$GITHUB_STEP_SUMMARY"
 
   # Checks the cluster itself. The secret is a kubeconfig with no more than a reader role of examples/in-cluster.
   live:

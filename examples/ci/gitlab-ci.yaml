@@ -9,13 +9,14 @@
     reports:
       junit: report.xml
 
-# Lays the proposed queues over the output of `importer snapshot -A`. It needs no credentials.
+# Lays the proposed queues over the output of `importer snapshot -A`, and fails if they put running work at risk.
+# It needs no credentials. A healthy cluster has the two allowed warnings: owners not yet handed over, and idle teams.
 queues-offline:
   extends: .importer
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
-    - importer check -f snapshot.json -f queues --mapping mapping.yaml --strict -o junit > report.xml
+    - importer check -f snapshot.json -f queues --mapping mapping.yaml --strict --allow ReplacementsEscape,UnusedRule -o junit > report.xml
 
 # Checks the cluster itself. READER_KUBECONFIG is a protected variable of type File: a kubeconfig with no more
 # than a reader role of examples/in-cluster.

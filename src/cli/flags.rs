@@ -1,6 +1,7 @@
 //! The groups of flags that commands share. Each can spell itself again, for the next command to run.
 
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use clap::Args;
@@ -127,6 +128,10 @@ pub struct TargetFlags {
     /// Kueue's Configuration [default: read from the cluster]
     #[arg(long, value_name = "FILE")]
     pub kueue_config: Option<PathBuf>,
+
+    /// What that file held, once it has been read. It may be a pipe, and some commands need it more than once.
+    #[arg(skip)]
+    pub config_documents: Arc<OnceLock<Vec<String>>>,
 
     /// Kueue's release, such as 0.18.3 [default: read from its Deployment's image]
     #[arg(long, value_name = "VERSION", value_parser = values::release)]

@@ -41,6 +41,8 @@ pub enum Command {
     HandOver(HandOverArgs),
     /// Judge every running pod: would it be stopped, is it charged rightly, is it outside all queues?
     Verify(VerifyArgs),
+    /// Show how the verdict on one pod comes about, and all that could stop the pod
+    Explain(ExplainArgs),
     /// Take imported pods out of their queues again, alive
     Undo(UndoArgs),
     /// Show queues, capacity, use by team, what is stuck or was evicted, and past runs
@@ -75,6 +77,21 @@ pub struct Survey {
 
 #[derive(Args)]
 pub struct CheckArgs {
+    /// Show this saved output of `check -o json`, and say whether it still holds
+    #[arg(long, value_name = "FILE")]
+    pub plan: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub survey: Survey,
+    #[command(flatten)]
+    pub files: Files,
+}
+
+#[derive(Args)]
+pub struct ExplainArgs {
+    /// The pod's name, or NAMESPACE/NAME
+    pub pod: String,
+
     #[command(flatten)]
     pub survey: Survey,
     #[command(flatten)]

@@ -21,6 +21,7 @@ use self::call::{Call, Expects};
 use self::connect::{Connection, Identity};
 pub use self::error::{Backoff, Failure, answered};
 use self::throttle::Throttle;
+use crate::k8s::cluster_name::ClusterName;
 use crate::k8s::resource::{Key, Resource};
 use crate::k8s::write::{Verb, Write};
 use crate::text::clean;
@@ -54,6 +55,12 @@ impl Cluster {
     pub fn over(connection: Connection, limits: Limits) -> Self {
         let throttle = Throttle::new(limits.qps, limits.burst);
         Self(Arc::new(Shared { connection, limits, throttle, served: AtomicU64::new(0), warnings: Mutex::default() }))
+    }
+
+    /// As far as the kubeconfig tells it.
+    pub fn name(&self) -> ClusterName {
+        let Connection { context, server, .. } = &self.0.connection;
+        ClusterName { context: context.clone(), server: Some(server.clone()), uid: None }
     }
 
     pub fn default_namespace(&self) -> &str {

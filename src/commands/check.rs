@@ -6,30 +6,34 @@ use super::installed::{Wishes, whole_kinds};
 use super::session::{
     Session, unrecorded, {self},
 };
-use super::{Exit, ending, next_pods, probes};
+use super::{Exit, change, ending, left_out, next_pods, plan, probes};
 use crate::cli::flags::{Files, MappingFlags, Scope};
 use crate::cli::{
     CheckArgs, Survey, {self},
 };
 use crate::execute::probe::Depth;
-use crate::files;
+use crate::k8s::pod::Pod;
 use crate::k8s::query::Query;
 use crate::k8s::resource::Resource;
 use crate::k8s::selector::Operator;
 use crate::k8s::webhook::Mutators;
 use crate::mapping::Mapping;
 use crate::policy::adoption::Adopters;
+use crate::policy::left_out::Tally;
 use crate::policy::plan::Plan;
 use crate::policy::{Policy, Settled};
 use crate::report::{Command, Report};
 use crate::scheduler::need::Reach;
 use crate::scheduler::options::Options;
 use crate::stop::Stop;
+use crate::survey::Source;
 use crate::survey::pipeline::Listing;
 use crate::verdict::judged::Judged;
 use crate::verdict::listed::Listed;
+use crate::verdict::problem::{Code, Finding};
 use crate::verdict::sighting::Sighting;
 use crate::verdict::unit::Unit;
+use crate::{files, report, terminal};
 
 pub struct Checked {
     pub session: Session,
@@ -91,7 +95,8 @@ fn wishes(args: &Survey, policy: &Policy, for_kueue: Vec<&'static str>) -> Resul
         whole_kinds(&planned.whole).context("the plan is from a newer release")?;
         (options, target.kind, namespaces) = (planned, target.kind.or(plan.target), Some(plan.namespaces()));
     }
-    Ok(Wishes { target, options, for_kueue, namespaces, ..Wishes::default() })
+    let cluster = policy.plan.as_ref().map(|plan| plan.cluster.clone()).unwrap_or_default();
+    Ok(Wishes { target, options, for_kueue, namespaces, cluster, ..Wishes::default() })
 }
 
 /// Only an added label can make a pod match a controller that it did not match before.
@@ -111,9 +116,23 @@ async fn adopters(session: &mut Session) -> Result<Adopters> {
     Ok(adopters)
 }
 
-/// Survey and settle: everything that can be decided by reading.
-pub async fn decide(session: &mut Session, policy: &Policy, listing: Listing) -> Result<Settled> {
-    let pods = session.survey(listing, |pod, raw| policy.resolve(&*session.scheduler, &pod, raw), Judged::share)?;
+/// Survey and settle: everything that can be decided by reading. `tally` gets the pods that the mapping leaves out.
+pub async fn decide(
+    session: &mut Session,
+    policy: &Policy,
+    listing: Listing,
+    tally: Option<&Tally<'_>>,
+) -> Result<Settled> {
+    let judge = |pod: Pod, raw: &str| {
+        let judged = policy.resolve(&*session.scheduler, &pod, raw)?;
+        if let Some(tally) =
+            tally.filter(|_| judged.as_ref().is_none_or(|judged| judged.verdict.has(Code::SkippedByRule)))
+        {
+            tally.add(&*session.scheduler, &pod, raw)?;
+        }
+        Ok(judged)
+    };
+    let pods = session.survey(listing, judge, Judged::share)?;
     let others = gang_members(session, policy, &pods)?;
     let mut open: Vec<&Listed> = pods.iter().filter(|judged| judged.needs_owners()).map(|judged| &judged.pod).collect();
     // A pod that is skipped or out of scope holds back the owner that it is under, however far down.
@@ -134,6 +153,55 @@ fn gang_members(session: &Session, policy: &Policy, pods: &[Judged]) -> Result<V
     session.sight(listing, &policy.selector, Sighting::bears_on_gangs)
 }
 
+async fn check(
+    command: Command,
+    args: &Survey,
+    source: Source,
+    mut policy: Policy,
+    wishes: &Wishes,
+    stop: &Stop,
+) -> Result<Checked> {
+    let mut session = Session::start(source, &args.connection, &args.scope, wishes, stop, &mut unrecorded).await?;
+    if session.source.cluster().is_none() && policy.mapping.as_ref().is_some_and(Mapping::matches_on_documents) {
+        session.note(
+            "a rule matches on an annotation of a kind that snapshots leave out, so in a snapshot it matches no pod"
+                .into(),
+        );
+    }
+    // Pods without the queue label are listed too, to be counted as left out.
+    let typed = args.scope.selector.clone().unwrap_or_default();
+    let query = Query { detail: session.scheduler.detail(), ..Query::unfinished_pods(typed.clone()) };
+    let listing = session.list_pods(&query).await?;
+    policy.adopters = adopters(&mut session).await?;
+    let tally = policy.mapping.as_ref().filter(|_| policy.plan.is_none()).map(|mapping| Tally::new(mapping, &typed));
+    let Settled { rows, units, hand_overs, quota, mut findings } =
+        decide(&mut session, &policy, listing, tally.as_ref()).await?;
+
+    let is_scope_implied =
+        wishes.namespaces.is_some() && args.scope.namespaces.is_empty() && !args.scope.all_namespaces;
+    let left_out = match tally {
+        Some(tally) => left_out::find(&mut session, tally, &query, is_scope_implied).await?,
+        None => Vec::new(),
+    };
+    findings.extend(
+        left_out.iter().filter(|_| !policy.allow.has(Code::LeftOut)).filter_map(|sum| sum.warning()).map(Finding::from),
+    );
+    findings.extend(session.proofreader.findings(policy.allow));
+    let mut report =
+        Report { rows, hand_overs, quota, findings, left_out, ..ending::report(command, &session, &args.gate) };
+    let depth = if command == Command::Check { Depth::Creation } else { Depth::Everything };
+    let mutators = probes::run(&session, &policy, &units, &mut report, depth).await?;
+    next_pods::bind_to_pods(&mut report);
+    Ok(Checked { session, policy, units, report, mutators })
+}
+
+/// A check of a source that is open already.
+pub async fn verdicts(source: Source, args: &Survey, stop: &Stop) -> Result<Checked> {
+    let policy = policy(args, None)?;
+    let wishes = wishes(args, &policy, Vec::new())?;
+    check(Command::Check, args, source, policy, &wishes, stop).await
+}
+
 pub async fn examine(
     command: Command,
     args: &Survey,
@@ -142,25 +210,12 @@ pub async fn examine(
     for_kueue: Vec<&'static str>,
     stop: &Stop,
 ) -> Result<Checked> {
-    let mut policy = policy(args, plan)?;
+    let policy = policy(args, plan)?;
     let wishes = wishes(args, &policy, for_kueue)?;
     let source = session::open(&args.connection, &files.paths).await?;
-    let mut session = Session::start(source, &args.connection, &args.scope, &wishes, stop, &mut unrecorded).await?;
-    if session.source.cluster().is_none() && policy.mapping.as_ref().is_some_and(Mapping::matches_on_documents) {
-        session.note(
-            "a rule matches on an annotation of a kind that snapshots leave out, so in a snapshot it matches no pod"
-                .into(),
-        );
-    }
-    let query = Query { detail: session.scheduler.detail(), ..Query::unfinished_pods(policy.selector.clone()) };
-    let listing = session.list_pods(&query).await?;
-    policy.adopters = adopters(&mut session).await?;
-    let Settled { rows, units, hand_overs, quota, findings } = decide(&mut session, &policy, listing).await?;
-    let mut report = Report { rows, hand_overs, quota, findings, ..ending::report(command, &session, &args.gate) };
-    let depth = if command == Command::Check { Depth::Creation } else { Depth::Everything };
-    let mutators = probes::run(&session, &policy, &units, &mut report, depth).await?;
-    next_pods::bind_to_pods(&mut report);
-    Ok(Checked { session, policy, units, report, mutators })
+    let mut checked = check(command, args, source, policy, &wishes, stop).await?;
+    checked.report.change = change::judge(&checked.session, args).await?;
+    Ok(checked)
 }
 
 /// The import that these flags describe.
@@ -176,11 +231,20 @@ pub fn import_command(args: &Survey) -> String {
     format!("{} import{}", cli::program(), flags.concat())
 }
 
-pub async fn run(CheckArgs { survey, files }: &CheckArgs, stop: &Stop) -> Result<Exit> {
-    let examining = examine(Command::Check, survey, files, None, Vec::new(), stop);
+pub async fn run(CheckArgs { survey, plan: path, files }: &CheckArgs, stop: &Stop) -> Result<Exit> {
+    let plan = path.as_deref().map(plan::read_plan).transpose()?;
+    // It is shown before anything is asked of a cluster, so that a reviewer with no access can read it.
+    if let Some(plan) = &plan {
+        terminal::print(|colour, out| report::plan::write(plan, survey.gate.output, colour, out))?;
+    }
+    let examining = examine(Command::Check, survey, files, plan, Vec::new(), stop);
     let Checked { session, policy, mut report, .. } =
         ending::reading(Command::Check, &survey.gate, stop, examining).await?;
-    let mut next = import_command(survey);
+    let mut next = import_command(survey) + &cli::flags::spelt("--plan", path.iter().map(|path| path.display()));
+    if let Some(plan) = &policy.plan {
+        report.closing = plan::closing(plan, &report, &next);
+        return ending::unwritten(&report, &survey.gate);
+    }
     // In files, no flag means every namespace; in a cluster it would mean only the context's.
     let named = survey.scope.all_namespaces
         || !survey.scope.namespaces.is_empty()
@@ -189,6 +253,9 @@ pub async fn run(CheckArgs { survey, files }: &CheckArgs, stop: &Stop) -> Result
         next += &cli::flags::spelt("-n", &session.namespaces);
     }
     report.closing = match (report.fails(), report.summary().importable + report.due_hand_overs()) {
+        _ if report.change.as_ref().is_some_and(|change| change.is_harmful()) => {
+            vec!["Do not apply this change as it is.".into()]
+        }
         (true, 0) => vec!["Next: mend the problems above, and check again.".into()],
         (true, _) => vec![
             "Next: mend the problems above and check again, or import the other pods:".into(),

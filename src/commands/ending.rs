@@ -12,6 +12,7 @@ use crate::report::{Command, Format, Report};
 use crate::scheduler::protocol::Ending;
 use crate::stop::{Interrupted, Stop};
 use crate::terminal;
+use crate::text::clean;
 use crate::verdict::row::{Outcome, Row};
 
 pub fn report(command: Command, session: &Session, gate: &Gate) -> Report {
@@ -22,6 +23,7 @@ pub fn report(command: Command, session: &Session, gate: &Gate) -> Report {
         target,
         options,
         kueue,
+        cluster: session.cluster_name.clone(),
         address: session.address.clone(),
         strict: gate.strict,
         not_checked,
@@ -93,7 +95,8 @@ pub async fn consented(
         vec![format!("Nothing was written. To {verb}, pass --yes: {again} --yes")]
     } else {
         let plan = if gate.output == Format::Wide { Format::Wide } else { Format::Text };
-        let answer = stop.or(terminal::ask(|colour, out| report.write(plan, colour, out), question)).await;
+        let question = format!("Cluster: {}\n{question}", clean(&report.cluster.to_string()));
+        let answer = stop.or(terminal::ask(|colour, out| report.write(plan, colour, out), &question)).await;
         let interrupted = answer.as_ref().is_err_and(|error| error.is::<Interrupted>());
         if !interrupted && answer? {
             return Ok(Ok(()));

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use super::import::read_plan;
 use super::installed::Wishes;
+use super::plan::read_plan;
 use super::session::Session;
 use super::verify::{Audit, audit};
 use super::{Exit, ending, new_run_id, next_pods, probes};
@@ -22,6 +22,7 @@ async fn examine(args: &HandOverArgs, plan: Option<Plan>, stop: &Stop) -> Result
     let mut wishes = Wishes { namespaces: plan.as_ref().map(Plan::namespaces), ..Wishes::of(&args.target) };
     wishes.options = plan.as_ref().and_then(|plan| plan.options.clone()).unwrap_or_default();
     wishes.options.hand_over = true;
+    wishes.cluster = plan.as_ref().map(|plan| plan.cluster.clone()).unwrap_or_default();
     wishes.podless = Podless::Held;
     let Audit { session, owners, rows, .. } =
         audit(&args.scope, &wishes, &args.connection, &Files::default(), args.gate.allowed(), stop).await?;

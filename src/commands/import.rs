@@ -2,14 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
-use std::io::BufReader;
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, future, stream};
 
 use super::check::{Checked, examine, import_command};
+use super::plan::read_plan;
 use super::{Exit, ending, new_run_id, next_pods, probes};
 use crate::cli::flags::{Files, Scope, TargetFlags, duration, spelt, switch};
 use crate::cli::{
@@ -18,16 +17,16 @@ use crate::cli::{
 use crate::execute::{Executed, Executor, Task};
 use crate::k8s::object::Bare;
 use crate::k8s::query::Query;
-use crate::policy::plan::Plan;
 use crate::report::{Command, Report};
 use crate::scheduler::options::Options;
 use crate::scheduler::protocol::GRACE;
 use crate::scheduler::writer::Run;
 use crate::stop::Stop;
+use crate::terminal;
 use crate::text::count;
 use crate::verdict::row::Row;
+use crate::verdict::target::Target;
 use crate::verdict::unit::Unit;
-use crate::{files, terminal};
 
 /// Lists the pods again rather than keeping their specs, and takes only those that were checked.
 async fn execute(checked: &Checked, chosen: &[usize], id: &str, fence_timeout: Option<Duration>) -> Result<Executed> {
@@ -76,11 +75,6 @@ async fn execute(checked: &Checked, chosen: &[usize], id: &str, fence_timeout: O
     Ok(executor.run(gangs.chain(listed).chain(missed), pods_of).await)
 }
 
-pub fn read_plan(path: &Path) -> Result<Plan> {
-    Plan::read(BufReader::new(files::open(path)?))
-        .with_context(|| format!("{} is not a whole plan from `check -o json`", path.display()))
-}
-
 /// The units that the dry runs and `--strict` have left standing.
 fn choose(units: &[Unit], report: &Report) -> Vec<usize> {
     let passes = |row: &Row| row.importable() && !report.row_fails(row);
@@ -93,7 +87,9 @@ fn next_steps(survey: &Survey, Checked { session, policy, .. }: &Checked, id: &s
     let place = Scope { namespaces, selector: None, ..survey.scope.clone() }.spelt();
     // A plan brings flags of its own, and `verify` would call its charges wrong without them.
     let Options { exclude_resource_prefixes, kueue_version, .. } = session.scheduler.options().clone();
-    let kind = survey.target.kind.or(policy.plan.as_ref().and_then(|plan| plan.target));
+    // Where both are installed, Kueue is taken unasked.
+    let kind =
+        survey.target.kind.or(policy.plan.as_ref().and_then(|plan| plan.target).filter(|&kind| kind != Target::Kueue));
     let target = TargetFlags { kind, exclude_resource_prefixes, kueue_version, ..survey.target.clone() };
     let (program, flags) = (cli::program(), place + &target.spelt() + &survey.connection.spelt());
     let mut lines = Vec::from_iter(session.scheduler.afterwards().map(String::from));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::*;
@@ -11,6 +12,7 @@ use sha2::{Digest, Sha256};
 
 use crate::cli::flags::TargetFlags;
 use crate::dump;
+use crate::k8s::cluster_name::ClusterName;
 use crate::kueue::install::config::Config;
 use crate::kueue::install::given::Given;
 use crate::kueue::install::settings::Settings;
@@ -60,6 +62,8 @@ pub struct Wishes {
     pub for_kueue: Vec<&'static str>,
     /// The namespaces to use when no flag names any.
     pub namespaces: Option<Vec<String>>,
+    /// The cluster that a plan was made for.
+    pub cluster: ClusterName,
     /// Whether the command can do without the target's CRDs.
     pub before_install: bool,
     /// The owners that an audit looks for besides those of its pods.
@@ -86,9 +90,15 @@ pub fn whole_kinds<'a>(typed: impl IntoIterator<Item = &'a String>) -> Result<BT
     Ok(kinds)
 }
 
-fn read_config(path: &Path) -> Result<Config> {
+fn read_config(path: &Path, documents: &OnceLock<Vec<String>>) -> Result<Config> {
     let mut given = Given::default();
-    dump::each_document(path, |raw| given.add(raw))?;
+    if let Some(documents) = documents.get() {
+        documents.iter().try_for_each(|raw| given.add(raw))?;
+    } else {
+        let mut read = Vec::new();
+        dump::each_document(path, |raw| given.add(raw).map(|()| read.push(raw.into())))?;
+        documents.get_or_init(|| read);
+    }
     given.config().with_context(|| path.display().to_string())
 }
 
@@ -118,7 +128,7 @@ pub fn choose(installed: &Installed, wishes: &Wishes) -> Result<(Box<dyn Schedul
         }
         return Ok((Box::new(Volcano::new(options)), installed.volcano));
     }
-    let config = flags.kueue_config.as_deref().map(read_config).transpose()?;
+    let config = flags.kueue_config.as_deref().map(|path| read_config(path, &flags.config_documents)).transpose()?;
     let settings = Settings::new(installed.kueue.unwrap_or_default(), config, options);
     Ok((Box::new(Kueue::new(settings, Timestamp::now())), installed.kueue.is_some()))
 }

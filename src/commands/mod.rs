@@ -1,17 +1,22 @@
 //! One file for each command. They only wire sources, decisions and reports together.
 
+mod change;
 mod check;
 mod ending;
+mod explain;
 mod hand_over;
 mod history;
 mod import;
 mod installed;
+mod left_out;
 mod next_pods;
+mod plan;
 mod probes;
 mod queue;
 mod scope;
 mod session;
 mod snapshot;
+mod spelling;
 mod status;
 mod suggest;
 mod undo;
@@ -57,6 +62,7 @@ pub async fn run(command: Command) -> Result<Exit> {
         Command::Import(args) => import::run(&args, stop).await,
         Command::HandOver(args) => hand_over::run(&args, stop).await,
         Command::Verify(args) => verify::run(&args, stop).await,
+        Command::Explain(args) => stop.abandoning(explain::run(args, stop), terminal::clear_progress).await,
         Command::Undo(args) => undo::run(&args, stop).await,
         Command::Status(args) => stop.abandoning(status::run(&args, stop), terminal::clear_progress).await,
         Command::Queue(QueueCommand::Open(args)) => queue::run(&args, Position::Open, stop).await,

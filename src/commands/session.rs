@@ -9,12 +9,14 @@ use anyhow::{Context, Result, bail};
 
 use super::installed::{Installed, Wishes, choose};
 use super::scope;
+use super::spelling::Proofreader;
 use crate::cli::flags::{ConnectionFlags, REQUEST_TIMEOUT, Scope};
 use crate::cluster::connect::Identity;
 use crate::cluster::{Cluster, Limits};
 use crate::dump::Dump;
 use crate::execute::Lookout;
 use crate::handover::record::has_record;
+use crate::k8s::cluster_name::ClusterName;
 use crate::k8s::object::{Bare, Labels, Meta};
 use crate::k8s::owner::{Owner, Owners};
 use crate::k8s::pod::Pod;
@@ -61,6 +63,10 @@ pub struct Session {
     pub scheduler: Box<dyn Scheduler>,
     /// Sorted.
     pub namespaces: Vec<String>,
+    /// The namespaces that `-A` would add. `None` without the right to list them.
+    pub other_namespaces: Option<Vec<String>>,
+    pub cluster_name: ClusterName,
+    pub proofreader: Proofreader,
     pub workers: usize,
     pub stop: Stop,
     pub address: Address,
@@ -90,9 +96,24 @@ impl Session {
                 None => bail!("this cluster has neither Kueue's CRDs nor Volcano's; install them, or check --context"),
             }
         }
-        let (workers, stop) = (connection.concurrent_workers.into(), stop.clone());
-        let (address, (namespaces, labels, notes)) = (connection.address(&wishes.target), Default::default());
-        let mut session = Self { source, scheduler, namespaces, workers, stop, address, labels, installed, notes };
+        let mut session = Self {
+            source,
+            scheduler,
+            namespaces: Vec::new(),
+            other_namespaces: None,
+            cluster_name: ClusterName::default(),
+            proofreader: Proofreader::default(),
+            workers: connection.concurrent_workers.into(),
+            stop: stop.clone(),
+            address: connection.address(&wishes.target),
+            labels: HashMap::new(),
+            installed,
+            notes: BTreeSet::new(),
+        };
+        if let Source::Dump(dump) = &session.source {
+            session.proofreader.read_manifests(dump)?;
+        }
+        session.proofreader.read_config_file(&wishes.target);
         session.load(Stage::Locate, record).await?;
         Ok(session)
     }
@@ -108,6 +129,8 @@ impl Session {
         let reader = source.clone();
         let (mut session, all) =
             tokio::try_join!(Self::locate(source, connection, wishes, stop, record), scope::read(&reader, None))?;
+        session.cluster_name = scope::cluster_name(&reader, all.as_ref()).await?;
+        session.hold_to(&wishes.cluster)?;
         let chosen =
             scope::choose(&reader, scope, wishes.namespaces.clone(), session.scheduler.own_namespace(), all).await?;
         for raw in chosen.objects.iter().flatten() {
@@ -118,9 +141,26 @@ impl Session {
         }
         let blind = "namespaces could not be read, so a misspelt one would only look empty";
         session.notes.extend(chosen.objects.is_none().then(|| blind.into()));
-        session.namespaces = chosen.names;
+        (session.namespaces, session.other_namespaces) = (chosen.names, chosen.others);
         tracing::info!("{} in {}", session.scheduler.target(), count(session.namespaces.len(), "namespace"));
         Ok(session)
+    }
+
+    /// Where the IDs cannot be compared, the pods' own UIDs still keep a plan from acting on another cluster.
+    fn hold_to(&mut self, planned: &ClusterName) -> Result<()> {
+        let here = &self.cluster_name;
+        match planned.is_same(here) {
+            Some(false) => bail!(
+                "the plan was made for cluster {planned}, but this is {here}; check --context, or make a plan for this cluster"
+            ),
+            None if planned.is_known() && planned != here => {
+                self.note(format!(
+                    "whether this is the plan's cluster, {planned}: that takes the right to read namespace kube-system"
+                ));
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     async fn meet(&mut self, mut needs: Vec<Need>, record: &mut Sink<'_>) -> Result<()> {
@@ -128,7 +168,14 @@ impl Session {
             need.optional |= !self.installed;
         }
         let mut absorb = |resource: &Resource, raw: &str| {
-            if self.scheduler.absorb(&resource.kind, raw)? { record(resource, raw) } else { Ok(()) }
+            if !self.scheduler.absorb(&resource.kind, raw)? {
+                return Ok(());
+            }
+            // The API server checks the fields of every other object, but not the text in this one.
+            if *resource == Resource::config_maps() && self.source.cluster().is_some() {
+                self.proofreader.read(raw, "its ConfigMap");
+            }
+            record(resource, raw)
         };
         let gaps = self.source.load(&needs, &self.namespaces, &mut absorb).await?;
         self.scheduler.index(gaps)
@@ -281,6 +328,7 @@ impl Session {
             .not_checked()
             .into_iter()
             .chain(self.source.not_checked())
+            .chain(self.proofreader.not_checked())
             .chain(self.notes.iter().cloned())
             .collect()
     }

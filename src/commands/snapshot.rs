@@ -14,6 +14,7 @@ use super::session::{
 use super::{Exit, history};
 use crate::cli::SnapshotArgs;
 use crate::cli::flags::TargetFlags;
+use crate::k8s::cluster_name::SNAPSHOT_KEY;
 use crate::k8s::object::Bare;
 use crate::k8s::pod::Pod;
 use crate::k8s::query::Query;
@@ -57,7 +58,8 @@ pub async fn run(args: &SnapshotArgs, stop: &Stop) -> Result<Exit> {
     let mut session = load(args.target).await?;
 
     let (mut out, mut separator, mut pods) = (BufWriter::new(io::stdout().lock()), "", Vec::new());
-    write!(out, r#"{{"apiVersion":"v1","kind":"List","items":["#)?;
+    let cluster = json_line(&serde_json::to_value(&session.cluster_name)?);
+    write!(out, r#"{{"apiVersion":"v1","kind":"List","{SNAPSHOT_KEY}":{cluster},"items":["#)?;
     let mut write = |object: &str| write!(out, "{}\n{object}", std::mem::replace(&mut separator, ","));
     let query = Query { labels: args.scope.selector.clone().unwrap_or_default(), ..Query::all(Resource::pods()) };
     for namespace in session.namespaces.chunks(1) {

@@ -119,7 +119,7 @@ pub async fn run(args: &SuggestArgs, stop: &Stop) -> Result<Exit> {
     }
     let drafted = if args.owners { Drafted::default() } else { draft_queues(&mut session, &scene, args)? };
     let listing = session.source.start(&Query::unfinished_pods(policy.selector.clone()), &session.namespaces, stop);
-    let Settled { rows, quota, .. } = check::decide(&mut session, &policy, listing).await?;
+    let Settled { rows, quota, .. } = check::decide(&mut session, &policy, listing, None).await?;
     if let Some(draft) = &mut draft {
         draft.learn(&scene.samples, &rows);
         let own_queue = |sample: &Sample| Some(sample.seen.asks.queue.clone()).filter(|queue| !queue.is_empty());

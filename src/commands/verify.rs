@@ -13,6 +13,7 @@ use crate::k8s::owner::Owners;
 use crate::kueue::preemption::MAY_BORROW;
 use crate::report::{Command, Report};
 use crate::stop::Stop;
+use crate::survey::Source;
 use crate::survey::podless::Podless;
 use crate::verdict::history::Eviction;
 use crate::verdict::listed::Listed;
@@ -36,7 +37,17 @@ pub async fn audit(
     allow: Codes,
     stop: &Stop,
 ) -> Result<Audit> {
-    let source = session::open(connection, &files.paths).await?;
+    audit_source(session::open(connection, &files.paths).await?, scope, wishes, connection, allow, stop).await
+}
+
+pub async fn audit_source(
+    source: Source,
+    scope: &Scope,
+    wishes: &Wishes,
+    connection: &ConnectionFlags,
+    allow: Codes,
+    stop: &Stop,
+) -> Result<Audit> {
     let mut session = Session::start(source, connection, scope, wishes, stop, &mut unrecorded).await?;
     let pods = session.census(scope).await?;
     let reaches_up = session.scheduler.reaches_up();
@@ -51,9 +62,7 @@ pub async fn audit(
 
 /// Allowing a code silences it, and leaves the pod as exposed as it was.
 fn is_preemptible(Row { verdict, .. }: &Row) -> bool {
-    [Code::WouldBePreempted, Code::PreemptibleByPriority, Code::PreemptibleByCohort, Code::PreemptibleOnceBorrowing]
-        .into_iter()
-        .any(|code| verdict.has(code) || verdict.waived.has(code))
+    Code::ALL.iter().any(|&code| code.is_preemption() && (verdict.has(code) || verdict.waived.has(code)))
 }
 
 pub async fn run(VerifyArgs { scope, target, gate, connection, files }: &VerifyArgs, stop: &Stop) -> Result<Exit> {
@@ -68,6 +77,7 @@ pub async fn run(VerifyArgs { scope, target, gate, connection, files }: &VerifyA
     };
     let Audit { session, rows, findings, .. } = ending::reading(Command::Verify, gate, stop, auditing).await?;
     let mut report = Report { rows, findings, ..ending::report(Command::Verify, &session, gate) };
+    report.findings.extend(session.proofreader.findings(gate.allowed()));
     let line = match (report.rows.iter().any(|row| row.verdict.has(Code::WouldBeDeleted)), report.fails()) {
         (true, _) => {
             "Do not start the controller, or apply this configuration, until the pods that it would delete are seen to."

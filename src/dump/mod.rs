@@ -1,6 +1,7 @@
 //! A cluster in files. One pass indexes the objects, so that a later one can replace an earlier one;
 //! a list then reads only its own objects again, a page at a time.
 
+pub mod change;
 mod input;
 mod pages;
 mod scan;
@@ -11,9 +12,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Result, anyhow, bail, ensure};
 
+use self::change::Change;
 use self::input::Input;
 use self::pages::{Body, Entry, Pages};
 use self::scan::{Found, Head, Scanner};
+use crate::k8s::cluster_name::ClusterName;
 use crate::k8s::page::{Origin, Page};
 use crate::k8s::resource::{Key, Resource, group_of};
 use crate::text::some_of;
@@ -22,7 +25,7 @@ use crate::text::some_of;
 const HELD: usize = 1000;
 const HELD_BYTES: usize = 32 << 20;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Kind {
     api_versions: BTreeSet<String>,
     count: usize,
@@ -32,12 +35,17 @@ struct Kind {
     nameless: Vec<Entry>,
     /// Manifests that get their name when they are created.
     generated: Vec<Origin>,
+    /// Those that a person has written or edited, as opposed to an API server.
+    manifests: Vec<Entry>,
 }
 
 #[derive(Default)]
 pub struct Dump {
     /// By group and kind, whatever the version.
-    kinds: BTreeMap<(String, String), Kind>,
+    kinds: BTreeMap<(String, String), Arc<Kind>>,
+    /// As a snapshot among the files names it.
+    pub cluster: ClusterName,
+    pub changes: Vec<Change>,
     count: usize,
     held: usize,
     /// The files of a folder that hold something other than Kubernetes objects.
@@ -50,22 +58,23 @@ fn filed(namespace: &str) -> &str {
     if namespace.is_empty() { "default" } else { namespace }
 }
 
-/// Calls `each` for every object of a file, or of the files under a folder.
-fn scan(path: &Path, mut each: impl FnMut(Found, &Arc<Input>) -> Result<()>) -> Result<()> {
-    let mut documents = 0;
+/// Calls `each` for every object of a file, or of the files under a folder. Returns the clusters that they name.
+fn scan(path: &Path, mut each: impl FnMut(Found, &Arc<Input>) -> Result<()>) -> Result<Vec<ClusterName>> {
+    let (mut documents, mut clusters) = (0, Vec::new());
     for file in input::expand(path)? {
         let input = Arc::new(Input::open(&file)?);
         let mut scanner = Scanner::new(input.text());
         let scanned = scanner.scan(|found| each(found, &input));
         documents += scanned.map_err(|error| anyhow!("{}:{}: {error:#}", input.name, scanner.line))?;
+        clusters.append(&mut scanner.clusters);
     }
     ensure!(documents > 0, "{}:1: this is empty; did the command that wrote it fail?", path.display());
-    Ok(())
+    Ok(clusters)
 }
 
 /// Hands over each document as JSON, be it a Kubernetes object or not.
 pub fn each_document(path: &Path, mut take: impl FnMut(&str) -> Result<()>) -> Result<()> {
-    scan(path, |found, _| take(str::from_utf8(found.raw)?))
+    scan(path, |found, _| take(str::from_utf8(found.raw)?)).map(drop)
 }
 
 fn check_whole(head: &Head) -> Result<()> {
@@ -89,22 +98,35 @@ impl Dump {
     pub fn load(paths: &[PathBuf]) -> Result<Self> {
         let mut dump = Self::default();
         for path in paths {
-            let is_folder = path.is_dir();
-            scan(path, |found, input| {
+            let (is_folder, is_overlay) = (path.is_dir(), dump.kind(&Resource::pods()).is_some());
+            let clusters = scan(path, |found, input| {
                 // A folder of manifests may well hold Helm values or a mapping too.
                 if is_folder && found.head.is_no_object() {
                     dump.strays.insert(input.name.clone());
                     return Ok(());
                 }
-                dump.add(found, input)
+                dump.add(found, input, is_overlay)
             })?;
+            for cluster in clusters {
+                let first = std::mem::replace(&mut dump.cluster, cluster);
+                ensure!(
+                    first.is_same(&dump.cluster) != Some(false),
+                    "{} is a snapshot of another cluster than {first}; give the files of one",
+                    path.display()
+                );
+            }
         }
         Ok(dump)
     }
 
-    fn add(&mut self, Found { head, raw, offset, line }: Found, input: &Arc<Input>) -> Result<()> {
+    /// `is_overlay` is whether an earlier `-f` had pods.
+    fn add(&mut self, Found { head, raw, offset, line }: Found, input: &Arc<Input>, is_overlay: bool) -> Result<()> {
         check_whole(&head)?;
-        let kind = self.kinds.entry((group_of(&head.api_version).into(), head.kind)).or_default();
+        let (is_pod, is_manifest) = (head.kind == "Pod", head.metadata.uid.is_none());
+        let key = is_overlay.then(|| {
+            Resource::new(&head.api_version, &head.kind, "").key(&head.metadata.namespace, &head.metadata.name)
+        });
+        let kind = Arc::make_mut(self.kinds.entry((group_of(&head.api_version).into(), head.kind)).or_default());
         kind.api_versions.insert(head.api_version);
         (kind.count, self.count) = (kind.count + 1, self.count + 1);
         let body = if kind.count <= HELD && self.held + raw.len() <= HELD_BYTES {
@@ -115,18 +137,32 @@ impl Dump {
         };
         let (meta, origin) = (head.metadata, Origin { file: input.name.clone(), line });
         let entry = Entry { serial: self.count, origin, body };
-        match (meta.name.is_empty(), meta.generate_name) {
-            (true, Some(_)) => kind.generated.push(entry.origin),
-            (true, None) => kind.nameless.push(entry),
-            (false, _) => {
-                drop(kind.objects.entry(filed(&meta.namespace).into()).or_default().insert(meta.name.into(), entry))
+        let after = entry.clone();
+        let before = match (meta.name.is_empty(), meta.generate_name) {
+            (true, Some(_)) => {
+                kind.generated.push(entry.origin);
+                return Ok(());
             }
+            (true, None) => {
+                kind.nameless.push(entry);
+                None
+            }
+            (false, _) => {
+                kind.objects.entry(filed(&meta.namespace).into()).or_default().insert(meta.name.into(), entry)
+            }
+        };
+        // Pods are what a change is judged against, unless one is a manifest for a pod that runs.
+        let is_change = if is_pod { is_manifest && before.is_some() } else { is_manifest || before.is_some() };
+        let key = key.filter(|_| is_change);
+        if !is_pod && (is_manifest || key.is_some()) {
+            kind.manifests.push(after.clone());
         }
+        self.changes.extend(key.map(|key| Change { key, before, after }));
         Ok(())
     }
 
     fn kind(&self, resource: &Resource) -> Option<&Kind> {
-        self.kinds.get(&(group_of(&resource.api_version).into(), resource.kind.clone()))
+        self.kinds.get(&(group_of(&resource.api_version).into(), resource.kind.clone())).map(Arc::as_ref)
     }
 
     /// A kind that is about to be read. None of its objects may be dropped without a word.
@@ -183,6 +219,12 @@ impl Dump {
             }
         }
         Ok(Pages::of(latest.into_values().cloned().collect()))
+    }
+
+    /// What people have written, of the API groups that are `wanted`.
+    pub fn manifests(&self, wanted: impl Fn(&str) -> bool) -> Pages {
+        let kinds = self.kinds.iter().filter(|((group, _), _)| wanted(group));
+        Pages::of(kinds.flat_map(|(_, kind)| kind.manifests.iter().cloned()).collect())
     }
 
     /// Every object of a kind, with a name or without.

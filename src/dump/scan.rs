@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::k8s::cluster_name::{ClusterName, SNAPSHOT_KEY};
 use crate::k8s::page::cause;
 use crate::text::odd_space;
 
@@ -30,6 +31,7 @@ pub struct Head {
 pub struct HeadMeta {
     pub name: String,
     pub namespace: String,
+    pub uid: Option<IgnoredAny>,
     pub generate_name: Option<IgnoredAny>,
     pub resource_version: Option<IgnoredAny>,
     #[serde(rename = "continue")]
@@ -59,6 +61,8 @@ pub struct Scanner<R> {
     /// How much of the stream lies before the window.
     dropped: u64,
     pub line: usize,
+    /// What each snapshot in the stream says that it is of.
+    pub clusters: Vec<ClusterName>,
 }
 
 /// Names the cause if the text at a fault starts with a character that only looks like a space.
@@ -74,7 +78,7 @@ fn within_limit(length: usize) -> Result<()> {
 
 impl<R: Read> Scanner<R> {
     pub fn new(input: R) -> Self {
-        Self { input, window: Vec::new(), at: 0, kept: None, dropped: 0, line: 1 }
+        Self { input, window: Vec::new(), at: 0, kept: None, dropped: 0, line: 1, clusters: Vec::new() }
     }
 
     /// Reads on, and says whether there was more.
@@ -186,6 +190,10 @@ impl<R: Read> Scanner<R> {
                 "metadata" => head.metadata = self.value()?.0,
                 "spec" => head.spec = self.value()?.0,
                 "status" => head.status = self.value()?.0,
+                SNAPSHOT_KEY => {
+                    let (cluster, _) = self.value()?;
+                    self.clusters.push(cluster);
+                }
                 "items" if self.eat(b'[')? => {
                     (self.kept, is_list) = (None, true);
                     self.items(&head, each)?;

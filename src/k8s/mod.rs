@@ -1,6 +1,7 @@
 //! What Kubernetes means by an object, a quantity, a selector or a name. No I/O, and no knowledge of a scheduler.
 
 pub mod blueprint;
+pub mod cluster_name;
 pub mod event;
 pub mod fields;
 pub mod floor;
@@ -16,6 +17,7 @@ pub mod query;
 pub mod resource;
 pub mod selector;
 pub mod shape;
+pub mod spelling;
 pub mod trouble;
 pub mod webhook;
 pub mod write;

@@ -152,8 +152,13 @@ impl Pod {
 }
 
 impl Container {
+    /// For an init container: whether it goes on running beside the others.
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy == "Always"
+    }
+
     /// A limit stands in for a missing request. The API server has done this for a live pod, but not for a manifest.
-    fn requests(&self) -> impl Iterator<Item = (&String, Quantity)> {
+    pub fn requests(&self) -> impl Iterator<Item = (&String, Quantity)> {
         let Resources { requests, limits } = &self.resources;
         let implied = limits.iter().filter(|(name, _)| !requests.contains_key(*name));
         requests.iter().chain(implied).map(|(name, quantity)| (name, *quantity))
@@ -202,7 +207,7 @@ impl PodSpec {
             combine(&mut total, container.requests(), sum);
         }
         for container in &self.init_containers {
-            if container.restart_policy == "Always" {
+            if container.is_sidecar() {
                 combine(&mut sidecars, container.requests(), sum);
             } else {
                 // An init container runs beside the sidecars that are listed before it.

@@ -8,6 +8,7 @@ pub mod audit;
 pub mod cache;
 pub mod charge;
 pub mod check;
+mod explain;
 pub mod install;
 pub mod keys;
 pub mod ledger;
@@ -16,6 +17,7 @@ pub mod owners;
 pub mod preemption;
 pub mod protocol;
 pub mod queues;
+pub mod schemas;
 pub mod workload;
 
 pub use api::Version;

@@ -2,6 +2,7 @@
 
 mod file;
 mod index;
+mod trace;
 pub mod veil;
 
 use self::index::Index;
@@ -140,16 +141,20 @@ impl Mapping {
         self.rules.get(rule as usize - 1).map_or("", |rule| &rule.origin)
     }
 
+    /// Whether the rule is the last, and matches every pod.
+    pub fn is_closing(&self, rule: u32) -> bool {
+        rule as usize == self.rules.len() && self.rules.last().is_some_and(|last| last.when.is_empty())
+    }
+
     /// The rules that ought to match some pod in these namespaces, which are sorted. A closing catch-all need not.
     pub fn expected(&self, namespaces: &[String]) -> impl Iterator<Item = u32> {
         let applies = |rule: &Rule| {
             rule.when.namespaces.is_empty()
                 || rule.when.namespaces.iter().any(|name| namespaces.binary_search(name).is_ok())
         };
-        let closing = |number: u32, rule: &Rule| number as usize == self.rules.len() && rule.when.is_empty();
         (1..)
             .zip(&self.rules)
-            .filter(move |&(number, rule)| applies(rule) && !closing(number, rule))
+            .filter(move |&(number, rule)| applies(rule) && !self.is_closing(number))
             .map(|(number, _)| number)
     }
 }

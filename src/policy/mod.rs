@@ -1,6 +1,8 @@
 //! The one decision that `check` and `import` share: from a pod to its verdict, and from all verdicts to units and totals.
 
 pub mod adoption;
+pub mod harm;
+pub mod left_out;
 pub mod plan;
 
 use std::collections::BTreeSet;

@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow, ensure};
 use serde::Deserialize;
 
 use crate::handover::proposal::{Proposal, State};
+use crate::k8s::cluster_name::ClusterName;
 use crate::k8s::names;
 use crate::k8s::object::Labels;
 use crate::k8s::quantity::{Quantities, amounts};
@@ -25,6 +26,7 @@ struct Document {
     command: String,
     target: Option<Target>,
     options: Option<Options>,
+    cluster: Option<ClusterName>,
     #[serde(default)]
     hand_overs: Vec<Reviewed>,
     pods: Vec<Entry>,
@@ -34,10 +36,20 @@ struct Document {
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Reviewed {
+    #[serde(flatten)]
+    title: Title,
     uid: String,
     local_queue: String,
     state: State,
     allowed: Vec<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Title {
+    kind: String,
+    namespace: String,
+    name: String,
 }
 
 /// What the reviewer saw allowed stays allowed.
@@ -48,25 +60,31 @@ fn codes(names: &[String]) -> Codes {
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
-    namespace: String,
-    name: String,
+    pub namespace: String,
+    pub name: String,
     uid: String,
-    outcome: Outcome,
+    pub outcome: Outcome,
+    code: Option<String>,
     local_queue: Option<String>,
-    cluster_queue: Option<String>,
+    pub cluster_queue: Option<String>,
     priority: Option<i32>,
     #[serde(default)]
-    flavors: Labels,
+    pub flavors: Labels,
     #[serde(default)]
-    usage: Quantities,
+    pub usage: Quantities,
     #[serde(default)]
-    allowed: Vec<String>,
+    pub allowed: Vec<String>,
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug)]
 pub struct Plan {
     pub target: Option<Target>,
     pub options: Option<Options>,
+    pub cluster: ClusterName,
+    /// The code of each pod that it would not import.
+    pub refused: Vec<String>,
     /// The pods that it would import or found imported, by namespace and name.
     pods: BTreeMap<String, BTreeMap<String, Entry>>,
     /// By the owner's UID.
@@ -132,18 +150,32 @@ impl Plan {
             "it is the report of another command"
         );
         document.options.as_ref().map_or(Ok(()), check_options).map_err(|cause| anyhow!("in its options, {cause}"))?;
-        let mut pods = BTreeMap::<_, BTreeMap<_, _>>::new();
+        let (mut pods, mut refused) = (BTreeMap::<_, BTreeMap<_, _>>::new(), Vec::new());
         for entry in document.pods {
             entry.check().map_err(|cause| anyhow!("in the entry for {}/{}, {cause}", entry.namespace, entry.name))?;
             let namespace = pods.entry(entry.namespace.clone()).or_default();
             if entry.is_planned() {
                 namespace.insert(entry.name.clone(), entry);
+            } else {
+                refused.extend(entry.code);
             }
         }
         let passed =
             document.hand_overs.into_iter().filter(|owner| !matches!(owner.state, State::Failed | State::Skipped));
         let hand_overs = passed.map(|owner| (owner.uid.clone(), owner)).collect();
-        Ok(Self { target: document.target, options: document.options, pods, hand_overs })
+        let cluster = document.cluster.unwrap_or_default();
+        Ok(Self { target: document.target, options: document.options, cluster, refused, pods, hand_overs })
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.pods.values().flat_map(BTreeMap::values)
+    }
+
+    /// Each owner that it would hand over, and into which queue.
+    pub fn hand_overs(&self) -> BTreeMap<String, &str> {
+        let title = |Title { kind, namespace, name }: &Title| format!("{kind} {namespace}/{name}");
+        let due = self.hand_overs.values().filter(|owner| owner.state == State::Planned);
+        due.map(|owner| (title(&owner.title), owner.local_queue.as_str())).collect()
     }
 
     pub fn namespaces(&self) -> Vec<String> {

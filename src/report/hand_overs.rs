@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::table::cell;
+use super::table::{cell, first_of};
 use super::{Command, Report};
 use crate::handover::proposal::{Proposal, State};
 use crate::text::count;
@@ -74,12 +74,7 @@ pub fn table(report: &Report, most: usize) -> Vec<Vec<String>> {
         let how = if proposal.hand_over.is_whole() { "whole" } else { "template" };
         [&proposal.title, &proposal.hand_over.queue, how, wording(report, proposal.state())].map(cell).to_vec()
     };
-    let mut rows: Vec<Vec<String>> = report.hand_overs.iter().take(most).map(cells).collect();
-    let rest = report.hand_overs.len() - rows.len();
-    rows.extend(
-        (rest > 0).then(|| [&format!("and {rest} more; -o wide shows all"), "", "", ""].map(String::from).to_vec()),
-    );
-    rows
+    first_of(report.hand_overs.iter().map(cells), most)
 }
 
 impl Report {

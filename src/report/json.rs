@@ -9,8 +9,10 @@ use serde::{Serialize, Serializer};
 use serde_json::ser::Formatter;
 
 use super::hand_overs::HandOverLine;
+use super::left_out::LeftOutLine;
 use super::owners::OwnerLine;
-use super::{Report, Summary, owners, pod_name};
+use super::{Report, Summary, owners};
+use crate::k8s::cluster_name::ClusterName;
 use crate::scheduler::options::Options;
 use crate::scheduler::presence::Installation;
 use crate::text::is_unsafe;
@@ -74,17 +76,28 @@ struct Document<'a> {
     version: u32,
     command: &'static str,
     target: Target,
+    cluster: &'a ClusterName,
     dry_run: bool,
     run: Option<&'a str>,
     options: &'a Options,
     kueue: &'a Option<Installation>,
     summary: Summary,
     groups: Vec<GroupLine<'a>>,
+    change: Option<ChangeLine>,
+    left_out: Vec<LeftOutLine<'a>>,
     quota: Vec<QuotaLine<'a>>,
     not_checked: Vec<&'a str>,
     owners: Vec<OwnerLine<'a>>,
     hand_overs: Vec<HandOverLine<'a>>,
     pods: Pods<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ChangeLine {
+    objects: usize,
+    pods: usize,
+    at_risk: usize,
 }
 
 #[derive(Serialize)]
@@ -128,7 +141,7 @@ impl<'a> From<&'a Quota> for QuotaLine<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct PodLine<'a> {
+pub struct PodLine<'a> {
     namespace: &'a str,
     name: &'a str,
     uid: &'a str,
@@ -149,7 +162,7 @@ struct PodLine<'a> {
 }
 
 impl<'a> PodLine<'a> {
-    fn of(row: &'a Row, target: Target) -> Self {
+    pub fn of(row: &'a Row, target: Target) -> Self {
         let placement = row.placement.as_deref();
         let lines = placement.map_or(&[][..], |placement| &placement.lines);
         Self {
@@ -189,19 +202,26 @@ pub fn write_report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         severity: group.problem.severity(),
         count: group.count(),
         problem: group.problem,
-        pods: group.pods.iter().map(|row| pod_name(row)).collect(),
+        pods: group.pods,
         objects: group.objects,
     });
     let document = Document {
         version: report.options.plan_version(),
         command: report.command.name(),
         target: report.target,
+        cluster: &report.cluster,
         dry_run: !report.executed,
         run: report.run.as_deref(),
         options: &report.options,
         kueue: &report.kueue,
         summary: report.summary(),
         groups: groups.collect(),
+        change: report.change.as_ref().map(|change| ChangeLine {
+            objects: change.objects,
+            pods: change.pods,
+            at_risk: change.pods_at_risk().len(),
+        }),
+        left_out: report.left_out.iter().map(LeftOutLine::from).collect(),
         quota: report.quota.iter().map(QuotaLine::from).collect(),
         not_checked: report.unchecked().into_iter().collect(),
         owners: owners::of(&report.rows),

@@ -45,8 +45,9 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
             "it stopped early",
         );
     }
+    let at_risk = report.change.as_ref().map(|change| change.pods_at_risk()).unwrap_or_default();
     let judged = report.rows.iter().filter(|row| row.verdict.blocker().is_none() || row.is_queued());
-    let passed = judged.filter(|row| !report.row_fails(row)).count();
+    let passed = judged.filter(|row| !report.row_fails(row) && !at_risk.contains(&*row.pod.title())).count();
     let notes = report.unchecked().into_iter().map(|note| format!("\nnot checked: {}", clean(note)));
     add(
         "importer",

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::table::{Pen, quota_table};
-use super::{Report, hand_overs};
+use super::{Report, hand_overs, left_out};
 use crate::scheduler::presence::Installation;
 use crate::text::{clean, some_of};
 
@@ -43,7 +43,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         "passed"
     };
     writeln!(out, "### importer {}: {verdict}\n\n**{}**", report.command.name(), report.headline())?;
-    report.owners_line().into_iter().chain(hand_overs::line(report)).try_for_each(|line| writeln!(out, "\n{line}"))?;
+    report.sublines().try_for_each(|line| writeln!(out, "\n{line}"))?;
     let (groups, rest) = report.shortened(MOST_PER_CODE);
     let rows = groups.iter().map(|group| {
         let problem = &group.problem;
@@ -65,6 +65,10 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         problem.remedies.iter().try_for_each(|line| writeln!(out, "    {line}"))?;
     }
     table(&hand_overs::HEADER, &hand_overs::table(report, MOST_OWNERS), out)?;
+    if !report.left_out.is_empty() {
+        writeln!(out, "\n**Left out by the mapping**")?;
+        table(&left_out::HEADER, &left_out::table(&report.left_out, MOST_OWNERS), out)?;
+    }
     let (header, rows) = quota_table(report.quota.iter().filter(|quota| quota.after() > 0), Pen { colour: false });
     table(&header, &rows, out)?;
     footer(report.kueue.as_ref(), report.unchecked(), out)

@@ -1,11 +1,14 @@
 //! The result of a run, grouped by problem, and the forms in which it is written.
 
 pub mod address;
+pub mod explanation;
 mod hand_overs;
 mod json;
 mod junit;
+mod left_out;
 mod markdown;
 mod owners;
+pub mod plan;
 pub mod status;
 mod table;
 mod text;
@@ -21,6 +24,9 @@ use serde::Serialize;
 
 use self::address::Address;
 use crate::handover::proposal::Proposal;
+use crate::k8s::cluster_name::ClusterName;
+use crate::policy::harm::{Impact, Victim};
+use crate::policy::left_out::LeftOut;
 use crate::scheduler::options::Options;
 use crate::scheduler::presence::Installation;
 use crate::text::count;
@@ -67,6 +73,7 @@ pub struct Report {
     pub target: Target,
     pub options: Options,
     pub kueue: Option<Installation>,
+    pub cluster: ClusterName,
     pub address: Address,
     /// Whether the run went on to write.
     pub executed: bool,
@@ -78,6 +85,9 @@ pub struct Report {
     /// In an undo, those that are taken back.
     pub hand_overs: Vec<Proposal>,
     pub findings: Vec<Finding>,
+    /// What the files that are laid over a snapshot do to running work.
+    pub change: Option<Impact>,
+    pub left_out: Vec<LeftOut>,
     pub quota: Vec<Quota>,
     pub not_checked: BTreeSet<String>,
     /// The last lines: what happened, and what to run next.
@@ -102,7 +112,8 @@ pub struct Summary {
 /// One distinct problem, and everything that it was seen on.
 struct Grouped<'a> {
     problem: Problem,
-    pods: Vec<&'a Row>,
+    /// As `namespace/name`. A change may put pods at risk that have no row.
+    pods: Vec<String>,
     objects: Vec<&'a str>,
 }
 
@@ -112,7 +123,7 @@ impl Grouped<'_> {
     }
 
     fn names(&self) -> impl Iterator<Item = String> {
-        self.pods.iter().map(|row| pod_name(row)).chain(self.objects.iter().map(|&object| object.into()))
+        self.pods.iter().cloned().chain(self.objects.iter().map(|&object| object.into()))
     }
 
     /// "3 pods", or nothing for a problem of the run itself.
@@ -123,10 +134,6 @@ impl Grouped<'_> {
             _ => count(self.count(), "object"),
         }
     }
-}
-
-fn pod_name(row: &Row) -> String {
-    format!("{}/{}", row.pod.namespace, row.pod.name)
 }
 
 impl Summary {
@@ -154,12 +161,16 @@ impl Report {
         Summary { queued, ..Summary::of(self.rows.iter().map(Row::outcome)) }
     }
 
+    fn harms(&self) -> impl Iterator<Item = (&Problem, &BTreeSet<Victim>)> {
+        self.change.iter().flat_map(|change| &change.harms)
+    }
+
     /// Worst first, then most frequent; ties keep the order of codes and messages, so every run agrees.
     fn groups(&self) -> Vec<Grouped<'_>> {
-        let mut seen = BTreeMap::<&Problem, (Vec<&Row>, Vec<&str>)>::new();
+        let mut seen = BTreeMap::<&Problem, (Vec<String>, Vec<&str>)>::new();
         for row in &self.rows {
             for problem in row.verdict.reported() {
-                seen.entry(problem).or_default().0.push(row);
+                seen.entry(problem).or_default().0.push(row.pod.title());
             }
         }
         for proposal in &self.hand_overs {
@@ -171,6 +182,15 @@ impl Report {
         }
         for finding in &self.findings {
             seen.entry(&finding.problem).or_default().1.extend(finding.object.as_deref());
+        }
+        for (problem, victims) in self.harms() {
+            let (pods, objects) = seen.entry(problem).or_default();
+            for victim in victims {
+                match victim {
+                    Victim::Pod(name) => pods.push(name.clone()),
+                    Victim::Object(name) => objects.push(name),
+                }
+            }
         }
         let group = |(problem, (pods, objects))| Grouped { problem: self.address.apply(problem), pods, objects };
         let mut groups: Vec<Grouped> = seen.into_iter().map(group).collect();
@@ -206,6 +226,7 @@ impl Report {
                 .flat_map(|proposal| proposal.verdict.reported())
                 .any(|problem| self.counts_against(problem))
             || self.findings.iter().any(|finding| self.counts_against(&finding.problem))
+            || self.harms().any(|(problem, _)| self.counts_against(problem))
     }
 
     fn unchecked(&self) -> BTreeSet<&str> {
@@ -213,6 +234,7 @@ impl Report {
             self.rows.iter().filter(|row| self.command == Command::Verify || row.outcome() != Outcome::Skipped);
         self.not_checked
             .iter()
+            .chain(self.change.iter().flat_map(|change| &change.not_checked))
             .map(String::as_str)
             .chain(judged.flat_map(|row| row.verdict.caveats.iter().copied()))
             .collect()
@@ -223,7 +245,16 @@ impl Report {
         self.tally(self.summary(), "pod")
     }
 
-    /// The same for the owners that are taken whole, if there are any.
+    /// The lines under that, each of which is there only if it has something to count.
+    fn sublines(&self) -> impl Iterator<Item = String> {
+        let change = self.change.as_ref().map(|change| {
+            let (objects, pods) = (count(change.objects, "object"), count(change.pods, "pod"));
+            format!("The change of {objects} puts {} of {pods} at risk", change.pods_at_risk().len())
+        });
+        [self.owners_line(), hand_overs::line(self), change].into_iter().flatten()
+    }
+
+    /// The headline for the owners that are taken whole, if there are any.
     fn owners_line(&self) -> Option<String> {
         let owners = owners::of(&self.rows);
         (!owners.is_empty()).then(|| self.tally(Summary::of(owners.iter().map(|owner| owner.outcome)), "whole owner"))

@@ -87,6 +87,17 @@ pub fn cell(text: &str) -> String {
     if text.is_empty() { "-".into() } else { clean(text).into() }
 }
 
+/// The first rows of a table, and a last one for those past the `most`.
+pub fn first_of(mut rows: impl Iterator<Item = Vec<String>>, most: usize) -> Vec<Vec<String>> {
+    let mut shown = Vec::from_iter(rows.by_ref().take(most));
+    if let Some(mut last) = rows.next() {
+        last.fill(String::new());
+        last[0] = format!("and {} more; -o wide shows all", rows.count() + 1);
+        shown.push(last);
+    }
+    shown
+}
+
 /// An amount for reading: exact where that is short, and otherwise marked as rounded.
 pub fn readable(resource: &str, amount: i64) -> String {
     let exact = spell(resource, amount);

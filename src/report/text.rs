@@ -8,29 +8,34 @@ use std::io::{
 use console::Style;
 
 use super::table::{Pen, cell, quota_table, readable};
-use super::{Grouped, Report, hand_overs};
+use super::{Grouped, Report, hand_overs, left_out};
 use crate::text::{clean, some_of};
 use crate::verdict::placement::flavors;
-use crate::verdict::problem::{Code, Severity};
+use crate::verdict::problem::{Code, Problem, Severity};
 use crate::verdict::row::Row;
 
 const MOST_PER_CODE: usize = 5;
 const MOST_OWNERS: usize = 20;
 
-fn write_group(group: &Grouped, pen: Pen, out: &mut dyn Write) -> io::Result<()> {
-    let problem = &group.problem;
+/// `seen_on` follows the title, and is safe to print.
+pub fn write_problem(problem: &Problem, seen_on: &str, pen: Pen, out: &mut dyn Write) -> io::Result<()> {
     let style = match problem.severity() {
         Severity::Error => Style::new().red().bold(),
         Severity::Warning => Style::new().yellow().bold(),
         Severity::Skip => Style::new().cyan(),
     };
     let title = pen.paint(style, &format!("{} {}", problem.severity(), problem.code));
-    match group.count() {
-        0 => writeln!(out, "\n{title}")?,
-        _ => writeln!(out, "\n{title}  {}: {}", group.extent(), pen.dim(&some_of(group.names(), 3)))?,
-    }
+    writeln!(out, "\n{title}{seen_on}")?;
     writeln!(out, "  {}\n  {} {}", problem.message, pen.bold("hint:"), problem.hint)?;
     problem.remedies.iter().try_for_each(|line| writeln!(out, "    {line}"))
+}
+
+fn write_group(group: &Grouped, pen: Pen, out: &mut dyn Write) -> io::Result<()> {
+    let seen_on = match group.count() {
+        0 => String::new(),
+        _ => format!("  {}: {}", group.extent(), pen.dim(&some_of(group.names(), 3))),
+    };
+    write_problem(&group.problem, &seen_on, pen, out)
 }
 
 fn pod_cells(row: &Row) -> Vec<String> {
@@ -55,7 +60,7 @@ fn pod_cells(row: &Row) -> Vec<String> {
 pub fn write(report: &Report, wide: bool, colour: bool, out: &mut dyn Write) -> io::Result<()> {
     let pen = Pen { colour };
     writeln!(out, "{}", pen.bold(&report.headline()))?;
-    report.owners_line().into_iter().chain(hand_overs::line(report)).try_for_each(|line| writeln!(out, "{line}"))?;
+    report.sublines().try_for_each(|line| writeln!(out, "{line}"))?;
     let (groups, rest) = report.shortened(if wide { usize::MAX } else { MOST_PER_CODE });
     groups.iter().try_for_each(|group| write_group(group, pen, out))?;
     rest.iter().try_for_each(|line| writeln!(out, "\n{}", pen.dim(&format!("{line}; -o wide shows all"))))?;
@@ -67,6 +72,11 @@ pub fn write(report: &Report, wide: bool, colour: bool, out: &mut dyn Write) -> 
     if !report.hand_overs.is_empty() {
         writeln!(out, "\n{}", pen.bold("Hand-overs"))?;
         pen.table(&hand_overs::HEADER, &hand_overs::table(report, if wide { usize::MAX } else { MOST_OWNERS }), out)?;
+    }
+    if !report.left_out.is_empty() {
+        writeln!(out, "\n{}", pen.bold("Left out by the mapping"))?;
+        let rows = left_out::table(&report.left_out, if wide { usize::MAX } else { MOST_OWNERS });
+        pen.table(&left_out::HEADER, &rows, out)?;
     }
     let (header, rows) = quota_table(report.quota.iter().filter(|quota| wide || quota.after() > 0), pen);
     if !rows.is_empty() {

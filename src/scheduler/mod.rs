@@ -4,6 +4,7 @@
 
 pub mod allot;
 pub mod draft;
+pub mod explanation;
 pub mod need;
 pub mod options;
 pub mod overview;
@@ -17,6 +18,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use self::draft::Drafter;
+use self::explanation::Explainer;
 use self::need::{Gaps, Need, Stage};
 use self::options::Options;
 use self::overview::{Overview, Switchboard};
@@ -39,9 +41,9 @@ use crate::verdict::totals::Quota;
 use crate::verdict::unit::Unit;
 
 /// A scheduler in all its parts. Code that needs only one of them asks for that one.
-pub trait Scheduler: Cache + Judge + Writer + Auditor + Switchboard + Drafter {}
+pub trait Scheduler: Cache + Judge + Writer + Auditor + Switchboard + Drafter + Explainer {}
 
-impl<T: Cache + Judge + Writer + Auditor + Switchboard + Drafter> Scheduler for T {}
+impl<T: Cache + Judge + Writer + Auditor + Switchboard + Drafter + Explainer> Scheduler for T {}
 
 /// Holds what is loaded once, before the first pod is judged.
 pub trait Cache: Send + Sync {
@@ -104,6 +106,11 @@ pub trait Judge: Cache {
 
     /// Places the pod in the queue that the mapping named, and flags what shows from the pod and the cache alone.
     fn judge(&self, pod: &Pod, queue: Option<&str>, judged: &mut Judged);
+
+    /// Whether the pod is counted under the holder of one of its owners, with no mark of its own.
+    fn counts_by_owner(&self, _pod: &Listed, _owners: &Owners) -> bool {
+        false
+    }
 
     /// The namespaces whose pods `fold` has to see all of, in scope or not. `filtered` is whether a selector hides some.
     fn gang_namespaces(&self, _pods: &[Judged], _filtered: bool) -> BTreeSet<String> {

@@ -80,7 +80,8 @@ impl Link {
             async { trip.await.unwrap().map(response) }
         });
         let client = kube::Client::new(service, NAMESPACE);
-        let connection = Connection { client, server: "the simulation".into(), namespace: NAMESPACE.into() };
+        let connection =
+            Connection { client, server: "the simulation".into(), context: None, namespace: NAMESPACE.into() };
         Cluster::over(connection, Limits { timeout: TIMEOUT, chunk_size: 500, qps: None, burst: 1 })
     }
 }

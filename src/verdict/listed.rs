@@ -73,6 +73,11 @@ impl Listed {
         (&self.namespace, &self.name)
     }
 
+    /// "namespace/name".
+    pub fn title(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
     /// From its controller up to its top owner.
     pub fn chain<'a>(&'a self, owners: &'a Owners) -> Vec<Link<'a>> {
         self.controller.as_ref().map(|controller| owners.chain(&self.namespace, controller)).unwrap_or_default()

@@ -59,13 +59,13 @@ codes! {
         RolloutInProgress, Unsupported, PlanChanged, WebhookRefuses, WebhookRewrites, CannotWrite, WriteFailed;
     Error, allowable: true => QueueClosed, QueueTerminating, FlavorTerminating, NamespaceNotSelected, AdmissionChecks,
         ResourceClaims, TopologyRequest, IntegrationOff, SyncMayInterfere, Preemptible, WouldBePreempted,
-        WouldPreemptOthers, NothingInScope;
+        WouldPreemptOthers, NothingInScope, MisspeltField, HarmfulChange;
     Error, allowable: false => WouldBeDeleted, WrongCharge, OrphanWorkload, HandOverUnfinished;
     Error, allowable: true => Stuck;
     Warning, allowable: true => CatchAllFlavor, OverQuota, QuotaBeyondNodes, PreemptibleByPriority, PreemptibleByCohort, PreemptibleOnceBorrowing,
         ExposesOthers, FreesBusyQuota, SplitsGang, ReplacementsEscape,
         ReplacementWouldWait, ScalesOnlyFromZero, SourceNeedsChange, DefaultQueueBlocksEdits, FinishedMembers,
-        TimeLimit, UnusedRule, LabelLeftBehind, Unmanaged, Paused, Unschedulable, Evicted, ExemptionLeft;
+        TimeLimit, UnusedRule, LeftOut, LabelLeftBehind, Unmanaged, Paused, Unschedulable, Evicted, ExemptionLeft;
 }
 
 impl fmt::Display for Code {
@@ -148,6 +148,12 @@ pub struct Problem {
 }
 
 impl Code {
+    /// Whether an audit says by it that a running pod may be preempted.
+    pub fn is_preemption(self) -> bool {
+        use Code::{PreemptibleByCohort, PreemptibleByPriority, PreemptibleOnceBorrowing, WouldBePreempted};
+        matches!(self, WouldBePreempted | PreemptibleByPriority | PreemptibleByCohort | PreemptibleOnceBorrowing)
+    }
+
     pub fn problem(self, message: impl AsRef<str>, hint: impl AsRef<str>) -> Problem {
         Problem {
             code: self,

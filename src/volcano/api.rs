@@ -5,11 +5,27 @@ use serde::Deserialize;
 use crate::k8s::object::{Meta, Object};
 use crate::k8s::quantity::{Amounts, Quantities, amounts};
 use crate::k8s::resource::Resource;
+use crate::k8s::spelling::Schema;
 use crate::verdict::marks::{RUN, VOLCANO_GROUP};
 
 pub const API_VERSION: &str = "scheduling.volcano.sh/v1beta1";
 pub const CONFIG_KEY: &str = "volcano-scheduler.conf";
 pub const ROOT: &str = "root";
+
+/// The fields of a Queue, up to Volcano 1.15.
+pub const QUEUE_SCHEMA: Schema = Schema {
+    group: "scheduling.volcano.sh",
+    kind: "Queue",
+    shapes: &[
+        (
+            "spec",
+            "parent weight priority reclaimable capability deserved guarantee affinity dequeueStrategy extendClusters type",
+        ),
+        ("guarantee", "resource"),
+        ("affinity", "nodeGroupAffinity nodeGroupAntiAffinity"),
+    ],
+    lacking: &[],
+};
 
 pub fn queues() -> Resource {
     Resource::new(API_VERSION, "Queue", "queues")

@@ -4,6 +4,7 @@
 mod api;
 mod cache;
 mod draft;
+mod explain;
 mod import;
 mod judge;
 mod queues;
@@ -13,5 +14,5 @@ mod undo;
 mod verify;
 mod waiting;
 
-pub use api::{API_VERSION, CONFIG_KEY};
+pub use api::{API_VERSION, CONFIG_KEY, QUEUE_SCHEMA};
 pub use cache::Volcano;

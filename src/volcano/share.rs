@@ -6,7 +6,7 @@ use crate::k8s::quantity::{Amounts, Quantities, add_to, amounts};
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::totals::Quota;
 
-const RECLAIMING: [&str; 2] = ["reclaim", "gangreclaim"];
+pub const RECLAIMING: [&str; 2] = ["reclaim", "gangreclaim"];
 pub const PREEMPTING: [&str; 2] = ["preempt", "gangpreempt"];
 
 pub fn amount(quantities: &Quantities, resource: &str) -> Option<i64> {

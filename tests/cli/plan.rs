@@ -91,3 +91,56 @@ fn a_file_that_is_no_plan_is_refused() {
         cluster.unchanged_by(|| import(&cluster, bad, "")).exits(2).says("plan.json");
     }
 }
+
+fn review(cluster: &Cluster, plan: &str) -> Output {
+    cluster.unchanged_by(|| cluster.importer("check --plan plan.json").file("plan.json", plan).run())
+}
+
+#[test]
+fn a_check_shows_the_plan_and_says_whether_it_still_holds() {
+    let cluster = Cluster::kueue();
+    let pods = cluster.add_pods("a", 3);
+    cluster.create(pod("a", "lost").labelled("queue", "absent"));
+    let plan = cluster.read(&format!("{CHECK} --add-labels team=x")).exits(1).stdout;
+    let shown = review(&cluster, &plan).exits(0).says("The plan imports 3 pods into Kueue").says("cpu=3,memory=3Gi");
+    let shown = shown.says("--add-labels team=x").says("LocalQueueNotFound (1 pod)").says("The plan still holds.");
+    let next = shown.stdout.lines().last().unwrap().strip_prefix("Next: importer ").unwrap().to_owned();
+
+    // With no cluster to ask, it can still be read.
+    let alone = Importer::new("check --plan plan.json").file("plan.json", &plan).run();
+    alone.exits(2).says("The plan imports 3 pods").never_says("still holds");
+
+    cluster.delete(&pods[2]);
+    review(&cluster, &plan).exits(0).says("The plan still holds for 2 of its 3 pods");
+    cluster.patch(&node("h100"), json!({"metadata": {"labels": {"gpu": "a100"}}}));
+    review(&cluster, &plan).exits(1).says("PlanChanged").says("The plan no longer holds");
+    cluster.patch(&node("h100"), json!({"metadata": {"labels": {"gpu": "h100"}}}));
+    cluster.importer(&format!("{next} --yes")).file("plan.json", &plan).run().exits(0).never_says("--target");
+    assert_eq!(cluster.workloads().len(), 2);
+}
+
+#[test]
+fn a_plan_for_another_cluster_is_refused() {
+    let cluster = Cluster::kueue();
+    let pods = cluster.add_pods("a", 1);
+    let id = cluster.get("Namespace", "", "kube-system").uid().to_owned();
+    let snapshot = cluster.read("snapshot -n a").exits(0).stdout;
+    let of_snapshot = Importer::new(&format!("{CHECK} -f s.json")).file("s.json", &snapshot).run().exits(0).json();
+    assert_eq!(of_snapshot["cluster"]["uid"], id);
+    assert_eq!(of_snapshot["cluster"], cluster.read(CHECK).json()["cluster"]);
+
+    let foreign =
+        of_snapshot.clone().merged(json!({"cluster": {"uid": "0123456789", "context": "staging"}})).to_string();
+    for command in ["check", "import --yes", "hand-over --yes"] {
+        let run = || cluster.importer(&format!("{command} --plan plan.json")).file("plan.json", &foreign).run();
+        cluster.unchanged_by(run).exits(2).says("made for cluster staging").says(&id[..8]);
+    }
+    let mixed = Importer::new(&format!("{CHECK} -f s.json -f t.json")).file("s.json", &snapshot);
+    mixed.file("t.json", snapshot.replace(&id, "other")).run().exits(2).says("another cluster");
+
+    // The same cluster may be reached under another name and address.
+    let asking = Proxy::new(&cluster);
+    let importer = asking.importer("import --plan plan.json").file("plan.json", of_snapshot.to_string());
+    importer.run_on_terminal("y\n").exits(0).says(&format!("{}, ID {}", asking.url(), &id[..8]));
+    cluster.assert_imported(&pods);
+}

@@ -180,9 +180,15 @@ fn the_migration_prints_what_the_runbook_shows_and_loses_no_pod() {
 
 #[test]
 fn the_other_pages_print_what_they_show_with_no_cluster() {
-    for page in
-        ["README.md", "docs/accounting.md", "docs/ci.md", "docs/files.md", "docs/mapping.md", "docs/watching.md"]
-    {
+    for page in [
+        "README.md",
+        "docs/accounting.md",
+        "docs/ci.md",
+        "docs/explain.md",
+        "docs/files.md",
+        "docs/mapping.md",
+        "docs/watching.md",
+    ] {
         Terminal::open(None).follow(page, |_| ());
     }
 }

@@ -83,6 +83,7 @@ struct File {
 }
 
 pub struct Profile {
+    pub context: Option<String>,
     pub cluster: Cluster,
     pub user: User,
     pub namespace: String,
@@ -217,6 +218,7 @@ impl File {
         )?;
         let context = take(self.contexts, "context", name)?;
         Ok(Profile {
+            context: Some(name.into()),
             cluster: take(self.clusters, "cluster", &context.cluster)?,
             user: context.user.map(|name| take(self.users, "user", &name)).transpose()?.unwrap_or_default(),
             namespace: context.namespace.unwrap_or_else(|| "default".into()),
@@ -243,6 +245,7 @@ fn in_cluster(host: &str, port: &str, account: &Path) -> Result<Profile> {
     let server = if host.contains(':') { format!("https://[{host}]:{port}") } else { format!("https://{host}:{port}") };
     let namespace = variable("POD_NAMESPACE").or_else(|| fs::read_to_string(account.join("namespace")).ok());
     Ok(Profile {
+        context: None,
         cluster: Cluster {
             server: Some(server),
             certificate_authority: Some(account.join("ca.crt")),

@@ -41,6 +41,8 @@ pub struct Connection {
     pub client: Client,
     /// The server's address, safe to print.
     pub server: String,
+    /// Absent in a pod, where no kubeconfig is read.
+    pub context: Option<String>,
     /// The context's namespace.
     pub namespace: String,
 }
@@ -66,7 +68,7 @@ fn impersonation(identity: &Identity, user: &User) -> Result<AuthInfo> {
 }
 
 pub async fn connect(identity: &Identity) -> Result<Connection> {
-    let Profile { cluster, user, namespace } = kubeconfig::load(identity)?;
+    let Profile { context, cluster, user, namespace } = kubeconfig::load(identity)?;
     let address = cluster.server.as_deref().context("the kubeconfig's cluster has no `server`; add its address")?;
     let secured = cluster.insecure_skip_tls_verify || cluster.authority().is_given() || user.certificate().is_given();
     let server = Url::parse(address, if secured { "https" } else { "http" })
@@ -84,5 +86,5 @@ pub async fn connect(identity: &Identity) -> Result<Connection> {
         .layer(DecompressionLayer::new().gzip(!cluster.disable_compression))
         .service_fn(move |request| transport.clone().send(request));
     let server = server.uri.to_string().trim_end_matches('/').into();
-    Ok(Connection { client: Client::new(service, &namespace), server, namespace })
+    Ok(Connection { client: Client::new(service, &namespace), server, context, namespace })
 }

@@ -8,12 +8,36 @@ use crate::k8s::pod::{NodeTerm, PodSpec};
 use crate::k8s::quantity::Quantity;
 use crate::k8s::shape::tolerates;
 use crate::kueue::api::{Flavor, FlavorQuotas};
+use crate::kueue::queues::Queues;
 use crate::text::some_of;
 use crate::verdict::problem::{Code, Problem};
 
 pub struct Candidate<'a> {
     pub flavor: &'a Flavor,
     pub quotas: &'a FlavorQuotas,
+}
+
+/// What counts among flavors that fit the node, the weightiest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Merit {
+    pub is_tolerated: bool,
+    pub labels: usize,
+    pub has_quota: bool,
+}
+
+impl<'a> Candidate<'a> {
+    /// `None` if the flavor does not exist.
+    pub fn of(queues: &'a Queues, quotas: &'a FlavorQuotas) -> Option<Self> {
+        Some(Self { flavor: queues.flavors.get(&quotas.name)?, quotas })
+    }
+
+    pub fn merit(&self, pod: &PodSpec, requested: &[&str], in_cohort: bool) -> Merit {
+        Merit {
+            is_tolerated: tolerated(self.flavor, pod),
+            labels: self.flavor.spec.node_labels.len(),
+            has_quota: has_quota(self.quotas, requested, in_cohort),
+        }
+    }
 }
 
 pub enum NoFlavor<'a> {
@@ -100,9 +124,7 @@ pub fn choose<'a>(
             _ => Err(NoFlavor::AmongThese(left.iter().map(|flavor| flavor.metadata.name.as_str()).collect())),
         };
     };
-    let merit = |c: &Candidate| {
-        (tolerated(c.flavor, pod), c.flavor.spec.node_labels.len(), has_quota(c.quotas, requested, in_cohort))
-    };
-    let best = candidates.filter(|c| fits_node(c.flavor, node)).min_by_key(|c| Reverse(merit(c)));
+    let best =
+        candidates.filter(|c| fits_node(c.flavor, node)).min_by_key(|c| Reverse(c.merit(pod, requested, in_cohort)));
     best.map(|candidate| candidate.flavor).ok_or(NoFlavor::ForNode(node))
 }

@@ -92,10 +92,7 @@ fn with_flavors(
         }
         let requested: Vec<&str> =
             used.iter().filter(|(_, amount)| *amount > 0).map(|(resource, _)| resource.as_str()).collect();
-        let candidates = group
-            .flavors
-            .iter()
-            .filter_map(|quotas| Some(Candidate { flavor: kueue.queues.flavors.get(&quotas.name)?, quotas }));
+        let candidates = group.flavors.iter().filter_map(|quotas| Candidate::of(&kueue.queues, quotas));
         let flavor = match flavor::choose(candidates.clone(), pod, node, &requested, !queue.spec.cohort_name.is_empty())
         {
             Ok(flavor) => &flavor.metadata,

@@ -162,15 +162,19 @@ impl Tariff<'_> {
         }
     }
 
+    pub fn without_excluded(&self, mut requests: Quantities) -> Quantities {
+        let Settings { config, options, .. } = self.settings;
+        let excluded = config.resources.exclude_resource_prefixes.iter().chain(&options.exclude_resource_prefixes);
+        requests.retain(|name, _| !excluded.clone().any(|prefix| name.starts_with(prefix)));
+        requests
+    }
+
     pub fn charge(&self, pod: &PodSpec) -> Charge {
-        let resources = &self.settings.config.resources;
-        let excluded =
-            resources.exclude_resource_prefixes.iter().chain(&self.settings.options.exclude_resource_prefixes);
-        let mut kept = pod.requests();
+        let (resources, requests) = (&self.settings.config.resources, pod.requests());
         let transforms = self.settings.has(Behaviour::Transforms).maybe()
-            && resources.transformations.iter().any(|rule| kept.contains_key(&rule.input));
-        let asked = transforms.then(|| kept.clone());
-        kept.retain(|name, _| !excluded.clone().any(|prefix| name.starts_with(prefix)));
+            && resources.transformations.iter().any(|rule| requests.contains_key(&rule.input));
+        let asked = transforms.then(|| requests.clone());
+        let mut kept = self.without_excluded(requests);
         let Some(asked) = asked else {
             self.add_devices(pod, &mut kept);
             return Charge { amounts: amounts(&kept), readings: Vec::new() };

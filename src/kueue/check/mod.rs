@@ -39,6 +39,10 @@ impl Judge for Kueue {
         judge::judge(self, pod, queue, judged);
     }
 
+    fn counts_by_owner(&self, pod: &Listed, owners: &Owners) -> bool {
+        self.ledger().queued_owner(&pod.namespace, &pod.chain(owners)).is_some()
+    }
+
     /// A second look shows that a gang is whole, and that a Workload which names a pod is not that of its successor.
     fn gang_namespaces(&self, pods: &[Judged], filtered: bool) -> BTreeSet<String> {
         let options = &self.settings.options;

@@ -26,6 +26,16 @@ fn helm_values(value: &Value) -> Option<&Value> {
     if is_here { Some(value) } else { value.as_object()?.values().find_map(helm_values) }
 }
 
+/// Other controllers keep theirs under the same key.
+fn in_config_map(document: &Value) -> Option<&str> {
+    document["data"][CONFIG_KEY].as_str().filter(|text| text.contains(CONFIG_GROUP))
+}
+
+/// The text of the configuration, if the document is its ConfigMap or Helm values.
+pub fn embedded_config(document: &Value) -> Option<&str> {
+    in_config_map(document).or_else(|| helm_values(document)?["managerConfig"][HELM_KEY].as_str())
+}
+
 fn from_helm(values: &Value) -> Result<Config> {
     let mut config = Config::parse(values["managerConfig"][HELM_KEY].as_str().unwrap_or_default())?;
     // The chart passes these on the controller's command line.
@@ -45,9 +55,7 @@ impl Given {
         let document: Value = serde_json::from_str(raw)?;
         let text = |pointer| document.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
         let kind = text("/kind");
-        // Other controllers keep theirs under the same key.
-        let in_map = document["data"][CONFIG_KEY].as_str().filter(|text| text.contains(CONFIG_GROUP));
-        let (holder, config) = match (kind, in_map, helm_values(&document)) {
+        let (holder, config) = match (kind, in_config_map(&document), helm_values(&document)) {
             ("Configuration", ..) if [CONFIG_GROUP, ""].contains(&group_of(text("/apiVersion"))) => {
                 (format!("Configuration {}", self.found.len() + 1), Config::deserialize(&document)?)
             }

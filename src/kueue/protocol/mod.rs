@@ -55,7 +55,7 @@ impl Writer for Kueue {
     }
 
     fn caution(&self) -> &'static str {
-        "From then on, Kueue deletes any of these pods that is preempted, resized or given another image."
+        "From then on, Kueue deletes any of these pods that is preempted, resized or given another image, and all pods of a whole owner whose size changes."
     }
 
     fn afterwards(&self) -> Option<&'static str> {

@@ -84,6 +84,10 @@ impl Suspendable for Job {
         "--jobs".into()
     }
 
+    fn size_words(&self) -> &'static str {
+        "parallelism"
+    }
+
     fn is_of_first_release(&self) -> bool {
         true
     }

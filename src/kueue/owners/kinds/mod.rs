@@ -135,6 +135,11 @@ pub trait Suspendable: Sync {
         format!("--whole {}", self.words()[0])
     }
 
+    /// What its users call the size of its pod sets.
+    fn size_words(&self) -> &'static str {
+        "number of replicas"
+    }
+
     /// What a release needs to have an integration for it at all.
     fn needs(&self) -> Option<Behaviour> {
         None

@@ -1,0 +1,36 @@
+//! Opens a saved plan, and says whether it still holds.
+
+use std::io::BufReader;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::files;
+use crate::policy::plan::Plan;
+use crate::report::Report;
+use crate::text::count;
+use crate::verdict::row::Outcome;
+
+pub fn read_plan(path: &Path) -> Result<Plan> {
+    Plan::read(BufReader::new(files::open(path)?))
+        .with_context(|| format!("{} is not a whole plan from `check -o json`", path.display()))
+}
+
+/// The closing lines of a check that was held to the `plan`. `import` is the command that carries it out.
+pub fn closing(plan: &Plan, report: &Report, import: &str) -> Vec<String> {
+    if report.fails() {
+        return vec![
+            "The plan no longer holds. Mend the problems above, or make a new plan and have it reviewed.".into(),
+        ];
+    }
+    let planned = plan.entries().filter(|entry| entry.outcome == Outcome::Importable).count();
+    let holds = match report.summary().importable {
+        0 if report.due_hand_overs() == 0 => return vec!["The plan has nothing left to import.".into()],
+        due if due < planned => format!(
+            "The plan still holds for {due} of its {}. The others are imported already, or skipped as shown above.",
+            count(planned, "pod")
+        ),
+        _ => "The plan still holds.".into(),
+    };
+    vec![holds, format!("Next: {import}")]
+}

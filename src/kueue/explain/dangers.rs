@@ -1,0 +1,109 @@
+//! All the ways in which Kueue could come to stop one pod, as it is configured now. Each is a cause, and what follows.
+
+use crate::kueue::Kueue;
+use crate::kueue::api::{ClusterQueue, PreemptionPolicy};
+use crate::kueue::owners::kinds;
+use crate::kueue::workload::Workload;
+use crate::kueue::{keys, preemption};
+use crate::scheduler::explanation::{Case, Stance};
+use crate::text::some_of;
+
+/// What Kueue stops in one piece.
+struct Piece {
+    /// What a change to it must not touch.
+    shape: Vec<String>,
+    /// What Kueue does to stop it.
+    fate: String,
+    max_seconds: Option<i32>,
+}
+
+fn piece(kueue: &Kueue, Case { pod, row, owners, stance, .. }: &Case) -> Piece {
+    let chain = row.pod.chain(owners);
+    let whole = match stance {
+        Stance::Queued if row.pod.armed => None,
+        Stance::Queued => kueue.ledger().queued_owner(&row.pod.namespace, &chain).map(|(owner, _)| owner),
+        _ => kinds::wanted(&chain, &kueue.settings.options),
+    };
+    let max_seconds = keys::max_seconds(whole.and_then(|owner| owner.object).map_or(&pod.metadata, |o| &o.metadata));
+    // Kueue compares work with its Workload whenever either changes, and stops what differs (`ensureOneWorkload`).
+    match (whole, &row.gang) {
+        (Some(owner), _) => {
+            let (title, kind) = (owner.reference.title(&row.pod.namespace), kinds::of(owner.reference));
+            let size = kind.map_or("number of pods", |kind| kind.size_words());
+            let shape = vec![
+                format!("the {size} of {title} changes, up or down"),
+                format!("a container in a template of {title} changes"),
+            ];
+            Piece { shape, fate: format!("Kueue suspends {title}, which deletes all its pods"), max_seconds }
+        }
+        (None, Some(gang)) => {
+            let shape =
+                vec![format!("{gang} gets more pods than its Workload counts, of which Kueue picks the newest")];
+            Piece { shape, fate: format!("Kueue deletes the pods of {gang}"), max_seconds }
+        }
+        (None, None) => {
+            let shape = vec!["the pod is resized, or given another image".into()];
+            Piece { shape, fate: "Kueue deletes the pod".into(), max_seconds }
+        }
+    }
+}
+
+/// The ways to be preempted that the queues' policies allow, whether or not they are in reach today.
+fn preemptions(kueue: &Kueue, queue: &ClusterQueue, priority: i32) -> Vec<String> {
+    let name = &queue.metadata.name;
+    let rival = match queue.spec.preemption.within_cluster_queue {
+        PreemptionPolicy::Never => None,
+        PreemptionPolicy::LowerPriority => Some(format!("work of a priority above {priority}")),
+        PreemptionPolicy::LowerOrNewerEqualPriority => {
+            Some(format!("work above priority {priority}, or older work of the same,"))
+        }
+        PreemptionPolicy::Any => Some("other work".into()),
+    };
+    let mut causes = Vec::from_iter(rival.map(|rival| format!("{rival} finds no room in ClusterQueue {name}")));
+    let reclaimers = preemption::reclaimers(&kueue.queues, name);
+    if !reclaimers.is_empty() {
+        let others = some_of(reclaimers, 3);
+        causes.push(format!("ClusterQueue {name} is over its nominal quota when {others} wants quota back"));
+    }
+    causes
+}
+
+/// Kueue leaves a pod outside the queues alone, until something hands it over with no Workload.
+fn while_outside(kueue: &Kueue, Case { row, owners, .. }: &Case) -> Vec<[String; 2]> {
+    let chain = row.pod.chain(owners);
+    let label = format!("someone labels it {}=true and gives it a queue label", keys::MANAGED);
+    let mut dangers = vec![[label, "Kueue deletes the pod, since it has no Workload".into()]];
+    if let Some((_, owner)) = kinds::adoptable(&chain) {
+        let title = owner.reference.title(&row.pod.namespace);
+        let fate = format!("Kueue suspends {title}, which deletes all its pods");
+        dangers.push([format!("{title} gets the label {}", keys::QUEUE), fate.clone()]);
+        let is_off = !kueue.settings.config.manage_jobs_without_queue_name;
+        dangers.extend(is_off.then(|| ["manageJobsWithoutQueueName is turned on".into(), fate]));
+    }
+    dangers
+}
+
+pub fn all(kueue: &Kueue, case: &Case, queue: Option<&ClusterQueue>, workload: Option<&Workload>) -> Vec<[String; 2]> {
+    if case.stance == Stance::Outside {
+        return while_outside(kueue, case);
+    }
+    let Piece { shape: mut causes, fate, max_seconds } = piece(kueue, case);
+    causes.push(format!("the label {} is set or changed", keys::MAX_SECONDS));
+    causes.push("its Workload is deleted, or deactivated".into());
+    causes.push("its LocalQueue or ClusterQueue is set to HoldAndDrain".into());
+    let placement = case.row.placement.as_deref().cloned().unwrap_or_default();
+    if let Some(queue) = queue {
+        causes.extend(preemptions(kueue, queue, placement.priority.as_ref().map_or(0, |priority| priority.value)));
+        for check in queue.checks(|flavor| placement.lines.iter().any(|line| line.flavor == flavor)) {
+            causes.push(format!("admission check {check} turns to Retry or Rejected"));
+        }
+    }
+    if kueue.settings.waits_for_pods() {
+        causes.push("a pod under its Workload stays unready for longer than waitForPodsReady allows".into());
+    }
+    causes.extend(match (workload.and_then(Workload::deadline), max_seconds) {
+        (Some(deadline), _) => Some(format!("it still runs at {deadline}, when its maximum execution time is over")),
+        (None, seconds) => seconds.map(|seconds| format!("it still runs {seconds} seconds after its admission")),
+    });
+    causes.into_iter().map(|cause| [cause, fate.clone()]).collect()
+}

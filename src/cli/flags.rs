@@ -82,6 +82,10 @@ pub struct MappingFlags {
 }
 
 impl MappingFlags {
+    pub fn is_given(&self) -> bool {
+        self.file.is_some() || self.queuelabel.is_some()
+    }
+
     pub fn spelt(&self) -> String {
         spelt("--queuelabel", &self.queuelabel)
             + &spelt("--queuemapping", pairs(&self.queuemapping))

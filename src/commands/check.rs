@@ -35,6 +35,8 @@ use crate::verdict::sighting::Sighting;
 use crate::verdict::unit::Unit;
 use crate::{files, report, terminal};
 
+const NOT_THIS_CHANGE: &str = "Do not apply this change as it is.";
+
 pub struct Checked {
     pub session: Session,
     pub policy: Policy,
@@ -56,13 +58,16 @@ pub fn mapped(scope: &Scope, flags: &MappingFlags) -> Result<Policy> {
     Ok(Policy { mapping, selector, ..Policy::default() })
 }
 
+fn no_mapping() -> String {
+    let program = cli::program();
+    format!(
+        "say which queue each pod goes to, with --queuelabel KEY or --mapping FILE; `{program} suggest` drafts a mapping"
+    )
+}
+
 fn policy(args: &Survey, plan: Option<Plan>) -> Result<Policy> {
     let policy = mapped(&args.scope, &args.mapping)?;
-    ensure!(
-        policy.mapping.is_some() || plan.is_some(),
-        "say which queue each pod goes to, with --queuelabel KEY or --mapping FILE; `{} suggest` drafts a mapping",
-        cli::program()
-    );
+    ensure!(policy.mapping.is_some() || plan.is_some(), no_mapping());
     Ok(Policy { plan, allow: args.gate.allowed(), ..policy })
 }
 
@@ -231,8 +236,25 @@ pub fn import_command(args: &Survey) -> String {
     format!("{} import{}", cli::program(), flags.concat())
 }
 
+/// Once all is imported, a change can be judged with no mapping.
+async fn examine_change(args: &Survey, files: &Files, stop: &Stop) -> Result<Report> {
+    let (source, wishes) = (session::open(&args.connection, &files.paths).await?, Wishes::of(&args.target));
+    let mut session = Session::start(source, &args.connection, &args.scope, &wishes, stop, &mut unrecorded).await?;
+    session.load_cache(&mut unrecorded).await?;
+    let change = change::judge(&session, args).await?.with_context(no_mapping)?;
+    session.note("the pods that are still to be imported, since no mapping was given".into());
+    let findings = session.proofreader.findings(args.gate.allowed()).collect();
+    let mut report = Report { change: Some(change), findings, ..ending::report(Command::Check, &session, &args.gate) };
+    report.closing.extend(report.fails().then(|| NOT_THIS_CHANGE.into()));
+    Ok(report)
+}
+
 pub async fn run(CheckArgs { survey, plan: path, files }: &CheckArgs, stop: &Stop) -> Result<Exit> {
     let plan = path.as_deref().map(plan::read_plan).transpose()?;
+    if plan.is_none() && !survey.mapping.is_given() && !files.paths.is_empty() {
+        let report = ending::reading(Command::Check, &survey.gate, stop, examine_change(survey, files, stop)).await?;
+        return ending::unwritten(&report, &survey.gate);
+    }
     // It is shown before anything is asked of a cluster, so that a reviewer with no access can read it.
     if let Some(plan) = &plan {
         terminal::print(|colour, out| report::plan::write(plan, survey.gate.output, colour, out))?;
@@ -254,7 +276,7 @@ pub async fn run(CheckArgs { survey, plan: path, files }: &CheckArgs, stop: &Sto
     }
     report.closing = match (report.fails(), report.summary().importable + report.due_hand_overs()) {
         _ if report.change.as_ref().is_some_and(|change| change.is_harmful()) => {
-            vec!["Do not apply this change as it is.".into()]
+            vec![NOT_THIS_CHANGE.into()]
         }
         (true, 0) => vec!["Next: mend the problems above, and check again.".into()],
         (true, _) => vec![

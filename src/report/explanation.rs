@@ -69,7 +69,8 @@ impl Explanation {
     }
 
     fn write_markdown(&self, out: &mut dyn Write) -> io::Result<()> {
-        let bullet = |out: &mut dyn Write, line: &str| writeln!(out, "- {}", markdown::plain(line));
+        let bullet =
+            |out: &mut dyn Write, line: &str| writeln!(out, "- {}", markdown::plain(line.trim_start_matches("- ")));
         self.report.rows.iter().try_for_each(|row| writeln!(out, "### {}\n", markdown::plain(&self.headline(row))))?;
         for Problem { code, message, hint, .. } in self.problems() {
             bullet(out, &format!("{} {code}: {message}; {hint}", code.severity()))?;

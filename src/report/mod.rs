@@ -242,15 +242,18 @@ impl Report {
 
     /// "12 pods: 9 importable, 2 skipped, 1 failed".
     pub fn headline(&self) -> String {
-        self.tally(self.summary(), "pod")
+        self.change_line().filter(|_| self.rows.is_empty()).unwrap_or_else(|| self.tally(self.summary(), "pod"))
     }
 
-    /// The lines under that, each of which is there only if it has something to count.
+    fn change_line(&self) -> Option<String> {
+        let change = self.change.as_ref()?;
+        let (objects, pods) = (count(change.objects, "object"), count(change.pods, "pod"));
+        Some(format!("The change of {objects} puts {} of {pods} at risk", change.pods_at_risk().len()))
+    }
+
+    /// The lines under the headline, each of which is there only if it has something to count.
     fn sublines(&self) -> impl Iterator<Item = String> {
-        let change = self.change.as_ref().map(|change| {
-            let (objects, pods) = (count(change.objects, "object"), count(change.pods, "pod"));
-            format!("The change of {objects} puts {} of {pods} at risk", change.pods_at_risk().len())
-        });
+        let change = self.change_line().filter(|_| !self.rows.is_empty());
         [self.owners_line(), hand_overs::line(self), change].into_iter().flatten()
     }
 

@@ -53,12 +53,16 @@ impl Section {
         Self { title, lines: Vec::new(), header: header.iter().map(ToString::to_string).collect(), rows }
     }
 
-    /// `dangers` are the scheduler's own, each as its cause and what follows.
+    /// `dangers` are the scheduler's own, each as its cause and what follows. Those that end alike are told together.
     pub fn of_dangers(stance: Stance, dangers: Vec<[String; 2]>) -> Self {
+        let mut lines = Vec::new();
+        for alike in dangers.chunk_by(|[_, fate], [_, other]| fate == other) {
+            lines.push(format!("{} if:", alike[0][1]));
+            lines.extend(alike.iter().map(|[cause, _]| format!("- {cause}")));
+        }
+        lines.push("Like any pod, it stops if its node is drained or lost, or kube-scheduler preempts it.".into());
         let title = if stance == Stance::Mapped { "What could stop it, once imported" } else { "What could stop it" };
-        let anyway = ["its node is drained or lost, or kube-scheduler preempts it", "it is stopped, as any pod is"];
-        let rows = dangers.into_iter().chain([anyway.map(String::from)]).map(Vec::from).collect();
-        Self::table(title, &["IF", "THEN"], rows)
+        Self::saying(title, lines)
     }
 }
 

@@ -110,14 +110,17 @@ fn all_that_could_stop_a_jobs_pod_is_listed_before_and_after_its_import() {
     let outside = dangers("");
     assert!(outside.contains(&format!("Job a/train gets the label {QUEUE_NAME}")) && !outside.contains("HoldAndDrain"));
     let alone = dangers("--queuelabel queue");
-    assert!(alone.contains("another image | Kueue deletes the pod") && !alone.contains("parallelism"), "{alone}");
+    assert!(
+        alone.starts_with("Kueue deletes the pod if:\n- the pod is resized") && !alone.contains("parallelism"),
+        "{alone}"
+    );
     let before = dangers("--queuelabel queue --jobs");
     cluster.run(&format!("{IMPORT} --jobs")).exits(0);
     for listed in [before, dangers("")] {
         for cause in ["parallelism", "HoldAndDrain", "above 0", "when lender wants", "still runs", "waitForPodsReady"] {
-            let fate = "Kueue suspends Job a/train, which deletes all its pods";
-            assert!(listed.lines().any(|line| line.contains(cause) && line.ends_with(fate)), "{cause} in {listed}");
+            assert!(listed.contains(cause), "{cause} in {listed}");
         }
+        assert!(listed.starts_with("Kueue suspends Job a/train, and so deletes all its pods, if:"), "{listed}");
     }
 }
 

@@ -92,7 +92,12 @@ fn a_change_is_judged_by_what_it_does_to_all_running_work() {
             let cause = format!("as in queues/{file}.json:1");
             assert!(group["message"].text().contains(&cause), "{cause} is not blamed in {group:#}");
         }
-        repository(&format!("{args} --allow HarmfulChange"), &snapshot, &[change]).run().exits(0);
+        let alone = |flags| {
+            repository(&format!("check -f snapshot.json -f queues {flags}"), &snapshot, std::slice::from_ref(&change))
+                .run()
+        };
+        alone("").exits(1).says(&format!("puts {} of 6 pods at risk", pods.len()));
+        alone("--allow HarmfulChange").exits(0);
     }
 
     let both = [

@@ -34,12 +34,11 @@ fn piece(kueue: &Kueue, Case { pod, row, owners, stance, .. }: &Case) -> Piece {
                 format!("the {size} of {title} changes, up or down"),
                 format!("a container in a template of {title} changes"),
             ];
-            Piece { shape, fate: format!("Kueue suspends {title}, which deletes all its pods"), max_seconds }
+            Piece { shape, fate: format!("Kueue suspends {title}, and so deletes all its pods,"), max_seconds }
         }
         (None, Some(gang)) => {
-            let shape =
-                vec![format!("{gang} gets more pods than its Workload counts, of which Kueue picks the newest")];
-            Piece { shape, fate: format!("Kueue deletes the pods of {gang}"), max_seconds }
+            // Members are told by their role's hash, which neither a resize nor another image changes.
+            Piece { shape: Vec::new(), fate: format!("Kueue deletes the pods of {gang}"), max_seconds }
         }
         (None, None) => {
             let shape = vec!["the pod is resized, or given another image".into()];
@@ -72,10 +71,10 @@ fn preemptions(kueue: &Kueue, queue: &ClusterQueue, priority: i32) -> Vec<String
 fn while_outside(kueue: &Kueue, Case { row, owners, .. }: &Case) -> Vec<[String; 2]> {
     let chain = row.pod.chain(owners);
     let label = format!("someone labels it {}=true and gives it a queue label", keys::MANAGED);
-    let mut dangers = vec![[label, "Kueue deletes the pod, since it has no Workload".into()]];
+    let mut dangers = vec![[label, "Kueue deletes the pod, for want of a Workload,".into()]];
     if let Some((_, owner)) = kinds::adoptable(&chain) {
         let title = owner.reference.title(&row.pod.namespace);
-        let fate = format!("Kueue suspends {title}, which deletes all its pods");
+        let fate = format!("Kueue suspends {title}, and so deletes all its pods,");
         dangers.push([format!("{title} gets the label {}", keys::QUEUE), fate.clone()]);
         let is_off = !kueue.settings.config.manage_jobs_without_queue_name;
         dangers.extend(is_off.then(|| ["manageJobsWithoutQueueName is turned on".into(), fate]));
@@ -105,5 +104,8 @@ pub fn all(kueue: &Kueue, case: &Case, queue: Option<&ClusterQueue>, workload: O
         (Some(deadline), _) => Some(format!("it still runs at {deadline}, when its maximum execution time is over")),
         (None, seconds) => seconds.map(|seconds| format!("it still runs {seconds} seconds after its admission")),
     });
-    causes.into_iter().map(|cause| [cause, fate.clone()]).collect()
+    let mut dangers = Vec::from_iter(causes.into_iter().map(|cause| [cause, fate.clone()]));
+    let excess = ["more join it than its Workload counts", "Kueue deletes the newest pods of a group"];
+    dangers.extend(case.row.pod.group.as_ref().map(|_| excess.map(String::from)));
+    dangers
 }

@@ -188,3 +188,20 @@ fn what_a_mapping_leaves_out_is_shown_with_its_gpus() {
     let typed = cluster.importer("check -n a --mapping m.yaml --strict -o json").file("m.yaml", for_a).run().exits(0);
     assert_eq!(typed.json()["leftOut"], json!([]));
 }
+
+#[test]
+fn verify_blames_the_queue_and_sees_work_that_kueue_started_itself() {
+    let own = job("a", "own", 1).labelled(QUEUE_NAME, "q");
+    let holder = workload("of-own", &own).with("/status", admitted(json!({"cpu": "1", "memory": "1Gi"})));
+    let running = kueue_with([own.clone(), holder].into_iter().chain(pods_of(&own, 1)));
+    offline(VERIFY, &running).run().exits(0);
+    let without_h100 = [resource_group(&["a100"], json!({"cpu": "1", "memory": "1Gi"}))];
+    for (change, code, said) in [
+        (cluster_queue("main").with("/spec/stopPolicy", "HoldAndDrain"), "WouldBeDeleted", "stopPolicy to Hold"),
+        (cluster_queue("main").with("/spec/resourceGroups", json!(without_h100)), "WrongCharge", "back into the queue"),
+        (cluster_queue_with("main", json!({"cpu": "1"})), "WrongCharge", "memory on flavor h100"),
+        (job("a", "own", 2).labelled(QUEUE_NAME, "q"), "WouldBeDeleted", "differs from its Workload"),
+    ] {
+        offline(VERIFY, &overlay(running.clone(), [change])).run().exits(1).gives("own-0", code).says(said);
+    }
+}

@@ -11,10 +11,26 @@ use crate::kueue::charge::flavor::fits_node;
 use crate::kueue::check::refusals::already_managed;
 use crate::kueue::workload::{Set, Workload};
 use crate::verdict::placement::Line;
-use crate::verdict::problem::Code;
+use crate::verdict::problem::{Code, Problem};
 use crate::verdict::row::{Outcome, Row};
 use crate::verdict::sighting::Sighting;
 use crate::verdict::totals::{misstated, undo_and_import};
+
+/// The fault of the queue and not of the charge, if it no longer has quota where the Workload holds some.
+fn withdrawn(kueue: &Kueue, workload: &Workload) -> Option<Problem> {
+    let name = workload.cluster_queue.as_ref().filter(|_| workload.holds_quota())?;
+    let queue = kueue.queues.cluster.get(name)?;
+    let is_offered = |line: &&Line| {
+        let quotas = queue.flavors().filter(|quotas| quotas.name == line.flavor).flat_map(|quotas| &quotas.resources);
+        line.amount == 0 || quotas.into_iter().any(|quota| quota.name == line.resource)
+    };
+    let Line { flavor, resource, .. } =
+        workload.sets.iter().flat_map(|set| &set.lines).find(|line| !is_offered(line))?;
+    Some(Code::WrongCharge.problem(
+        format!("the pod is charged {resource} on flavor {flavor}, for which ClusterQueue {name} has no quota"),
+        "put that back into the queue until this work has ended",
+    ))
+}
 
 /// How the charge for one pod differs from what it should be, worded to follow "the pod".
 fn miscounted(kueue: &Kueue, seen: &Sighting, workload: &Workload, set: &Set) -> Option<String> {
@@ -24,8 +40,12 @@ fn miscounted(kueue: &Kueue, seen: &Sighting, workload: &Workload, set: &Set) ->
     };
     let node = kueue.nodes.get(&*seen.pod.node);
     for Line { flavor, .. } in set.lines.iter().filter(|line| line.amount > 0) {
-        let offered = kueue.queues.flavors.get(flavor).filter(|_| queue.flavors().any(|quotas| quotas.name == *flavor));
-        if !offered.is_some_and(|flavor| node.is_none_or(|node| fits_node(flavor, &node.labels))) {
+        if !kueue
+            .queues
+            .flavors
+            .get(flavor)
+            .is_some_and(|flavor| node.is_none_or(|node| fits_node(flavor, &node.labels)))
+        {
             return Some(format!(
                 "is charged to flavor {flavor} of ClusterQueue {name}, which is not that of its node"
             ));
@@ -81,6 +101,9 @@ pub fn audit(inquiry: &Inquiry, workload: &Workload, row: &mut Row) {
             format!("Kueue will stop the pod at {deadline}, when its maximum execution time is over"),
             "undo its import unless it ends by then",
         ));
+    }
+    if let Some(problem) = withdrawn(kueue, workload) {
+        return verdict.insist(problem);
     }
     match (wrong, &workload.run) {
         (Some(wrong), Some(_)) => verdict.insist(Code::WrongCharge.problem(format!("the pod {wrong}"), undo_and_import(&pod.namespace))),

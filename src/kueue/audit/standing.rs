@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use crate::k8s::blueprint::{Blueprint, Replicas};
+use crate::k8s::object::Meta;
 use crate::k8s::owner::{Link, Owner};
 use crate::k8s::pod::Phase;
 use crate::kueue::api::StopPolicy;
@@ -15,6 +17,10 @@ use crate::kueue::workload::conflict::rescue;
 use crate::kueue::{Kueue, keys};
 use crate::verdict::listed::Gang;
 use crate::verdict::sighting::Sighting;
+
+const DRAINING: &str = "its queue is on HoldAndDrain";
+const STOP_DRAINING: &str =
+    "set the queue's stopPolicy to Hold, which admits nothing new and leaves running work alone";
 
 /// What a pod group has to be judged by as a whole.
 #[derive(Default)]
@@ -69,6 +75,15 @@ fn is_counted_twice(own: &Workload, owners: &Workload) -> bool {
     own.name != owners.name && own.holds_quota() && owners.holds_quota() && !(own.is_group && owners.is_group)
 }
 
+/// Kueue edits the templates of an owner that it starts itself, so only the sizes of such a one are compared.
+/// An elastic owner may change those.
+fn is_resized(owner: &Meta, blueprint: &Blueprint, workload: &Workload) -> bool {
+    let differs = |wanted: &Replicas| workload.set(Some(&wanted.name)).is_some_and(|set| set.count != wanted.count);
+    blueprint.obstacle.is_none()
+        && owner.annotation(keys::ELASTIC) != Some("true")
+        && blueprint.sets.iter().any(differs)
+}
+
 /// A pod's standing with Kueue.
 pub enum Standing<'a> {
     Outside,
@@ -110,7 +125,10 @@ impl<'a> Inquiry<'a> {
             (Ok(own), Standing::Under(other)) if is_counted_twice(own, other) => Standing::Twice { own, other },
             (Ok(own), _) => Standing::Under(own),
             (Err(why), _) => {
-                let hint = rescue(&pod.namespace, self.group.map_or(pod.has_record, |group| group.has_record));
+                let hint = match why.ends_with(DRAINING) {
+                    true => STOP_DRAINING.into(),
+                    false => rescue(&pod.namespace, self.group.map_or(pod.has_record, |group| group.has_record)),
+                };
                 Standing::Doomed { why, hint, is_reconciled: self.reconciles_pod() }
             }
         }
@@ -151,7 +169,7 @@ impl<'a> Inquiry<'a> {
         if workload.finished() {
             None
         } else if [local, cluster].contains(&Some(StopPolicy::HoldAndDrain)) {
-            Some("its queue is on HoldAndDrain")
+            Some(DRAINING)
         } else if !settings.waits_for_pods() {
             None
         } else if is_ready {
@@ -185,11 +203,15 @@ impl<'a> Inquiry<'a> {
     /// Why Kueue would suspend an owner in spite of its Workload, worded to follow the owner's name.
     fn flaw(&self, owner: Option<&Owner>, workload: &Workload) -> Option<String> {
         if let Some(Owner { metadata, blueprint: Some(blueprint), .. }) = owner
-            && workload.run.is_some()
             && !blueprint.sets.is_empty()
-            && !is_equivalent(&self.kueue.settings, metadata, blueprint, workload)
         {
-            return Some("differs from its Workload".into());
+            let differs = match workload.run {
+                Some(_) => !is_equivalent(&self.kueue.settings, metadata, blueprint, workload),
+                None => is_resized(metadata, blueprint, workload),
+            };
+            if differs {
+                return Some("differs from its Workload".into());
+            }
         }
         if let Some(why) = workload.doom() {
             return Some(format!("has a Workload that {why}"));
@@ -216,6 +238,7 @@ impl<'a> Inquiry<'a> {
             return Standing::Outside;
         }
         let hint = match kinds::of(link.reference) {
+            _ if why.ends_with(DRAINING) => STOP_DRAINING.into(),
             Some(kind) if !ledger.is_queued(&link) && settings.config.manage_jobs_without_queue_name => format!(
                 "import it with {}, or keep manageJobsWithoutQueueName off until it ends: that setting makes Kueue take work that names no queue",
                 kind.flag()

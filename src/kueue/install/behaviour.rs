@@ -100,6 +100,9 @@ table! {
     PriorityBoost = gated(&[(17, 0)], &["PriorityBoost"], NEVER);
     /// Under fair sharing, work within its queue's quota reclaims whatever the shares (`runFirstFsStrategy`).
     ReclaimsDespiteShares = gated(&[(17, 0)], &["FairSharingPreemptWithinNominal"], ALWAYS);
+    /// The end of a Workload has waiting work tried again only if Kueue queued that Workload itself, or found it when it
+    /// started (`QueueAssociatedInadmissibleWorkloadsAfter`).
+    WakesOnlyForItsOwn = from(&[(16, 0)]);
     /// There is an integration for RayService.
     RayServices = from(&[(17, 0)]);
     /// There is one for SparkApplication.

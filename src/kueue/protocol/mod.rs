@@ -10,6 +10,7 @@ pub mod writes;
 
 use self::controller::KueueController;
 use self::import::Import;
+use super::install::behaviour::Behaviour;
 use super::owners::adapter::Intent;
 use super::preemption::releasing;
 use super::{Kueue, next_pods};
@@ -59,8 +60,14 @@ impl Writer for Kueue {
     }
 
     fn afterwards(&self) -> Option<&'static str> {
-        self.settings.ignores_pods().then_some(
-            "Kueue's pod integration is off. Until it is on, a finished pod keeps its quota, and a deleted group member lingers.",
+        if self.settings.ignores_pods() {
+            return Some(
+                "Kueue's pod integration is off. Until it is on, a finished pod keeps its quota, and a deleted group member lingers.",
+            );
+        }
+        let would_sleep = self.signs().presence().is_live() && self.settings.has(Behaviour::WakesOnlyForItsOwn).maybe();
+        would_sleep.then_some(
+            "Restart Kueue's controller once verify passes. Until then, work that waits is not tried again when an imported pod ends.",
         )
     }
 }

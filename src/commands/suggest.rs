@@ -127,8 +127,12 @@ pub async fn run(args: &SuggestArgs, stop: &Stop) -> Result<Exit> {
     }
 
     let families = family::gather(&scene.samples, &scene.schedules, &scene.owners);
-    let outlook =
-        Outlook { scheduler: &*session.scheduler, available: session.scheduler.available(&quota), floor: &scene.floor };
+    let outlook = Outlook {
+        scheduler: &*session.scheduler,
+        available: session.scheduler.available(&quota),
+        available_now: session.scheduler.available(&[]),
+        floor: &scene.floor,
+    };
     let text = match draft {
         _ if args.owners => {
             let mut patches = outlook.patches(&families);

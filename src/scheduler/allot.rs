@@ -35,20 +35,20 @@ impl Share {
 
 pub type Shares = BTreeMap<Supply, Share>;
 
-/// `pool_of` says which pool the work takes a resource from.
-pub fn shares(demand: &Demand, pool_of: impl Fn(Work, &str) -> usize) -> Shares {
+/// `pool_of` says which pool the work takes a resource from, if it needs room for so many extra pods.
+pub fn shares(demand: &Demand, pool_of: impl Fn(Work, &str, i64) -> usize) -> Shares {
     let mut shares = Shares::new();
     for &pod in &demand.pods {
         for line in pod.asks() {
-            let share = shares.entry((pool_of(pod, &line.resource), line.resource.clone())).or_default();
+            let share = shares.entry((pool_of(pod, &line.resource, 0), line.resource.clone())).or_default();
             share.running = share.running.saturating_add(line.amount);
         }
     }
     for next in &demand.next {
-        let inherited = if next.inherits_room() { next.nodes.len() as i64 } else { 0 };
         for line in next.like.asks() {
-            let share = shares.entry((pool_of(next.like, &line.resource), line.resource.clone())).or_default();
-            let extra = line.amount.saturating_mul((next.at_once() - inherited).max(0));
+            let share =
+                shares.entry((pool_of(next.like, &line.resource, next.extra()), line.resource.clone())).or_default();
+            let extra = line.amount.saturating_mul(next.extra());
             share.least = share.least.max(extra);
             match next.renewal {
                 Renewal::InPlace => {}

@@ -65,6 +65,11 @@ impl Next<'_> {
         !matches!(self.renewal, Renewal::Rolling { may_stop_first: false, .. })
     }
 
+    /// How many of those need room that the owner does not have yet.
+    pub fn extra(&self) -> i64 {
+        (self.at_once() - if self.inherits_room() { self.nodes.len() as i64 } else { 0 }).max(0)
+    }
+
     /// What to do if they find too little of `what`.
     pub fn remedy(&self, what: &str) -> String {
         let other_way =

@@ -21,6 +21,8 @@ pub struct Patches {
 pub struct Outlook<'a> {
     pub scheduler: &'a dyn Scheduler,
     pub available: Available,
+    /// The same as it is now, for a patch that is applied before the import.
+    pub available_now: Available,
     pub floor: &'a Floor,
 }
 
@@ -90,12 +92,23 @@ impl<'a> Outlook<'a> {
     }
 
     /// What applying the patch does, or why it is held back.
-    fn effect(&self, way: Way<'a>, next: &Next, restarts: bool, rollouts: &mut Rollouts<'a>) -> Result<String, String> {
+    fn effect(
+        &self,
+        way: Way<'a>,
+        next: &'a Next,
+        restarts: bool,
+        rollouts: &mut Rollouts<'a>,
+    ) -> Result<String, String> {
         let preemptor = self.scheduler.preemptor().filter(|_| restarts);
         // Of the two, the loss of a pod is the one to tell of.
         let would_preempt = preemptor.is_some() && way.victims(&Traffic::default()).is_some();
         if let Some(why) = way.dead_end().filter(|_| !would_preempt) {
             return Err(why);
+        }
+        // Until the pods that run are counted, a flavor whose nodes are full still seems to have room.
+        let early = Way::of(self.scheduler, next, &self.available_now, self.floor).ok().and_then(|way| way.dead_end());
+        if early.is_some() && !would_preempt {
+            return Err("until the running pods are imported, its next pods could be given a flavor whose nodes are full. Import, and draft again".into());
         }
         let doubt = if way.is_measured() { "" } else { " Not checked: whether the nodes have room for that." };
         if let Some(preemptor) = preemptor {

@@ -71,7 +71,7 @@ impl Drafter for Volcano {
             let is_bounded = sizing.autoscales.is_empty() && self.held(resource).is_some();
             is_bounded.then(|| sizing.floor.free_on(&self.nodes, resource))
         };
-        let mut queues: Vec<Shares> = demands.iter().map(|demand| allot::shares(demand, |_, _| 0)).collect();
+        let mut queues: Vec<Shares> = demands.iter().map(|demand| allot::shares(demand, |_, _, _| 0)).collect();
         allot::allot(&mut queues, sizing.headroom, spare);
         let manifests = demands.iter().zip(&queues).map(|(demand, shares)| self.manifest(demand, shares, sizing));
         Ok(Drafted { manifests: manifests.collect(), notes: Vec::new() })
@@ -96,10 +96,9 @@ impl Drafter for Volcano {
         if queue.status.state.is_some_and(|state| state != QueueState::Open) {
             return Err(format!("queue {name} is not open. Run `importer queue open {}`", shell(name)));
         }
-        let extra = next.at_once() - if next.inherits_room() { next.nodes.len() as i64 } else { 0 };
         for line in next.like.asks() {
             let Some(left) = available.get(&(name.into(), String::new(), line.resource.clone())) else { continue };
-            let lack = line.amount.saturating_mul(extra).saturating_sub(*left);
+            let lack = line.amount.saturating_mul(next.extra()).saturating_sub(*left);
             if lack > 0 {
                 let (lack, remedy) = (spell(&line.resource, lack), next.remedy("capability"));
                 return Err(format!("queue {name} is {lack} {} short for its next pods. {remedy}", line.resource));

@@ -30,7 +30,7 @@ fn owners(objects: &[Value]) -> Output {
 }
 
 fn check(objects: &[Value]) -> Output {
-    run(&format!("check {MAPPING} -o json"), objects)
+    run(&format!("check {MAPPING} -o json --allow UnusedRule"), objects)
 }
 
 fn patched(output: &Output) -> Vec<String> {
@@ -248,7 +248,14 @@ fn idle_cron_jobs_and_surges_are_allowed_for_also_from_a_snapshot() {
 #[test]
 fn a_cron_job_whose_next_job_would_wait_gets_no_patch() {
     let objects = queued("", &cluster([vec![machine("h100-0", 8), lone("a", "p", "h100-0", &asking(1))]]));
-    let output = owners(&[objects, vec![idle("a", "nightly", 1, &asking(4))]].concat()).says("3 nvidia.com/gpu short");
+    let output = owners(
+        &[
+            objects,
+            vec![idle("a", "nightly", 1, &asking(4).with("/containers/0", container("main", json!({GPU: "4"}))))],
+        ]
+        .concat(),
+    )
+    .says("3 nvidia.com/gpu short");
     assert!(patched(&output).is_empty(), "{output}");
 }
 
@@ -295,6 +302,24 @@ fn a_patch_for_which_the_scheduler_would_preempt_is_held_back() {
 }
 
 #[test]
+fn before_the_import_a_full_flavor_would_seem_free_so_the_patch_waits() {
+    let objects = cluster([
+        vec![machine("a100-0", 4), machine("h100-0", 8), lone("a", "train", "a100-0", &asking(4))],
+        family("Deployment", "a", "any-model", &["h100-0"], &asking(1)),
+    ]);
+    queues("", &objects).never_says("Not decided");
+    assert!(patched(&owners(&queued("", &objects)).says("Import, and draft again")).is_empty());
+}
+
+#[test]
+fn a_surge_is_allowed_for_on_another_model_if_its_own_is_full() {
+    let nodes = vec![machine("a100-0", 2), machine("h100-0", 8)];
+    let objects = cluster([nodes, family("Deployment", "a", "any-model", &["a100-0"], &asking(2))]);
+    queues("", &objects).never_says("Not decided");
+    assert_eq!(["a100", "h100"].map(|flavor| gpus(&queued("", &objects), flavor)), [2, 2]);
+}
+
+#[test]
 fn two_rollouts_do_not_count_on_the_same_room() {
     let objects = cluster([
         vec![machine("h100-0", 8), lone("a", "notebook", "h100-0", &asking(2))],
@@ -307,7 +332,8 @@ fn two_rollouts_do_not_count_on_the_same_room() {
 #[test]
 fn on_drawn_clusters_the_drafts_pass_a_strict_check_and_fit_the_nodes() {
     for seed in 0..25 {
-        let objects = queued("", &farm::draw(seed, ""));
+        let objects =
+            queued("", &[farm::draw(seed, ""), vec![priority_class("PriorityClass", "urgent", farm::URGENT)]].concat());
         let allowed = "ReplacementsEscape,SplitsGang,UnusedRule";
         run(&format!("check {MAPPING} --strict --allow {allowed}"), &objects).exits(0);
         for ((flavor, resource), quota) in quotas(&objects) {

@@ -39,7 +39,7 @@ struct Site {
     preempted: Arc<Mutex<BTreeSet<String>>>,
     _kubelet: Reconciler,
     _daemons: [Daemon; 2],
-    _kueue: Kueue,
+    kueue: Mutex<Kueue>,
     cluster: Cluster,
 }
 
@@ -65,7 +65,7 @@ impl Site {
         let preempted = Arc::new(Mutex::default());
         let seen = preempted.clone();
         let kubelet = Reconciler::start(&cluster, move |client| tend_pods(client, &seen));
-        Self { preempted, _kubelet: kubelet, _daemons: [scheduler, controllers], _kueue: kueue, cluster }
+        Self { preempted, _kubelet: kubelet, _daemons: [scheduler, controllers], kueue: Mutex::new(kueue), cluster }
     }
 
     /// The owners make their own pods, and kube-scheduler places them. An owner that finds no room is left out.
@@ -116,14 +116,35 @@ impl Site {
             && pods.iter().all(|pod| pod.is("Ready") && !pod.is_deleted())
     }
 
+    /// Whether the nodes have the GPUs for one more pod of the owner, or for a CronJob's next Job.
+    fn has_room_for(&self, owner: &Value) -> bool {
+        let job = &owner["spec"]["jobTemplate"]["spec"];
+        let spec = if job.is_null() { &owner["spec"]["template"]["spec"] } else { &job["template"]["spec"] };
+        let amount = |list: &Value| if list[GPU].is_null() { 0 } else { milli(&list[GPU]) };
+        let gpus = |spec: &Value| amount(&spec["containers"][0]["resources"]["requests"]);
+        let (pods, mut slots) = (self.cluster.list("Pod", ""), 0);
+        for node in self.cluster.list("Node", "") {
+            let mut selector = spec["nodeSelector"].as_object().into_iter().flatten();
+            let used: i128 =
+                pods.iter().filter(|pod| pod["spec"]["nodeName"] == node.name()).map(|pod| gpus(&pod["spec"])).sum();
+            if selector.all(|(key, value)| node.label(key) == value.as_str()) {
+                slots += (amount(&node["status"]["allocatable"]) - used) / gpus(spec).max(1);
+            }
+        }
+        gpus(spec) == 0 || slots >= job["parallelism"].as_i64().unwrap_or(1).into()
+    }
+
     #[track_caller]
     fn wait_for(&self, what: &str, mut done: impl FnMut() -> bool) {
         let start = std::time::Instant::now();
         eventually(what, || {
-            if start.elapsed() > PATIENCE / 2 {
-                let state = ["pods -A -o wide", "workloads -A", "clusterqueues,resourceflavors -o yaml"]
-                    .map(|what| self.cluster.kubectl(&format!("get {what}")).run().stdout);
-                panic!("gave up waiting for {what}\n{}", state.concat());
+            if start.elapsed() > PATIENCE / 3 {
+                let pods = self.cluster.kubectl("get pods -A -o wide").run().stdout;
+                let statuses = self.cluster.list("ClusterQueue", "").into_iter().chain(self.cluster.workloads());
+                let statuses = statuses.filter(|object| !object.is("Admitted"));
+                let statuses: String =
+                    statuses.map(|object| format!("{} {}\n", object.name(), object["status"])).collect();
+                panic!("gave up waiting for {what}\n{pods}{statuses}");
             }
             done()
         });
@@ -213,24 +234,36 @@ fn migrate(site: &Site, seed: u64, tally: &mut BTreeMap<&'static str, usize>) {
     let (cluster, prefix) = (&site.cluster, format!("s{seed}"));
     let owners = site.populate(farm::draw(seed, &prefix));
     let queues = site.apply_queues("", &prefix);
-    let early = seed.is_multiple_of(2).then(|| site.apply_patches(&prefix, &owners));
+    let cramped: Vec<&Value> = owners.iter().filter(|owner| !site.has_room_for(owner)).collect();
+    let mut applied = if seed.is_multiple_of(2) { documents(&site.apply_patches(&prefix, &owners)).len() } else { 0 };
     let before = pod_uids(cluster, "");
-    site.importer("import --jobs --yes", &prefix)
+    let import = site.importer("import --jobs --yes", &prefix);
+    if import
         .never_says("QuotaBeyondNodes")
         .never_says("CatchAllFlavor")
-        .never_says("OverQuota");
+        .never_says("OverQuota")
+        .mentions("Restart Kueue")
+    {
+        let mut kueue = lock(&site.kueue);
+        kueue.scale_to_zero();
+        kueue.scale_up();
+    }
     assert_eq!(pod_uids(cluster, ""), before);
-    let patches = early.unwrap_or_else(|| site.apply_patches(&prefix, &owners));
+    // A patch may be held back only until the others have rolled out.
+    let patches = loop {
+        let draft = site.apply_patches(&prefix, &owners);
+        match documents(&draft).len() {
+            0 => break draft,
+            more => applied += more,
+        }
+    };
 
     let (before, scope) = (pod_uids(cluster, ""), format!("-n {prefix}a,{prefix}b,{prefix}c"));
     cluster.run(&format!("hand-over {scope} --yes")).exits(0);
     assert_eq!(pod_uids(cluster, ""), before);
-    for (what, number) in [
-        ("clusters", 1),
-        ("pods", before.len()),
-        ("patches", documents(&patches).len()),
-        ("cohorts", queues.contains("cohort").into()),
-    ] {
+    for (what, number) in
+        [("clusters", 1), ("pods", before.len()), ("patches", applied), ("cohorts", queues.contains("cohort").into())]
+    {
         *tally.entry(what).or_default() += number;
     }
 
@@ -244,7 +277,11 @@ fn migrate(site: &Site, seed: u64, tally: &mut BTreeMap<&'static str, usize>) {
             Some(line) => {
                 println!("seed {seed}: {line}");
                 assert!(["PREEMPT", "has room", "short on flavor"].iter().any(|why| line.contains(why)), "{line}");
-                if line.contains("PREEMPT") { "warned of preemption" } else { "warned of no room" }
+                match (line.contains("PREEMPT"), cramped.contains(&owner)) {
+                    (true, _) => "warned of preemption",
+                    (false, true) => "warned, and had no room before",
+                    (false, false) => "warned, though a node had room",
+                }
             }
             None => {
                 site.roll(owner);

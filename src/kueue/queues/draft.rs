@@ -195,7 +195,7 @@ impl Drafter for Kueue {
         sketch.check_flag()?;
         sketch.note_unmarked_flavors();
 
-        let pool_of = |work: Work, resource: &str| sketch.pools.serving(work, resource, sizing.floor);
+        let pool_of = |work: Work, resource: &str, extra| sketch.pools.serving(work, resource, extra, sizing.floor);
         let mut queues: Vec<Shares> = new.iter().map(|demand| allot::shares(demand, pool_of)).collect();
         allot::allot(&mut queues, sizing.headroom, |supply, running| sketch.spare(supply, running));
 

@@ -162,20 +162,23 @@ impl<'a> Pools<'a> {
         }
     }
 
-    /// The pool that the work takes a resource from: where it runs, or else where it has the most room.
-    pub fn serving(&self, work: Work, resource: &str, floor: &Floor) -> usize {
+    /// The pool that the work takes a resource from. That is where it runs, unless so many `extra` pods would find no
+    /// room there, and would in another.
+    pub fn serving(&self, work: Work, resource: &str, extra: i64, floor: &Floor) -> usize {
         if !is_accelerator(resource) {
             return GENERAL;
         }
-        let merit = |pool: &Pool| {
-            let suited = pool.nodes.iter().filter(|(_, node)| work.shape.suits(node, &pool.spec.tolerations));
+        let room = |at: &usize| {
+            let Pool { nodes, spec, .. } = &self.0[*at];
+            let suited = nodes.iter().filter(|(_, node)| node.is_open() && work.shape.suits(node, &spec.tolerations));
             let room = suited.map(|(name, node)| work.shape.times_in(|r| floor.free(name, node, r)).unwrap_or(0));
             room.reduce(i64::saturating_add)
         };
-        let (node, mut models) = (work.seen.pod.node.to_string(), self.0.iter().enumerate().skip(1));
-        let roomiest = models.clone().rev();
-        let found = models.find(|(_, pool)| pool.nodes.contains_key(&node));
-        found.or_else(|| roomiest.max_by_key(|(_, pool)| merit(pool))).map_or(GENERAL, |(at, _)| at)
+        let (node, models) = (work.seen.pod.node.to_string(), GENERAL + 1..self.0.len());
+        let own = models.clone().find(|&at| self.0[at].nodes.contains_key(&node));
+        let has_room = |at: &usize| extra == 0 || room(at) >= Some(extra);
+        let roomiest = || models.clone().rev().max_by_key(room);
+        own.filter(has_room).or_else(|| roomiest().filter(has_room)).or(own).or_else(roomiest).unwrap_or(GENERAL)
     }
 }
 

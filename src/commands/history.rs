@@ -7,7 +7,7 @@ use crate::k8s::event::{self, Event};
 use crate::k8s::resource::Resource;
 use crate::scheduler::need::Reach;
 use crate::survey::Sink;
-use crate::verdict::history::{self, Eviction, NO_EVENTS, REACH};
+use crate::verdict::history::{self, Eviction, NO_EVENTS, REACH, REACH_OF_FILES};
 use crate::verdict::sighting::Sighting;
 
 /// Those that tell of work which was stopped, and whether all could be read.
@@ -28,6 +28,11 @@ pub async fn events(session: &Session, record: &mut Sink<'_>) -> Result<(Vec<Eve
 /// What was stopped in the scope's namespaces. A pod that is gone has no labels left, so no selector narrows this.
 pub async fn evictions(session: &mut Session, pods: &[Sighting]) -> Result<Vec<Eviction>> {
     let (events, are_whole) = events(session, &mut unrecorded).await?;
-    session.note(if are_whole { REACH } else { NO_EVENTS }.into());
+    let reach = match (session.source.cluster(), are_whole) {
+        (None, _) => REACH_OF_FILES,
+        (Some(_), true) => REACH,
+        (Some(_), false) => NO_EVENTS,
+    };
+    session.note(reach.into());
     Ok(history::evictions(pods, &events, session.scheduler.recall(&session.namespaces)))
 }

@@ -12,6 +12,7 @@ use crate::k8s::trouble::{Remark, Trouble};
 /// How far the history reaches, as a line under "Not checked".
 pub const REACH: &str =
     "evictions whose pods and Workloads are gone, once their Events have expired, which by default takes an hour";
+pub const REACH_OF_FILES: &str = "evictions whose pods and Workloads are gone, unless the files hold their Events";
 pub const NO_EVENTS: &str = "Events could not be read, so an eviction whose pod and Workload are gone would be missed";
 const UID_LENGTH: usize = 36;
 

@@ -34,6 +34,16 @@ fn is_too_small(node: &Node, pod: &Shape) -> bool {
     pod.times_in(|resource| node.holds(resource)) == Some(0)
 }
 
+/// An admission cannot be edited. Deleting one pod of a Job or a group would not end it, and could fail the pods that run.
+fn way_out(Sighting { pod, .. }: &Sighting) -> &'static str {
+    match &pod.controller {
+        _ if !pod.armed || pod.group.is_some() => "the work keeps this flavor until it is submitted again",
+        None => "then delete this pod, which has never run, and submit it again",
+        Some(owner) if owner.is("apps", "ReplicaSet") => "then delete this pod, which has never run, and is replaced",
+        Some(_) => "the pod keeps this flavor until it is replaced",
+    }
+}
+
 /// Why a pod that no queue holds back has no node. `admission` says where it holds quota, as in "on flavor a100".
 /// Only taints make it stuck: where nodes are lacking, full or small, an autoscaler may yet add one.
 pub fn unplaced(seen: &Sighting, nodes: &Nodes, admission: Option<&str>) -> Option<Problem> {
@@ -42,6 +52,9 @@ pub fn unplaced(seen: &Sighting, nodes: &Nodes, admission: Option<&str>) -> Opti
         Trouble::Gated(gates) => return Some(waiting(format!("it waits behind the gate {}", some_of(gates, 3)))),
         Trouble::Stopped(_) => return None,
     };
+    if refusal.is_none() && admission.is_none() {
+        return None;
+    }
     let selected = Vec::from_iter(nodes.values().filter(|node| pod.selects(node)));
     let taints = barring_taints(&selected, pod).map(|keys| some_of(keys, 3));
     let says = refusal.as_ref().map(|message| format!("; the scheduler says: {message}")).unwrap_or_default();
@@ -50,7 +63,10 @@ pub fn unplaced(seen: &Sighting, nodes: &Nodes, admission: Option<&str>) -> Opti
     {
         return Some(Code::Stuck.problem(
             format!("it was admitted {admission}, but does not tolerate the taint {taints} of the nodes there{says}"),
-            "list that taint in the flavor's nodeTaints, and give the queue a flavor that suits such work; then delete this pod, which has never run, and submit it again if it has no owner",
+            format!(
+                "list that taint in the flavor's nodeTaints, and give the queue a flavor that suits such work; {}",
+                way_out(seen)
+            ),
         ));
     }
     refusal.as_ref()?;

@@ -90,7 +90,13 @@ fn what_is_called_stuck_stays_so_until_its_hint_is_followed_and_what_waits_start
     let group = resource_group(&["h100"], json!({"cpu": "9", "memory": "1Ti"}));
     cluster.patch(&cluster.get("ClusterQueue", "", "small"), json!({"spec": {"resourceGroups": [group]}}));
     eventually("the mended work to start", || is_started(&huge) && !is_gated(&cluster.reload(&lost)));
+    cluster.patch(&flavor("a100"), json!({"spec": {"nodeTaints": [{"key": "gpu", "effect": "NoSchedule"}]}}));
+    let both = resource_group(&["a100", "h100"], json!({"cpu": "2", "memory": "1Ti"}));
+    cluster.patch(&cluster_queue("tainted"), json!({"spec": {"resourceGroups": [both]}}));
+    kueue.catch_up();
     cluster.delete(&surge);
+    let again = cluster.create(submitted(pod("a", "again")).labelled(QUEUE_NAME, "tainted"));
+    eventually("the pod to find a node", || cluster.reload(&again)["spec"]["nodeName"] == "h100");
     eventually("nothing to be stuck", || !cluster.run(VERIFY).codes().contains("Stuck"));
 }
 

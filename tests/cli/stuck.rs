@@ -119,6 +119,13 @@ fn a_pod_admitted_on_a_flavor_whose_taint_it_does_not_tolerate_is_stuck() {
     let words = "admitted on flavor h100 of ClusterQueue main, but does not tolerate the taint gpu";
     assert_tells(&admitted(asking("1"), tainted("gpu")), "Pod a/p", "Stuck", words);
 
+    let hint = |pod: Value| offline(VERIFY, &admitted(pod, tainted("gpu"))).run().group("Stuck")["hint"].to_string();
+    assert!(hint(asking("1")).contains("delete this pod"));
+    assert!(
+        !hint(asking("1").owned_by(&job("a", "j", 2))).contains("delete"),
+        "that would count as a failure of the Job"
+    );
+
     let tolerant = asking("1").with("/spec/tolerations", json!([{"operator": "Exists"}]));
     let tiny = node("h100").with("/status/allocatable", json!({"cpu": "500m"}));
     for (objects, words) in [

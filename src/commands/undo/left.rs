@@ -55,6 +55,9 @@ impl Left {
         owners: Option<&Owners>,
     ) -> Result<()> {
         let ours: HashSet<&str> = imported.iter().flat_map(|unit| &unit.pods).map(|&at| &*pods[at].pod.uid).collect();
+        if !pods.iter().any(|seen| seen.counts() && !ours.contains(&*seen.pod.uid)) {
+            return Ok(());
+        }
         let mut read = Owners::default();
         if owners.is_none() {
             // What a ReplicaSet or a StatefulSet makes is queued pod by pod, and shows that itself.

@@ -12,6 +12,16 @@ use crate::support::stand_in::Reconciler;
 
 const APPLY_PATCHES: &str = "apply --server-side --field-manager=pod-importer -f draft.yaml";
 
+/// Kueue 0.14 may judge a StatefulSet's new pod by the Workload of the one that it replaces, and delete it as it starts.
+/// That takes no import, and the next one runs.
+fn is_taken_for_its_namesake(pod: &Value) -> bool {
+    let has_no_workload = |condition: &Value| condition["message"].text().starts_with("Missing Workload");
+    Kueue::api() == Api::KueueV1beta1
+        && pod["metadata"]["ownerReferences"][0]["kind"] == "StatefulSet"
+        && pod.annotation(PREVIOUS).is_none()
+        && pod["status"]["conditions"].items().iter().any(has_no_workload)
+}
+
 /// Starts each pod that has a node, and ends each that is being deleted, or is of a CronJob's Job. Notes who was preempted.
 fn tend_pods(client: &Client, preempted: &Mutex<BTreeSet<String>>) {
     for pod in client.list("Pod", "").iter().filter(|pod| pod["spec"]["nodeName"].is_string()) {
@@ -19,7 +29,8 @@ fn tend_pods(client: &Client, preempted: &Mutex<BTreeSet<String>>) {
         let set = |status| {
             client.call("PATCH", &format!("{path}/status"), &json!({"metadata": {"uid": pod.uid()}, "status": status}))
         };
-        if pod.is("DisruptionTarget") || pod.is("TerminationTarget") {
+        if pod.is("DisruptionTarget") || (pod.is("TerminationTarget") && !is_taken_for_its_namesake(pod)) {
+            println!("{} is being stopped: {}", pod.name(), pod["status"]["conditions"]);
             lock(preempted).insert(format!("{}/{}", pod.namespace(), pod.name()));
         }
         if pod.is_deleted() {

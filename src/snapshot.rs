@@ -3,12 +3,12 @@
 use serde_json::{Map, Value, json};
 
 use crate::handover::{kinds as makers, source};
-use crate::k8s::event;
 use crate::k8s::fields::Keep::{Part, Whole};
 use crate::k8s::fields::{CONDITIONS, Fields, Keep, POD_SPEC, POD_TEMPLATE, pick};
 use crate::k8s::owner::is_built_in;
 use crate::k8s::resource::Resource;
 use crate::k8s::trouble::{SCHEDULED, STOPPED};
+use crate::k8s::{device, event};
 use crate::kueue::install::config;
 use crate::kueue::install::parts::gates_flag;
 use crate::kueue::keys;
@@ -23,7 +23,8 @@ const METADATA: Fields = &[
     ("name namespace uid generation deletionTimestamp labels annotations finalizers", Whole),
     ("ownerReferences", Part(&[("apiVersion kind name uid controller", Whole)])),
 ];
-const POD: Fields = &[("spec", POD_SPEC), ("status", Part(&[("phase", Whole), ("conditions", CONDITIONS)]))];
+const POD: Fields =
+    &[("spec", POD_SPEC), ("status", Part(&[("phase resourceClaimStatuses", Whole), ("conditions", CONDITIONS)]))];
 const JOB_TEMPLATE: Keep = Part(&[
     ("metadata", Part(&[("labels", Whole)])),
     (
@@ -124,10 +125,7 @@ fn fields_of(resource: &Resource) -> Fields {
             ("status", Part(&[("allocatable", Whole), ("conditions", CONDITIONS)])),
         ],
         "PriorityClass" | "WorkloadPriorityClass" => &[("value globalDefault", Whole)],
-        "DeviceClass" => &[
-            ("metadata", Part(&[("name creationTimestamp", Whole)])),
-            ("spec", Part(&[("extendedResourceName", Whole)])),
-        ],
+        kind if resource.api_version.starts_with("resource.k8s.io/") => device::fields(kind),
         // Without its times, an unchanged cluster gives an unchanged snapshot.
         "Lease" => &[("spec", Part(&[("holderIdentity", Whole)]))],
         "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" => &[("webhooks", WEBHOOKS)],

@@ -40,7 +40,7 @@ rules:
     resources: [priorityclasses]
     verbs: [list]
   - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses]
+    resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
     verbs: [list]
   # Kueue's webhooks and its leader's Lease tell where it is installed, and whether it runs. Other people's may rewrite a patch.
   - apiGroups: [admissionregistration.k8s.io]

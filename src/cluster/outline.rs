@@ -50,6 +50,7 @@ const NODE_TERM: Schema =
     &[(1, "matchExpressions", Many(&[(1, "key", Text), (2, "operator", Text), (3, "values", Texts)]))];
 const NODE_AFFINITY: Schema =
     &[(1, "requiredDuringSchedulingIgnoredDuringExecution", One(&[(1, "nodeSelectorTerms", Many(NODE_TERM))]))];
+const CLAIM: Schema = &[(1, "name", Text), (3, "resourceClaimName", Text), (4, "resourceClaimTemplateName", Text)];
 const SPEC: Schema = &[
     (2, "containers", Many(CONTAINER)),
     (7, "nodeSelector", Labels),
@@ -62,10 +63,14 @@ const SPEC: Schema = &[
     (25, "priority", Number),
     (32, "overhead", Quantities),
     (38, "schedulingGates", Many(NAMED)),
-    (39, "resourceClaims", Many(NAMED)),
+    (39, "resourceClaims", Many(CLAIM)),
     (40, "resources", One(RESOURCES)),
 ];
-const STATUS: Schema = &[(1, "phase", Text), (2, "conditions", Many(&[(1, "type", Text), (2, "status", Text)]))];
+const STATUS: Schema = &[
+    (1, "phase", Text),
+    (2, "conditions", Many(&[(1, "type", Text), (2, "status", Text)])),
+    (15, "resourceClaimStatuses", Many(&[(1, "name", Text), (2, "resourceClaimName", Text)])),
+];
 const POD: Schema = &[(1, "metadata", One(META)), (2, "spec", One(SPEC)), (3, "status", One(STATUS))];
 const LIST_META: Schema = &[(3, "continue", Text)];
 const LIST: Schema = &[(1, "metadata", One(LIST_META)), (2, "items", Many(POD))];

@@ -24,6 +24,7 @@ use crate::scheduler::writer::Run;
 use crate::stop::Stop;
 use crate::terminal;
 use crate::text::count;
+use crate::verdict::problem::Code;
 use crate::verdict::row::Row;
 use crate::verdict::target::Target;
 use crate::verdict::unit::Unit;
@@ -94,7 +95,9 @@ fn next_steps(survey: &Survey, Checked { session, policy, .. }: &Checked, id: &s
     let (program, flags) = (cli::program(), place + &target.spelt() + &survey.connection.spelt());
     let mut lines = Vec::from_iter(session.scheduler.afterwards().map(String::from));
     lines.push(format!("Run {id}. To take it back: {program} undo --run {id}{flags}"));
-    lines.push(format!("Next: {program} verify{flags}"));
+    // `verify` tells of devices that are not charged, unless that is allowed there too.
+    let allowed = spelt("--allow", policy.allow.has(Code::ResourceClaims).then_some(Code::ResourceClaims));
+    lines.push(format!("Next: {program} verify{flags}{allowed}"));
     lines
 }
 

@@ -188,6 +188,7 @@ impl Session {
     pub async fn load_cache(&mut self, record: &mut Sink<'_>) -> Result<()> {
         self.load(Stage::Main, record).await?;
         self.load(Stage::Search, record).await?;
+        self.load(Stage::Devices, record).await?;
         tracing::info!("the cache is loaded");
         Ok(())
     }

@@ -31,18 +31,23 @@ struct Scene {
     schedules: Vec<Schedule>,
     owners: Owners,
     floor: Floor,
+    /// What the scheduler has to be told for it to count devices.
+    device_notes: Vec<String>,
     /// What could not be read.
     notes: Vec<String>,
 }
 
 impl Scene {
-    async fn read(session: &mut Session, policy: &Policy) -> Result<Self> {
+    async fn read(session: &mut Session, policy: &Policy, drafts_queues: bool) -> Result<Self> {
         let listing = session.list_pods(&Query::unfinished_pods(policy.selector.clone())).await?;
+        let device_notes =
+            if drafts_queues { session.scheduler.count_devices(&session.namespaces) } else { Vec::new() };
         let sample = |pod, raw: &str| Sample::of(&*session.scheduler, policy, pod, raw);
         let samples = session.survey(listing, sample, |sample, pool| sample.seen.share(pool))?;
         let open: Vec<&Listed> =
             samples.iter().filter(|sample| sample.is_work()).map(|sample| &sample.seen.pod).collect();
-        let mut scene = Self { owners: session.follow(&open, &mut unrecorded).await?, samples, ..Self::default() };
+        let owners = session.follow(&open, &mut unrecorded).await?;
+        let mut scene = Self { owners, samples, device_notes, ..Self::default() };
 
         // Any pod takes up room on its node, whatever its namespace.
         let pods = Query { detail: Detail::Outline { unless: &[] }, ..Query::unfinished_pods(Selector::default()) };
@@ -109,7 +114,7 @@ pub async fn run(args: &SuggestArgs, stop: &Stop) -> Result<Exit> {
     let wishes = Wishes { target: args.target.clone(), namespaces, before_install: true, ..Wishes::default() };
     let source = session::open(&args.connection, &args.files.paths).await?;
     let mut session = Session::start(source, &args.connection, &args.scope, &wishes, stop, &mut unrecorded).await?;
-    let mut scene = Scene::read(&mut session, &policy).await?;
+    let mut scene = Scene::read(&mut session, &policy, !args.owners).await?;
 
     let label = args.mapping.queuelabel.as_deref();
     let mut draft = policy.mapping.is_none().then(|| Draft::of(&*session.scheduler, &scene.samples, label));
@@ -146,7 +151,15 @@ pub async fn run(args: &SuggestArgs, stop: &Stop) -> Result<Exit> {
             let basis = draft.map_or_else(|| failures(&rows), |draft| draft.notes);
             let beyond = session.scheduler.beyond_nodes().into_iter();
             let beyond = beyond.map(|finding| format!("Not decided: {}.", finding.problem.message)).collect();
-            let notes = [basis, scene.notes.clone(), drafted.notes, beyond, outlook.obstacles(&families)].concat();
+            let notes = [
+                scene.device_notes.clone(),
+                basis,
+                scene.notes.clone(),
+                drafted.notes,
+                beyond,
+                outlook.obstacles(&families),
+            ]
+            .concat();
             print::queues(&notes, &drafted.manifests)?
         }
     };

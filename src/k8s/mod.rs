@@ -1,7 +1,9 @@
 //! What Kubernetes means by an object, a quantity, a selector or a name. No I/O, and no knowledge of a scheduler.
 
 pub mod blueprint;
+pub mod cel;
 pub mod cluster_name;
+pub mod device;
 pub mod event;
 pub mod fields;
 pub mod floor;

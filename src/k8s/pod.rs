@@ -4,7 +4,6 @@
 use std::borrow::Cow;
 
 use k8s_openapi::api::core::v1::{PodSchedulingGate, Toleration};
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
 use super::object::{Labels, Object, nullable};
@@ -28,7 +27,17 @@ pub struct PodSpec {
     pub affinity: Affinity,
     pub tolerations: Vec<Toleration>,
     pub scheduling_gates: Vec<PodSchedulingGate>,
-    pub resource_claims: Vec<IgnoredAny>,
+    #[serde(deserialize_with = "nullable")]
+    pub resource_claims: Vec<PodClaim>,
+}
+
+/// In a spec, where the pod's claim is to come from. In a status, the claim that it got.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodClaim {
+    pub name: String,
+    pub resource_claim_name: Option<String>,
+    pub resource_claim_template_name: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -86,6 +95,8 @@ pub struct PodStatus {
     pub phase: Phase,
     #[serde(rename = "conditions", deserialize_with = "has_ready")]
     pub ready: bool,
+    #[serde(deserialize_with = "nullable")]
+    pub resource_claim_statuses: Vec<PodClaim>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]

@@ -29,6 +29,10 @@ impl Quantity {
         Self(nanos.clamp(-MAX, MAX))
     }
 
+    pub fn whole(units: i64) -> Self {
+        Self::capped(i128::from(units) * NANO)
+    }
+
     pub fn nanos(self) -> i128 {
         self.0
     }

@@ -6,8 +6,9 @@ use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::from_str;
 
+use super::charge::measure::Measured;
 use super::charge::priority::Priorities;
-use super::charge::usage::{DeviceClasses, Tariff};
+use super::charge::usage::Tariff;
 use super::install::presence::Signs;
 use super::install::settings::Settings;
 use super::ledger::Ledger;
@@ -17,13 +18,15 @@ use super::queues::Queues;
 use super::workload::{Workload, Workloads};
 use crate::handover::kinds::{self as makers, Maker};
 use crate::k8s::blueprint::Blueprint;
+use crate::k8s::device::{self, Inventory};
 use crate::k8s::node::{Node, Nodes};
 use crate::k8s::object::Bare;
 use crate::k8s::owner::Owners;
+use crate::k8s::query::Query;
 use crate::k8s::resource::Resource;
 use crate::k8s::webhook::VALIDATING;
 use crate::scheduler::Cache;
-use crate::scheduler::need::{Gaps, Need, Stage, is_forbidden};
+use crate::scheduler::need::{Gaps, Need, Reach, Stage, is_forbidden};
 use crate::scheduler::options::Options;
 use crate::scheduler::presence::Installation;
 use crate::verdict::listed::Listed;
@@ -47,7 +50,8 @@ pub struct Kueue {
     pub nodes: Nodes,
     pub gaps: Gaps,
     pub context: Context,
-    devices: DeviceClasses,
+    pub devices: Inventory,
+    measured: Measured,
     /// When the reading began, by which a Lease is judged.
     read_at: Timestamp,
 }
@@ -64,7 +68,19 @@ impl Kueue {
     }
 
     pub fn tariff(&self) -> Tariff<'_> {
-        Tariff { settings: &self.settings, devices: &self.devices, gaps: &self.gaps }
+        Tariff { settings: &self.settings, devices: &self.devices, measured: &self.measured, gaps: &self.gaps }
+    }
+
+    /// Nothing where no class exists and none is mapped, since then no claim can be charged.
+    fn device_needs(&self) -> Vec<Need> {
+        if self.devices.classes.is_empty() && self.settings.config.resources.device_class_mappings.is_empty() {
+            return Vec::new();
+        }
+        vec![
+            Reach::Everywhere(Query::all(device::claims())).optional(),
+            Reach::Everywhere(Query::all(device::templates())).optional(),
+            Reach::Cluster(Query::all(device::slices())).optional(),
+        ]
     }
 
     pub fn ledger(&self) -> Ledger<'_> {
@@ -82,7 +98,11 @@ impl Cache for Kueue {
     }
 
     fn needs(&self, stage: Stage) -> Vec<Need> {
-        self.settings.needs(stage)
+        let mut needs = self.settings.needs(stage);
+        if stage == Stage::Devices {
+            needs.extend(self.device_needs());
+        }
+        needs
     }
 
     fn absorb(&mut self, kind: &str, raw: &str) -> Result<bool> {
@@ -97,10 +117,10 @@ impl Cache for Kueue {
             "Node" => self.nodes.extend([Node::parse(raw)?]),
             "Namespace" => self.settings.add_namespace(from_str::<Bare>(raw)?.metadata),
             "Configuration" => self.settings.add_configuration(raw)?,
-            "DeviceClass" => return Ok(self.devices.add(from_str(raw)?)),
             "Lease" => return Ok(self.settings.add_lease(from_str(raw)?)),
             "Deployment" => return Ok(self.settings.add_deployment(from_str(raw)?)),
             "ConfigMap" => return self.settings.add_config_map(from_str(raw)?),
+            _ if self.devices.add(kind, raw)? => {}
             _ if self.context.add(kind, raw)? => {}
             _ => return Ok(self.settings.install.add_webhooks(from_str(raw)?)),
         }

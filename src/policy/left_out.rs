@@ -109,7 +109,7 @@ impl<'a> Tally<'a> {
         if !listed.armed {
             let (namespace, why) = (pod.metadata.namespace.clone(), self.why(pod));
             let (family, requests) =
-                ((namespace.clone(), why.clone(), pod.metadata.controller().cloned()), pod.spec.requests());
+                ((namespace.clone(), why.clone(), pod.metadata.controller().cloned()), scheduler.holdings(pod));
             let mut families = self.families.lock().unwrap_or_else(PoisonError::into_inner);
             let empty = || (listed, LeftOut { namespace, why, pods: 0, requests: Amounts::new() });
             families.entry(family).or_insert_with(empty).1.add(1, amounts(&requests));

@@ -140,6 +140,11 @@ pub trait Drafter {
     /// The label by which a pod may already name its queue, which a mapping then has to respect.
     fn queue_label(&self) -> Option<&'static str>;
 
+    /// Takes the devices that are claimed in these namespaces to be counted from here on, and says how to have them be.
+    fn count_devices(&mut self, _namespaces: &[String]) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The objects that `demands` need.
     fn manifests(&self, demands: &[Demand], sizing: &Sizing) -> Result<Drafted>;
 

@@ -28,6 +28,7 @@ use crate::handover::kinds::Maker;
 use crate::k8s::blueprint::Blueprint;
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
+use crate::k8s::quantity::Quantities;
 use crate::k8s::query::Detail;
 use crate::k8s::resource::Resource;
 use crate::verdict::history::Recollection;
@@ -106,6 +107,11 @@ pub trait Judge: Cache {
 
     /// Places the pod in the queue that the mapping named, and flags what shows from the pod and the cache alone.
     fn judge(&self, pod: &Pod, queue: Option<&str>, judged: &mut Judged);
+
+    /// What the pod holds, with any devices that it has claimed.
+    fn holdings(&self, pod: &Pod) -> Quantities {
+        pod.spec.requests()
+    }
 
     /// Whether the pod is counted under the holder of one of its owners, with no mark of its own.
     fn counts_by_owner(&self, _pod: &Listed, _owners: &Owners) -> bool {

@@ -68,6 +68,8 @@ pub enum Stage {
     Main,
     /// A second look for what `Main` did not find.
     Search,
-    /// Instead of the last two, when a queue is only to be opened or closed.
+    /// What is needed only where there are devices.
+    Devices,
+    /// Instead of the last three, when a queue is only to be opened or closed.
     Switch,
 }

@@ -38,8 +38,7 @@ pub struct Sighting {
     pub sealed: bool,
     /// The holder that the pod names itself.
     pub names: Option<String>,
-    /// Whether its charge depends on devices, which the importer does not work out.
-    pub claims: bool,
+    pub claims: Option<Box<Claims>>,
     /// Each charge that is right on some release, where the release is unknown and they differ.
     pub readings: Vec<Amounts>,
     /// Whether no Workload can equal it, on some release that this may be.
@@ -48,6 +47,19 @@ pub struct Sighting {
     pub annotated_group: Option<String>,
     pub max_seconds: Option<i32>,
     pub membership: Option<Box<Membership>>,
+}
+
+/// What a pod's resource claims mean for its charge.
+#[derive(Debug)]
+pub struct Claims {
+    /// Each charge that may be right for the pod apart from them.
+    pub without: Vec<Amounts>,
+    /// What they are charged as.
+    pub resources: Vec<String>,
+    /// Why some cannot be charged.
+    pub refusals: Vec<Problem>,
+    /// Whether it is unknown what some come to.
+    pub is_blind: bool,
 }
 
 /// A pod's place in its group.

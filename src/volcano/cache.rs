@@ -118,6 +118,7 @@ impl Cache for Volcano {
             .unwrap_or("volcano");
         match stage {
             Stage::Switch => vec![queues, groups],
+            Stage::Devices => Vec::new(),
             Stage::Main => vec![
                 queues,
                 groups,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::claims;
 use super::orphans::orphan;
 use super::standing::Inquiry;
 use crate::k8s::quantity::Amounts;
@@ -10,6 +11,7 @@ use crate::kueue::charge::covered;
 use crate::kueue::charge::flavor::fits_node;
 use crate::kueue::check::refusals::already_managed;
 use crate::kueue::workload::{Set, Workload};
+use crate::verdict::Verdict;
 use crate::verdict::placement::Line;
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::row::{Outcome, Row};
@@ -33,7 +35,7 @@ fn withdrawn(kueue: &Kueue, workload: &Workload) -> Option<Problem> {
 }
 
 /// How the charge for one pod differs from what it should be, worded to follow "the pod".
-fn miscounted(kueue: &Kueue, seen: &Sighting, workload: &Workload, set: &Set) -> Option<String> {
+fn miscounted(kueue: &Kueue, seen: &Sighting, workload: &Workload, set: &Set, verdict: &mut Verdict) -> Option<String> {
     let name = workload.cluster_queue.as_ref()?;
     let Some(queue) = kueue.queues.cluster.get(name) else {
         return Some(format!("is charged to ClusterQueue {name}, which does not exist"));
@@ -52,15 +54,20 @@ fn miscounted(kueue: &Kueue, seen: &Sighting, workload: &Workload, set: &Set) ->
         }
     }
     // Kueue charges its own jobs by their templates, which may differ from the pods for good reasons.
-    if seen.claims || (!seen.pod.armed && workload.run.is_none()) {
+    // The same goes for the templates of claims.
+    if workload.run.is_none() && (!seen.pod.armed || seen.claims.is_some()) {
         return None;
     }
     let amounts =
         |lines: &[Line]| -> Amounts { lines.iter().map(|line| (line.resource.clone(), line.amount)).collect() };
     let charged = amounts(&set.lines);
     let differs = |asked: Amounts| misstated(&covered(asked, queue).0, &charged);
-    differs(amounts(&seen.asks.lines))
-        .filter(|_| seen.readings.iter().all(|reading| differs(reading.clone()).is_some()))
+    let fault = differs(amounts(&seen.asks.lines))
+        .filter(|_| seen.readings.iter().all(|reading| differs(reading.clone()).is_some()));
+    match &seen.claims {
+        Some(claims) => claims::audit((seen, claims), (queue, kueue.tariff()), &charged, fault, verdict),
+        None => fault,
+    }
 }
 
 pub fn audit(inquiry: &Inquiry, workload: &Workload, row: &mut Row) {
@@ -91,7 +98,7 @@ pub fn audit(inquiry: &Inquiry, workload: &Workload, row: &mut Row) {
             );
             None
         }
-        Some(set) => miscounted(kueue, seen, workload, set),
+        Some(set) => miscounted(kueue, seen, workload, set, verdict),
     };
     if !kueue.nodes.contains_key(&*pod.node) && !pod.node.is_empty() {
         verdict.caveats.push("some pods' nodes are unknown, so their flavors were not checked");

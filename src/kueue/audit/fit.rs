@@ -130,8 +130,10 @@ impl Trial<'_> {
 pub fn never_fits(kueue: &Kueue, workload: &Workload, queue: &ClusterQueue, bounds: &Bounds) -> Option<Problem> {
     let mut trial = Trial { kueue, queue, bounds, priority: workload.priority.unwrap_or(0), taken: BTreeMap::new() };
     for (set, pod) in workload.sets.iter().zip(&workload.rank.asks) {
-        let (charge, pods) =
-            (kueue.tariff().charge(pod), set.min_count.unwrap_or(set.count).saturating_sub(set.reclaimed));
+        let (charge, pods) = (
+            kueue.tariff().charge_template(&workload.namespace, pod),
+            set.min_count.unwrap_or(set.count).saturating_sub(set.reclaimed),
+        );
         if pods == 0 || !charge.readings.is_empty() {
             continue;
         }

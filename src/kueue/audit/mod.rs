@@ -1,6 +1,7 @@
 //! How things stand in Kueue, for `verify` and `status`: what it would do to each running pod, and whether it counts it rightly.
 
 mod charges;
+mod claims;
 mod evictions;
 mod fit;
 mod orphans;
@@ -73,7 +74,8 @@ fn membership(settings: &Settings, pod: Pod, raw: &str) -> serde_json::Result<Me
 
 impl Auditor for Kueue {
     fn sight(&self, pod: Pod, raw: &str) -> serde_json::Result<Sighting> {
-        let (settings, meta, charge) = (&self.settings, &pod.metadata, self.tariff().charge(&pod.spec));
+        let claimed = self.tariff().claimed(&pod);
+        let (settings, meta, charge) = (&self.settings, &pod.metadata, self.tariff().charge(&pod.spec, &claimed));
         let queue = settings.queue_of(meta).unwrap_or_default().into();
         let asks = Placement { queue, lines: flavorless(charge.amounts), ..Placement::default() };
         let mut seen = Sighting::of(&pod, list(settings, &pod, raw)?, asks);
@@ -85,7 +87,7 @@ impl Auditor for Kueue {
         seen.gated = keys::is_gated(&pod);
         seen.names =
             settings.name_in(meta, keys::PREBUILT).or(settings.name_in(meta, keys::GROUP_NAME)).map(String::from);
-        seen.claims = !pod.spec.resource_claims.is_empty();
+        seen.claims = claims::sight(self.tariff(), &pod, claimed);
         seen.max_seconds = keys::max_seconds(meta);
         if seen.pod.group.is_some() {
             seen.membership = Some(Box::new(membership(settings, pod, raw)?));

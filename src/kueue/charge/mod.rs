@@ -1,14 +1,16 @@
 //! Works out where a pod goes and what it costs there: its ClusterQueue, usage, flavors and priority.
 
+pub mod claims;
 pub mod flavor;
+pub mod measure;
 pub mod priority;
 pub mod usage;
 
+use self::claims::Claimed;
 use self::flavor::Candidate;
 use self::usage::Tariff;
 use super::Kueue;
 use super::api::ClusterQueue;
-use super::install::behaviour::Behaviour;
 use super::queues::route;
 use crate::k8s::pod::{Pod, PodSpec};
 use crate::k8s::quantity::Amounts;
@@ -21,13 +23,15 @@ pub fn place(kueue: &Kueue, pod: &Pod, queue: &str, verdict: &mut Verdict) -> Pl
     let namespace = &pod.metadata.namespace;
     let priority = kueue.priorities.of(&pod.metadata, &pod.spec, &kueue.settings, &kueue.gaps, verdict);
     let mut placement = Placement { queue: queue.into(), priority, ..Placement::default() };
+    let claimed = kueue.tariff().claimed(pod);
+    verdict.flag_each(claimed.refusals.iter().map(|refusal| refusal.problem.clone()));
     let Some(cluster_queue) = kueue.queues.follow(namespace, queue, verdict) else { return placement };
     placement.cluster_queue = Some(cluster_queue.metadata.name.clone());
     route::check_namespace(cluster_queue, namespace, &kueue.settings, verdict);
     match kueue.queues.defect(cluster_queue) {
         Some(problem) => verdict.flag(problem),
         None => {
-            let amounts = amounts_in(cluster_queue, &pod.spec, kueue.tariff(), verdict);
+            let amounts = amounts_in(cluster_queue, &pod.spec, &claimed, kueue.tariff(), verdict);
             placement.lines = with_flavors(kueue, cluster_queue, &pod.spec, amounts, verdict);
         }
     }
@@ -43,11 +47,9 @@ pub fn covered(mut amounts: Amounts, queue: &ClusterQueue) -> (Amounts, Amounts)
 
 pub fn not_covered(queue: &str, resource: &str, tariff: Tariff) -> Option<Problem> {
     let may_be_mapped = tariff.blind_to_devices() && tariff.maps_devices() && resource.contains('/');
-    let is_ignored = tariff.settings.config.resources.quota_check_strategy == "IgnoreUndeclared"
-        && tariff.settings.has(Behaviour::QuotaCheckStrategy).maybe();
     let hint = if may_be_mapped {
         "grant the right to list deviceclasses, since Kueue may charge it under a mapped name"
-    } else if is_ignored {
+    } else if tariff.ignores_undeclared() {
         return None;
     } else {
         "add it to the queue's coveredResources; or, only if no queue should count it, to Kueue's excludeResourcePrefixes"
@@ -56,8 +58,14 @@ pub fn not_covered(queue: &str, resource: &str, tariff: Tariff) -> Option<Proble
 }
 
 /// How much of each resource the queue charges for the pod.
-fn amounts_in(queue: &ClusterQueue, pod: &PodSpec, tariff: Tariff, verdict: &mut Verdict) -> Amounts {
-    let charge = tariff.charge(pod);
+fn amounts_in(
+    queue: &ClusterQueue,
+    pod: &PodSpec,
+    claimed: &Claimed,
+    tariff: Tariff,
+    verdict: &mut Verdict,
+) -> Amounts {
+    let charge = tariff.charge(pod, claimed);
     if !charge.readings.is_empty() {
         verdict.caveats.push(
             "Kueue's releases differ on what some pods' transformations come to, so the largest charge was taken",
@@ -68,7 +76,9 @@ fn amounts_in(queue: &ClusterQueue, pod: &PodSpec, tariff: Tariff, verdict: &mut
         if amount > 0
             && let Some(problem) = not_covered(&queue.metadata.name, &resource, tariff)
         {
-            verdict.flag(problem);
+            let is_of_claims = claimed.devices.contains_key(&resource)
+                && !tariff.charge(pod, &Claimed::default()).amounts.contains_key(&resource);
+            verdict.flag(if is_of_claims { claims::not_covered(&queue.metadata.name, &resource) } else { problem });
         }
     }
     amounts

@@ -1,57 +1,15 @@
 //! What Kueue charges for a pod's requests: exclusions, then transformations, then devices (`totalRequestsFromPodSets`).
 
-use std::collections::BTreeMap;
-
-use serde::Deserialize;
-
-use crate::k8s::pod::PodSpec;
+use super::claims::{Claimed, Counter};
+use super::measure::Measured;
+use crate::k8s::device::Inventory;
+use crate::k8s::pod::{Pod, PodSpec};
 use crate::k8s::quantity::{Amounts, Quantities, Quantity, amounts};
 use crate::kueue::install::behaviour::Behaviour;
 use crate::kueue::install::config::{DeviceMapping, Resources, Strategy};
 use crate::kueue::install::settings::Settings;
 use crate::scheduler::need::{Gaps, is_forbidden};
 use crate::verdict::problem::{Code, Problem};
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct DeviceClass {
-    metadata: ClassMeta,
-    spec: ClassSpec,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ClassMeta {
-    name: String,
-    creation_timestamp: Option<String>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ClassSpec {
-    extended_resource_name: String,
-}
-
-/// The classes that back each extended resource.
-#[derive(Debug, Default)]
-pub struct DeviceClasses(BTreeMap<String, Vec<DeviceClass>>);
-
-impl DeviceClasses {
-    /// Keeps the class if it backs a resource, and says whether it does.
-    pub fn add(&mut self, class: DeviceClass) -> bool {
-        let resource = class.spec.extended_resource_name.clone();
-        let backs = !resource.is_empty();
-        if backs {
-            let classes = self.0.entry(resource).or_default();
-            classes.push(class);
-            // Kubernetes allocates from the newest, and of those from the first by name.
-            classes.sort_by(|DeviceClass { metadata: a, .. }, DeviceClass { metadata: b, .. }| {
-                b.creation_timestamp.cmp(&a.creation_timestamp).then(a.name.cmp(&b.name))
-            });
-        }
-        backs
-    }
-}
 
 /// One way in which Kueue has computed transformations. Each field is the `Behaviour` of that name.
 #[derive(Clone, Copy, Debug)]
@@ -107,7 +65,8 @@ pub struct Charge {
 #[derive(Clone, Copy)]
 pub struct Tariff<'a> {
     pub settings: &'a Settings,
-    pub devices: &'a DeviceClasses,
+    pub devices: &'a Inventory,
+    pub measured: &'a Measured,
     pub gaps: &'a Gaps,
 }
 
@@ -137,21 +96,18 @@ impl Tariff<'_> {
     /// Each resource of the pod that a DeviceClass backs, with that class's mapping if it has one.
     fn backed<'a>(&'a self, pod: &PodSpec) -> Vec<(&'a String, Option<&'a DeviceMapping>)> {
         let mut found = Vec::new();
-        for (resource, classes) in &self.devices.0 {
+        for (resource, classes) in &self.devices.backing {
             if self.maps_devices() && pod.asks_for(resource) {
                 let eligible =
                     if self.settings.has(Behaviour::NewestDeviceClass).maybe() { &classes[..1] } else { classes };
-                found.push((
-                    resource,
-                    eligible.iter().find_map(|class| self.settings.config.device_mapping(&class.metadata.name)),
-                ));
+                found.push((resource, eligible.iter().find_map(|class| self.settings.config.device_mapping(class))));
             }
         }
         found
     }
 
     /// Devices come last, so neither an exclusion nor a transformation takes them away.
-    fn add_devices(&self, pod: &PodSpec, charged: &mut Quantities) {
+    fn add_devices(&self, pod: &PodSpec, claimed: &Claimed, charged: &mut Quantities) {
         let backed = self.backed(pod);
         for (resource, _) in &backed {
             charged.remove(*resource);
@@ -160,6 +116,7 @@ impl Tariff<'_> {
             let total = charged.entry(mapping.map_or(resource, |mapping| &mapping.name).clone()).or_default();
             *total = *total + pod.devices(resource);
         }
+        claimed.add_to(charged);
     }
 
     pub fn without_excluded(&self, mut requests: Quantities) -> Quantities {
@@ -169,20 +126,38 @@ impl Tariff<'_> {
         requests
     }
 
-    pub fn charge(&self, pod: &PodSpec) -> Charge {
+    pub fn ignores_undeclared(&self) -> bool {
+        self.settings.config.resources.quota_check_strategy == "IgnoreUndeclared"
+            && self.settings.has(Behaviour::QuotaCheckStrategy).maybe()
+    }
+
+    fn counter(&self) -> Counter<'_> {
+        Counter { settings: self.settings, devices: self.devices, measured: self.measured, gaps: self.gaps }
+    }
+
+    pub fn claimed(&self, pod: &Pod) -> Claimed {
+        self.counter().of_pod(pod)
+    }
+
+    /// What each pod of a pod set will be charged.
+    pub fn charge_template(&self, namespace: &str, spec: &PodSpec) -> Charge {
+        self.charge(spec, &self.counter().of_template(namespace, spec))
+    }
+
+    pub fn charge(&self, pod: &PodSpec, claimed: &Claimed) -> Charge {
         let (resources, requests) = (&self.settings.config.resources, pod.requests());
         let transforms = self.settings.has(Behaviour::Transforms).maybe()
             && resources.transformations.iter().any(|rule| requests.contains_key(&rule.input));
         let asked = transforms.then(|| requests.clone());
         let mut kept = self.without_excluded(requests);
         let Some(asked) = asked else {
-            self.add_devices(pod, &mut kept);
+            self.add_devices(pod, claimed, &mut kept);
             return Charge { amounts: amounts(&kept), readings: Vec::new() };
         };
         let (mut largest, mut readings) = (Amounts::new(), Vec::new());
         for arithmetic in self.arithmetics() {
             let mut charged = arithmetic.transform(resources, &asked, &kept);
-            self.add_devices(pod, &mut charged);
+            self.add_devices(pod, claimed, &mut charged);
             let reading = amounts(&charged);
             for (name, &amount) in &reading {
                 let most = largest.entry(name.clone()).or_default();
@@ -231,7 +206,7 @@ mod tests {
             Default::default(),
         );
         let pod = json!({"containers": [{"resources": {"requests": requests}}]});
-        json!(kueue.tariff().charge(&serde_json::from_str(&pod.to_string()).unwrap()).amounts)
+        json!(kueue.tariff().charge_template("", &serde_json::from_str(&pod.to_string()).unwrap()).amounts)
     }
 
     #[test]

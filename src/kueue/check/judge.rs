@@ -74,10 +74,6 @@ fn shortcomings(settings: &Settings, pod: &Pod) -> Vec<Problem> {
             "add it to managedJobsNamespaceSelector once `importer verify -A --kueue-config NEW` passes",
         ));
     }
-    if !pod.spec.resource_claims.is_empty() {
-        let message = "the pod uses resource claims, and their devices would not be charged";
-        problems.push(Code::ResourceClaims.waivable(message, "skip these pods with a rule"));
-    }
     if annotations.keys().any(|key| key.starts_with("kueue.x-k8s.io/podset-") && key.ends_with("-topology")) {
         let message = "the pod asks for a topology, and topology-aware scheduling would not see it on its node";
         problems.push(Code::TopologyRequest.waivable(message, "skip these pods with a rule"));

@@ -17,6 +17,7 @@ use super::{Kueue, keys};
 use crate::k8s::object::OwnerRef;
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
+use crate::k8s::quantity::Quantities;
 use crate::k8s::query::Detail;
 use crate::scheduler::Judge;
 use crate::verdict::judged::Judged;
@@ -37,6 +38,12 @@ impl Judge for Kueue {
 
     fn judge(&self, pod: &Pod, queue: Option<&str>, judged: &mut Judged) {
         judge::judge(self, pod, queue, judged);
+    }
+
+    fn holdings(&self, pod: &Pod) -> Quantities {
+        let mut held = pod.spec.requests();
+        self.tariff().claimed(pod).add_to(&mut held);
+        held
     }
 
     fn counts_by_owner(&self, pod: &Listed, owners: &Owners) -> bool {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::k8s::quantity::{Amounts, amounts};
 use crate::kueue::Kueue;
 use crate::kueue::api::ClusterQueue;
+use crate::kueue::charge::claims::Claimed;
 use crate::kueue::charge::covered;
 use crate::scheduler::explanation::{Case, Section, Stance, Sum};
 use crate::verdict::placement::Line;
@@ -32,8 +33,10 @@ pub fn section(kueue: &Kueue, case: &Case, queue: Option<&ClusterQueue>, lines: 
         true => "Kueue's device mappings".into(),
         false => format!("Kueue's transformation of {}", Vec::from_iter(inputs).join(", ")),
     };
-    let mut due = tariff.charge(spec).amounts;
-    add_step(&mut sum, &step, &kept, &due);
+    let bare = tariff.charge(spec, &Claimed::default()).amounts;
+    add_step(&mut sum, &step, &kept, &bare);
+    let mut due = tariff.charge(spec, &tariff.claimed(case.pod)).amounts;
+    add_step(&mut sum, "the devices of its resource claims", &bare, &due);
     let Some(queue) = queue else {
         sum.total("= what a queue would charge", due);
         return sum.section();

@@ -71,7 +71,7 @@ fn rows_of(
     group: &ResourceGroup,
     lines: &[Line],
 ) -> Vec<Vec<String>> {
-    let asked = kueue.tariff().charge(&case.pod.spec).amounts;
+    let asked = kueue.tariff().charge(&case.pod.spec, &kueue.tariff().claimed(case.pod)).amounts;
     let is_requested = |name: &&str| *name == "pods" || asked.get(*name).is_some_and(|&amount| amount > 0);
     let requested = Vec::from_iter(group.covered_resources.iter().map(String::as_str).filter(is_requested));
     if requested.is_empty() {

@@ -90,7 +90,15 @@ table! {
     ExcludedMultiplier = from(NEVER);
     /// Devices of dynamic resource allocation are charged.
     ChargesDevices = gated(&[(14, 0)], &["KueueDRAIntegration", "DynamicResourceAllocation"], &[(18, 0)]);
-    /// So is an extended resource that a DeviceClass backs, under the class's mapped name (`ResolveExtendedResourceQuota`).
+    /// A claim with selectors, constraints, a configuration or admin access is never admitted (`countDevicesPerClass`).
+    ScreensClaims = from(&[(15, 0)]);
+    /// One with selectors is again.
+    TakesSelectors = from(&[(18, 0)]);
+    /// So is one with constraints or a configuration.
+    TakesClaimConfig = from(&[(18, 2)]);
+    /// A request for admin access is too, and costs nothing.
+    AdminAccessIsFree = from(&[(20, 0)]);
+    /// An extended resource that a DeviceClass backs is charged as devices, under the class's mapped name (`ResolveExtendedResourceQuota`).
     MapsExtendedResources = gated(&[(17, 0)], &["KueueDRAIntegrationExtendedResource", "DRAExtendedResources"], &[(19, 0)]);
     /// Of several classes for one such resource the newest counts. Before, any that is mapped did (`selectedDeviceClass`).
     NewestDeviceClass = from(&[(18, 5), (19, 1)]);

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::behaviour::Gates;
+use crate::k8s::device;
 use crate::k8s::object::{OwnerRef, nullable};
 use crate::k8s::quantity::Quantities;
 use crate::k8s::resource::group_of;
@@ -100,9 +100,26 @@ pub enum Strategy {
 pub struct DeviceMapping {
     /// The resource that queues have quota for.
     pub name: String,
-    device_class_names: Vec<String>,
+    pub device_class_names: Vec<String>,
     /// Counters or capacities to charge by, instead of by the number of devices.
-    pub sources: Vec<IgnoredAny>,
+    pub sources: Vec<Source>,
+}
+
+/// Has one of the two.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Source {
+    pub counter: Option<Gauge>,
+    pub capacity: Option<Gauge>,
+}
+
+/// A counter or a capacity, of some devices of one driver.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Gauge {
+    pub name: String,
+    pub driver: String,
+    pub device_selector: device::Selector,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -198,8 +215,14 @@ impl Config {
         copied
     }
 
-    pub fn device_mapping(&self, class: &String) -> Option<&DeviceMapping> {
-        self.resources.device_class_mappings.iter().find(|mapping| mapping.device_class_names.contains(class))
+    pub fn device_mappings(&self, class: &str) -> impl Iterator<Item = &DeviceMapping> {
+        let all = self.resources.device_class_mappings.iter();
+        all.filter(move |mapping| mapping.device_class_names.iter().any(|name| name == class))
+    }
+
+    /// The first, which is the only one unless they have counters.
+    pub fn device_mapping(&self, class: &str) -> Option<&DeviceMapping> {
+        self.device_mappings(class).next()
     }
 }
 

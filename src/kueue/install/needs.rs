@@ -29,7 +29,7 @@ impl Settings {
             Stage::Locate => whereabouts(),
             Stage::Main => self.main_needs(),
             Stage::Search => self.further_needs(),
-            Stage::Switch => Vec::new(),
+            Stage::Devices | Stage::Switch => Vec::new(),
         }
     }
 

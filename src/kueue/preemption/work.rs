@@ -139,11 +139,11 @@ fn is_choosy(kueue: &Kueue, group: &ResourceGroup, pod: &PodSpec) -> bool {
 }
 
 /// What pod sets of these sizes would take. Each set gets one flavor from each resource group that it needs.
-fn ways(kueue: &Kueue, tree: &Tree, queue: &ClusterQueue, sets: &[(&PodSpec, u32)]) -> Vec<Demand> {
+fn ways(kueue: &Kueue, tree: &Tree, queue: &ClusterQueue, namespace: &str, sets: &[(&PodSpec, u32)]) -> Vec<Demand> {
     let may_ignore = kueue.settings.config.resources.quota_check_strategy == "IgnoreUndeclared";
     let mut ways = vec![Demand::new()];
     for &(pod, count) in sets.iter().filter(|(_, count)| *count > 0) {
-        let (amounts, uncovered) = covered(kueue.tariff().charge(pod).amounts, queue);
+        let (amounts, uncovered) = covered(kueue.tariff().charge_template(namespace, pod).amounts, queue);
         // With the configuration unknown, the resource may be one that Kueue leaves out.
         if uncovered.values().any(|&amount| amount > 0) && kueue.settings.config_known() && !may_ignore {
             return Vec::new();
@@ -190,7 +190,7 @@ fn waiting_one<'k>(kueue: &Kueue, tree: &Tree, workload: &'k Workload) -> Option
             let less = slack * u64::from(step) / u64::from(steps.max(1));
             (pod, (set.count - less as u32).saturating_sub(set.reclaimed))
         });
-        let mut ways = ways(kueue, tree, queue, &Vec::from_iter(counts));
+        let mut ways = ways(kueue, tree, queue, &workload.namespace, &Vec::from_iter(counts));
         ways.retain(|way| way.iter().all(|(&slot, &amount)| amount <= tree.potential(at, slot)));
         sizes.extend((!ways.is_empty()).then_some(ways));
     }

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
+use super::devices::Stock;
 use super::pools::{GENERAL, Pool, Pools, unused};
-use super::{hardware, landing};
+use super::{devices, hardware, landing};
 use crate::k8s::node::{Nodes, held_by};
 use crate::k8s::quantity::spell;
 use crate::kueue::{Kueue, Version, keys};
@@ -60,14 +61,18 @@ impl Sketch<'_> {
         if self.autoscales(pool) || !hardware::is_counted_as_held(self.kueue, resource) {
             return None;
         }
-        let mut unpromised = held_by(pool.nodes.values().copied(), &self.kueue.nodes, resource)?;
+        let stock = devices::stock(self.kueue, resource, |node| pool.nodes.contains_key(&node.to_owned()));
+        let allocatable = held_by(pool.nodes.values().copied(), &self.kueue.nodes, resource);
+        let Stock { held, free, .. } = stock.or(allocatable.map(|_| Stock::default()))?;
+        let mut unpromised = held.saturating_add(allocatable.unwrap_or(0));
         for (name, quotas) in hardware::promised(self.kueue) {
             let labels = self.kueue.queues.flavors.get(name).map(|flavor| &flavor.spec.node_labels);
             if labels.is_some_and(|labels| pool.nodes.values().any(|node| node.carries(labels))) {
                 unpromised = unpromised.saturating_sub(quotas.get(resource).copied().unwrap_or(0));
             }
         }
-        Some(unpromised.saturating_sub(running).min(self.sizing.floor.free_on(pool.nodes.clone(), resource)))
+        let free = free.saturating_add(self.sizing.floor.free_on(pool.nodes.clone(), resource));
+        Some(unpromised.saturating_sub(running).min(free))
     }
 
     fn add_flavor(&mut self, at: usize) {
@@ -185,6 +190,13 @@ impl Drafter for Kueue {
 
     fn queue_label(&self) -> Option<&'static str> {
         Some(keys::QUEUE)
+    }
+
+    fn count_devices(&mut self, namespaces: &[String]) -> Vec<String> {
+        let mappings = devices::lacking(self, namespaces);
+        let instructions = devices::instructions(&mappings);
+        self.settings.config.resources.device_class_mappings.extend(mappings);
+        instructions
     }
 
     fn manifests(&self, demands: &[Demand], sizing: &Sizing) -> Result<Drafted> {

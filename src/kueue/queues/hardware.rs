@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::devices;
 use crate::k8s::node::held_by;
 use crate::k8s::object::Labels;
 use crate::k8s::quantity::{Amounts, add_to, spell};
@@ -56,7 +57,13 @@ pub fn beyond_nodes(kueue: &Kueue) -> Vec<Finding> {
         let nodes = Vec::from_iter(kueue.nodes.values().filter(|node| node.carries(labels)));
         let mut excesses = Vec::new();
         for (resource, &quota) in quotas.iter().filter(|(resource, _)| is_counted_as_held(kueue, resource)) {
-            if let Some(held) = held_by(nodes.iter().copied(), &kueue.nodes, resource).filter(|&held| held < quota) {
+            let allocatable = held_by(nodes.iter().copied(), &kueue.nodes, resource);
+            let is_on = |name: &str| kueue.nodes.get(name).is_none_or(|node| node.carries(labels));
+            let held = match devices::stock(kueue, resource, is_on) {
+                Some(stock) => (!stock.is_partial).then(|| stock.held.saturating_add(allocatable.unwrap_or(0))),
+                None => allocatable,
+            };
+            if let Some(held) = held.filter(|&held| held < quota) {
                 excesses.push(format!(
                     "{} {resource} where they hold {}",
                     spell(resource, quota),

@@ -1,6 +1,7 @@
 //! Kueue's queues, flavors and cohorts.
 
 pub mod catch_all;
+mod devices;
 pub mod draft;
 mod hardware;
 mod landing;

@@ -94,7 +94,7 @@ impl Api {
             "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" => "apps/v1",
             "PriorityClass" => "scheduling.k8s.io/v1",
             "Lease" => "coordination.k8s.io/v1",
-            "DeviceClass" => "resource.k8s.io/v1",
+            "DeviceClass" | "ResourceClaim" | "ResourceClaimTemplate" | "ResourceSlice" => "resource.k8s.io/v1",
             "MutatingAdmissionPolicy" | "MutatingAdmissionPolicyBinding" => "admissionregistration.k8s.io/v1beta1",
             "RuntimeClass" => "node.k8s.io/v1",
             "CustomResourceDefinition" => "apiextensions.k8s.io/v1",

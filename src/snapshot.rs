@@ -13,6 +13,7 @@ use crate::kueue::install::config;
 use crate::kueue::install::parts::gates_flag;
 use crate::kueue::keys;
 use crate::kueue::owners::kinds;
+use crate::kueue::topology::request;
 use crate::mapping::veil::veiled;
 use crate::scheduler::draft::AUTOSCALES;
 use crate::text::yaml;
@@ -65,7 +66,7 @@ const WORKLOAD: Fields = &[
     (
         "status",
         Part(&[
-            ("admission reclaimablePods schedulingStats", Whole),
+            ("admission reclaimablePods unhealthyNodes schedulingStats", Whole),
             ("conditions", Part(&[("type status reason lastTransitionTime", Whole)])),
         ]),
     ),
@@ -106,7 +107,7 @@ const VOLCANO_CONFIG: Fields =
 const ANNOTATIONS: &[&str] = &[
     PREVIOUS, JOINED, LEAVING, HAND_OVER, AUTOSCALES, "kubernetes.io/config.mirror", VOLCANO_GROUP, VOLCANO_QUEUE,
     keys::QUEUE, keys::PREBUILT, keys::GATED_BY, keys::ELASTIC, keys::MIN_PARALLELISM, keys::PRIORITY_BOOST,
-    keys::GROUP_NAME, keys::GROUP_TOTAL, keys::GROUP_SERVING, keys::IS_GROUP, keys::ROLE_HASH,
+    keys::GROUP_NAME, keys::GROUP_TOTAL, keys::GROUP_SERVING, keys::IS_GROUP, keys::ROLE_HASH, keys::INDEX_LABEL,
 ];
 
 fn fields_of(resource: &Resource) -> Fields {
@@ -135,7 +136,8 @@ fn fields_of(resource: &Resource) -> Fields {
         "Workload" => WORKLOAD,
         "ClusterQueue" => CLUSTER_QUEUE,
         "LocalQueue" => &[("spec", Part(&[("clusterQueue stopPolicy", Whole)]))],
-        "ResourceFlavor" => &[("spec", Part(&[("nodeLabels nodeTaints tolerations", Whole)]))],
+        "ResourceFlavor" => &[("spec", Part(&[("nodeLabels nodeTaints tolerations topologyName", Whole)]))],
+        "Topology" => &[("spec", Part(&[("levels", Whole)]))],
         "Cohort" => &[("spec", Part(&[("parent parentName resourceGroups fairSharing", Whole)]))],
         "Queue" => &[
             ("spec", Part(&[("parent weight reclaimable capability deserved guarantee", Whole)])),
@@ -152,7 +154,7 @@ fn veil_annotations(metadata: &mut Value, resource: &Resource) {
     let its_own = kinds::served_as(&resource.api_version, &resource.kind).map_or(&[][..], |kind| kind.annotations());
     let Some(Value::Object(annotations)) = metadata.get_mut("annotations") else { return };
     annotations.retain(|key, value| {
-        if ANNOTATIONS.contains(&key.as_str()) || its_own.contains(&key.as_str()) {
+        if ANNOTATIONS.contains(&key.as_str()) || its_own.iter().chain(&request::ANNOTATIONS).any(|own| own == key) {
             return true;
         }
         if !is_pod && source::ANNOTATIONS.contains(&key.as_str()) {

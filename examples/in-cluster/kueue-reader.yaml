@@ -34,7 +34,7 @@ rules:
     resources: [rayclusters, rayjobs, rayservices]
     verbs: [get, list]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [clusterqueues, cohorts, localqueues, resourceflavors, workloadpriorityclasses, workloads]
+    resources: [clusterqueues, cohorts, topologies, localqueues, resourceflavors, workloadpriorityclasses, workloads]
     verbs: [list]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]

@@ -11,7 +11,9 @@ use super::refusal::problem_of;
 use super::rewrite::{has_rewritten, rewritten, would_rewrite};
 use super::surroundings::Surroundings;
 use crate::cluster::{Backoff, Cluster, Failure};
-use crate::k8s::resource::Key;
+use crate::k8s::object::Bare;
+use crate::k8s::query::Query;
+use crate::k8s::resource::{Key, Resource};
 use crate::k8s::write::{Verb, Write};
 use crate::scheduler::protocol::{
     Barrier, Ending, FRESH, Holder, Locator, Observed, Protocol, Step, Subject, failed_twice,
@@ -78,18 +80,40 @@ pub fn odd_reply(_: serde_json::Error) -> Problem {
     unreadable("the reply is not the object that was expected")
 }
 
-pub async fn read_subjects(cluster: &Cluster, protocol: &dyn Protocol) -> Result<Vec<Subject>, Problem> {
-    let mut subjects = Vec::new();
-    let mut take = |raw: &str| protocol.subject(raw).map(|subject| subjects.extend(subject)).map_err(odd_reply);
-    match protocol.subjects() {
-        Locator::One(key) => get(cluster, &key).await?.iter().try_for_each(|raw| take(raw))?,
+/// Calls `take` with each object that is there.
+async fn read(
+    cluster: &Cluster,
+    place: Locator,
+    mut take: impl FnMut(&str) -> serde_json::Result<()>,
+) -> Result<(), Problem> {
+    match place {
+        Locator::One(key) => get(cluster, &key).await?.iter().try_for_each(|raw| take(raw)).map_err(odd_reply)?,
         Locator::Among(query, namespace) => {
             let mut pages = std::pin::pin!(cluster.list(&query, &namespace));
             while let Some(page) = pages.try_next().await.map_err(unreadable)? {
-                page.items().try_for_each(&mut take)?;
+                page.items().try_for_each(&mut take).map_err(odd_reply)?;
             }
         }
     }
+    Ok(())
+}
+
+async fn read_companions(cluster: &Cluster, protocol: &dyn Protocol) -> Result<Vec<Subject>, Problem> {
+    let (uids, mut companions) = (protocol.companions(), Vec::new());
+    let take = |raw: &str| {
+        let Bare { metadata } = serde_json::from_str(raw)?;
+        companions.extend(uids.contains(metadata.uid.as_str()).then(|| Subject::new(metadata, raw)));
+        Ok(())
+    };
+    if !uids.is_empty() {
+        read(cluster, Locator::Among(Query::all(Resource::pods()), protocol.holder().namespace.clone()), take).await?;
+    }
+    Ok(companions)
+}
+
+pub async fn read_subjects(cluster: &Cluster, protocol: &dyn Protocol) -> Result<Vec<Subject>, Problem> {
+    let mut subjects = Vec::new();
+    read(cluster, protocol.subjects(), |raw| protocol.subject(raw).map(|subject| subjects.extend(subject))).await?;
     subjects.sort_by_key(|subject| !subject.first);
     Ok(subjects)
 }
@@ -169,6 +193,7 @@ impl<'a> Task<'a> {
     async fn refresh(&mut self, cluster: &Cluster) -> Result<(), Problem> {
         if !self.subjects_known {
             self.observed.subjects = read_subjects(cluster, &*self.protocol).await?;
+            self.observed.companions = read_companions(cluster, &*self.protocol).await?;
             self.subjects_known = true;
         }
         // A holder that is absent need not be fresh: all that can follow is its creation.
@@ -187,6 +212,11 @@ impl<'a> Task<'a> {
         if write.key == *self.protocol.holder() {
             self.observed.holder = (write.verb != Verb::Delete).then(|| Holder::parse(reply)).transpose()?;
             self.holder_read = Some(Instant::now());
+        } else if self.observed.is_companion(&write.key) {
+            let Bare { metadata } = serde_json::from_str(&reply)?;
+            if let Some(known) = self.observed.companions.iter_mut().find(|known| known.meta.uid == metadata.uid) {
+                *known = Subject::new(metadata, &reply);
+            }
         } else if let Some(at) = self.observed.subjects.iter().position(|subject| subject.meta.name == write.key.name) {
             self.observed.subjects.splice(at..=at, self.protocol.subject(&reply)?);
         }
@@ -314,7 +344,7 @@ impl<'a> Task<'a> {
                 continue;
             }
             self.writes += 1;
-            if self.writes > 1000 + 32 * self.observed.subjects.len() {
+            if self.writes > 1000 + 32 * (self.observed.subjects.len() + self.observed.companions.len()) {
                 return failed(unreadable("something else keeps changing it back"));
             }
             match self.attempt(around, write, is_needed).await {

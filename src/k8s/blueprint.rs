@@ -70,6 +70,21 @@ pub struct Replicas {
     pub role: Option<String>,
     /// The kind and name of the object that makes its pods, where the owner wraps several.
     pub part: Option<(String, String)>,
+    pub ranks: Ranks,
+}
+
+/// The labels that number the pods of a set, so that neighbours can be placed side by side.
+#[derive(Clone, Debug, Default)]
+pub struct Ranks {
+    pub label: Option<String>,
+    /// Where the set is made of several Jobs: the label that numbers those, and how many there are.
+    pub sub_groups: Option<(String, u32)>,
+}
+
+impl Ranks {
+    pub fn by(label: &str) -> Self {
+        Self { label: Some(label.into()), sub_groups: None }
+    }
 }
 
 impl Replicas {
@@ -77,7 +92,17 @@ impl Replicas {
     pub fn new(name: &str, count: u32, template: PodTemplate) -> Self {
         let name = name.to_lowercase();
         let role = Some(name.clone());
-        Self { name, count, min_count: None, succeeded: 0, reclaimable: 0, template, role, part: None }
+        Self {
+            name,
+            count,
+            min_count: None,
+            succeeded: 0,
+            reclaimable: 0,
+            template,
+            role,
+            part: None,
+            ranks: Ranks::default(),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Taint;
 use serde::Deserialize;
 
-use super::object::{Condition, Labels, Object, nullable};
+use super::object::{Condition, Labels, Object, holding, nullable};
 use super::quantity::{Amounts, Quantities, amounts};
 
 /// By name.
@@ -20,6 +20,8 @@ pub struct Node {
     pub is_cordoned: bool,
     /// Whether it is known not to be Ready.
     pub is_down: bool,
+    /// Whether it is known to be.
+    pub is_ready: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -112,6 +114,7 @@ impl Node {
             taints: spec.taints,
             allocatable: amounts(&status.allocatable),
             is_cordoned: spec.unschedulable,
+            is_ready: holding(&status.conditions, "Ready").is_some(),
             is_down: status.conditions.iter().any(|condition| condition.kind == "Ready" && condition.status != "True"),
         };
         Ok((metadata.name, node))

@@ -20,12 +20,20 @@ pub enum Version {
 impl Version {
     pub const NEWEST_FIRST: [Self; 2] = [Self::V1beta2, Self::V1beta1];
 
+    /// The version in which this kind is addressed.
+    pub fn of(resource: &Resource) -> Self {
+        if resource.api_version == Self::V1beta1.api_version() { Self::V1beta1 } else { Self::V1beta2 }
+    }
+
     pub fn api_version(self) -> String {
         format!("{GROUP}/{}", if self == Self::V1beta1 { "v1beta1" } else { "v1beta2" })
     }
 
     pub fn resource(self, kind: &str) -> Resource {
-        let plural = format!("{}{}", kind.to_lowercase(), if kind.ends_with('s') { "es" } else { "s" });
+        let plural = match kind.to_lowercase() {
+            lower if lower.ends_with('s') => lower + "es",
+            lower => lower.strip_suffix('y').map_or(format!("{lower}s"), |stem| format!("{stem}ies")),
+        };
         Resource::new(&self.api_version(), kind, &plural)
     }
 
@@ -252,6 +260,7 @@ pub struct FlavorSpec {
     pub node_labels: Labels,
     pub node_taints: Vec<Taint>,
     pub tolerations: Vec<Toleration>,
+    pub topology_name: Option<String>,
 }
 
 pub type Cohort = Object<CohortSpec>;

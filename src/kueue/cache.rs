@@ -15,6 +15,7 @@ use super::ledger::Ledger;
 use super::owners::kinds;
 use super::owners::kinds::Context;
 use super::queues::Queues;
+use super::topology::Topology;
 use super::workload::{Workload, Workloads};
 use crate::handover::kinds::{self as makers, Maker};
 use crate::k8s::blueprint::Blueprint;
@@ -112,6 +113,10 @@ impl Cache for Kueue {
             "ClusterQueue" => self.queues.add_cluster(from_str(raw)?),
             "ResourceFlavor" => self.queues.add_flavor(from_str(raw)?),
             "Cohort" => self.queues.add_cohort(from_str(raw)?),
+            "Topology" => {
+                let Topology { metadata, spec, .. } = from_str(raw)?;
+                self.queues.topologies.insert(metadata.name, spec.node_labels());
+            }
             "PriorityClass" => self.priorities.add_pod_class(from_str(raw)?),
             "WorkloadPriorityClass" => self.priorities.add_workload_class(from_str(raw)?),
             "Node" => self.nodes.extend([Node::parse(raw)?]),

@@ -17,6 +17,12 @@ pub const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
 pub const ELASTIC: &str = "kueue.x-k8s.io/elastic-job";
 pub const POD_SET_GROUP: &str = "kueue.x-k8s.io/podset-group-name";
 pub const PRIORITY_BOOST: &str = "kueue.x-k8s.io/priority-boost";
+/// The annotation by which Kueue finds a Workload's pods on their nodes.
+pub const WORKLOAD: &str = "kueue.x-k8s.io/workload";
+/// The label with a pod's rank in its group.
+pub const GROUP_INDEX: &str = "kueue.x-k8s.io/pod-group-pod-index";
+/// The same, for the pods of a LeaderWorkerSet and of a StatefulSet. The first kind has both.
+pub const ORDINALS: [&str; 2] = ["leaderworkerset.sigs.k8s.io/worker-index", "apps.kubernetes.io/pod-index"];
 pub const IN_USE: &str = "kueue.x-k8s.io/resource-in-use";
 /// The label of a Workload that is only a fence.
 pub const FENCE: &str = "pod-importer/fence";

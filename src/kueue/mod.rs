@@ -18,6 +18,7 @@ pub mod preemption;
 pub mod protocol;
 pub mod queues;
 pub mod schemas;
+pub mod topology;
 pub mod workload;
 
 pub use api::Version;

@@ -159,6 +159,9 @@ pub struct PodLine<'a> {
     priority: Option<i32>,
     flavors: BTreeMap<&'a str, &'a str>,
     usage: BTreeMap<&'a str, String>,
+    /// Only for a pod that is counted by an assignment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    topology: Option<BTreeMap<&'a str, &'a str>>,
 }
 
 impl<'a> PodLine<'a> {
@@ -184,6 +187,7 @@ impl<'a> PodLine<'a> {
             priority: placement.and_then(|placement| Some(placement.priority.as_ref()?.value)),
             flavors: flavors(lines),
             usage: usage(lines, 1),
+            topology: placement.and_then(|placement| Some(placement.spot.as_ref()?.labels())),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::table::{Pen, quota_table};
-use super::{Report, hand_overs, left_out};
+use super::{Report, hand_overs, left_out, topology};
 use crate::scheduler::presence::Installation;
 use crate::text::{clean, some_of};
 
@@ -71,6 +71,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     }
     let (header, rows) = quota_table(report.quota.iter().filter(|quota| quota.after() > 0), Pen { colour: false });
     table(&header, &rows, out)?;
+    table(&topology::HEADER, &topology::table(report, MOST_OWNERS), out)?;
     footer(report.kueue.as_ref(), report.unchecked(), out)
 }
 

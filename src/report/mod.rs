@@ -12,6 +12,7 @@ pub mod plan;
 pub mod status;
 mod table;
 mod text;
+mod topology;
 pub mod usage;
 
 use std::cmp::Reverse;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
-use super::table::{Pen, cell, first_of, readable};
+use super::table::{Pen, cell, first_of, readable_all};
 use super::{Format, markdown};
 use crate::k8s::quantity::{Amounts, add_to, amounts};
 use crate::policy::plan::{Entry, Plan};
@@ -69,8 +69,7 @@ fn rows(plan: &Plan, each_pod: bool) -> Vec<Vec<String>> {
     }
     let mut rows = Vec::new();
     for ((namespace, name, queue, cluster_queue, flavors), (pods, total)) in sums {
-        let usage = total.iter().map(|(resource, &amount)| format!("{resource}={}", readable(resource, amount)));
-        let (pods, usage) = (name.cloned().unwrap_or(pods.to_string()), Vec::from_iter(usage).join(","));
+        let (pods, usage) = (name.cloned().unwrap_or(pods.to_string()), readable_all(&total));
         let [queue, cluster_queue] = [queue, cluster_queue].map(Option::unwrap_or_default);
         rows.push([namespace, &pods, queue, cluster_queue, &flavors, &usage].map(cell).to_vec());
     }

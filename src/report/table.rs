@@ -6,7 +6,7 @@ use std::io::{
 
 use console::{Style, measure_text_width};
 
-use crate::k8s::quantity::{is_bytes, spell};
+use crate::k8s::quantity::{Amounts, is_bytes, spell};
 use crate::scheduler::presence::Installation;
 use crate::text::clean;
 use crate::verdict::totals::Quota;
@@ -109,6 +109,12 @@ pub fn readable(resource: &str, amount: i64) -> String {
         _ => (1 << 20, "Mi"),
     };
     format!("~{:.1}{suffix}", amount as f64 / unit as f64)
+}
+
+/// "cpu=2,memory=4Gi".
+pub fn readable_all(amounts: &Amounts) -> String {
+    Vec::from_iter(amounts.iter().map(|(resource, &amount)| format!("{resource}={}", readable(resource, amount))))
+        .join(",")
 }
 
 /// The header and rows of a quota table. Columns that say nothing are left out.

@@ -8,7 +8,7 @@ use std::io::{
 use console::Style;
 
 use super::table::{Pen, cell, quota_table, readable};
-use super::{Grouped, Report, hand_overs, left_out};
+use super::{Grouped, Report, hand_overs, left_out, topology};
 use crate::text::{clean, some_of};
 use crate::verdict::placement::flavors;
 use crate::verdict::problem::{Code, Problem, Severity};
@@ -85,6 +85,11 @@ pub fn write(report: &Report, wide: bool, colour: bool, out: &mut dyn Write) -> 
         let legend = if is_freeing { "█ staying  ▒ freeing" } else { "█ used  ▒ adding" };
         writeln!(out, "\n{}  {}", pen.bold(title), pen.dim(legend))?;
         pen.table(&header, &rows, out)?;
+    }
+    let rows = topology::table(report, if wide { usize::MAX } else { MOST_OWNERS });
+    if !rows.is_empty() {
+        writeln!(out, "\n{}", pen.bold("Topology"))?;
+        pen.table(&topology::HEADER, &rows, out)?;
     }
     pen.installation(report.kueue.as_ref(), out)?;
     pen.not_checked(report.unchecked(), out)?;

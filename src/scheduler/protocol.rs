@@ -1,5 +1,6 @@
 //! The contract between a target's pure protocol and the executor that performs it.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
@@ -9,7 +10,7 @@ use super::need::Need;
 use super::presence::Outlook;
 use crate::k8s::object::{Bare, Meta};
 use crate::k8s::query::Query;
-use crate::k8s::resource::Key;
+use crate::k8s::resource::{Key, Resource};
 use crate::k8s::write::{Verb, Write};
 use crate::text::shell;
 use crate::verdict::problem::{Code, Problem};
@@ -129,6 +130,8 @@ impl Holder {
 pub struct Observed {
     /// Those that still exist.
     pub subjects: Vec<Subject>,
+    /// The same of its companions.
+    pub companions: Vec<Subject>,
     pub holder: Option<Holder>,
     /// The barrier that was passed since the holder was last changed.
     pub passed: Option<Barrier>,
@@ -143,14 +146,18 @@ pub struct Observed {
 }
 
 impl Observed {
-    /// The subject or the holder that `key` names, as it was last seen.
+    /// The subject, companion or holder that `key` names, as it was last seen.
     pub fn raw(&self, key: &Key, holder: &Key) -> Option<&str> {
-        match key == holder {
-            true => self.holder.as_ref().map(|holder| holder.raw.as_str()),
-            false => {
-                self.subjects.iter().find(|subject| subject.meta.name == key.name).map(|subject| subject.raw.as_str())
-            }
+        if key == holder {
+            return self.holder.as_ref().map(|holder| holder.raw.as_str());
         }
+        let among = if self.is_companion(key) { &self.companions } else { &self.subjects };
+        among.iter().find(|subject| subject.meta.name == key.name).map(|subject| subject.raw.as_str())
+    }
+
+    /// A unit has companions only if its subjects are not pods.
+    pub fn is_companion(&self, key: &Key) -> bool {
+        !self.companions.is_empty() && key.resource == Resource::pods()
     }
 
     /// How an import ends once everything is in place.
@@ -172,6 +179,11 @@ pub trait Protocol: Send + Sync {
     fn subjects(&self) -> Locator;
 
     fn holder(&self) -> &Key;
+
+    /// The UIDs of pods in the holder's namespace that are written to as well, though they are not handed to the target.
+    fn companions(&self) -> HashSet<&str> {
+        HashSet::new()
+    }
 
     /// Reads an object as a subject; `None` if it is not part of this unit.
     fn subject(&self, raw: &str) -> serde_json::Result<Option<Subject>>;

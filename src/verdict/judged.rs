@@ -60,6 +60,13 @@ impl Judged {
         self.placement = Some(Arc::new(placement));
     }
 
+    /// Gives the pod the charge of its set. It stays where it is.
+    pub fn charge_as(&mut self, of_set: &Arc<Placement>) {
+        let spot = self.placement.as_ref().and_then(|own| own.spot.clone());
+        self.placement =
+            Some(spot.map_or(of_set.clone(), |spot| Placement { spot: Some(spot), ..(**of_set).clone() }.into()));
+    }
+
     pub fn take_fingerprint(&mut self) {
         let (mut hasher, code) = (DefaultHasher::new(), self.verdict.blocker().map(|problem| problem.code));
         (&self.placement, &self.pod.group, &self.pod.role, &self.pod.controller, code).hash(&mut hasher);

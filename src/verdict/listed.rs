@@ -23,6 +23,11 @@ impl Gang {
     pub fn of(owner: &OwnerRef) -> Arc<Self> {
         Arc::new(Self { kind: owner.kind.clone(), name: owner.name.clone() })
     }
+
+    /// As a message names it: "Job team-a/train".
+    pub fn title(&self, namespace: &str) -> String {
+        format!("{} {namespace}/{}", if self.kind == Self::GROUP { "pod group" } else { &self.kind }, self.name)
+    }
 }
 
 impl fmt::Display for Gang {

@@ -10,6 +10,7 @@
 
 pub mod history;
 pub mod judged;
+pub mod layout;
 pub mod listed;
 pub mod marks;
 pub mod placement;

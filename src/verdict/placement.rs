@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::layout::Spot;
 use crate::k8s::quantity::{Amounts, spell};
 
 /// One resource that one pod is charged. The flavor is empty where the scheduler has none.
@@ -36,6 +37,12 @@ pub struct Placement {
     pub priority: Option<Priority>,
     /// Sorted by resource.
     pub lines: Vec<Line>,
+    pub spot: Option<Box<Spot>>,
+}
+
+/// The spots of those that have one.
+pub fn spots<'a>(placements: &[&'a Placement]) -> impl Iterator<Item = &'a Spot> {
+    placements.iter().filter_map(|placement| placement.spot.as_deref())
 }
 
 pub fn flavors(lines: &[Line]) -> BTreeMap<&str, &str> {

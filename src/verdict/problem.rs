@@ -64,7 +64,7 @@ codes! {
     Error, allowable: true => Stuck;
     Warning, allowable: true => CatchAllFlavor, OverQuota, QuotaBeyondNodes, PreemptibleByPriority, PreemptibleByCohort, PreemptibleOnceBorrowing,
         ExposesOthers, FreesBusyQuota, SplitsGang, ReplacementsEscape,
-        ReplacementWouldWait, ScalesOnlyFromZero, SourceNeedsChange, DefaultQueueBlocksEdits, FinishedMembers,
+        ReplacementWouldWait, TopologyBroken, NodeLossEvicts, ReplacementMisplaced, ScalesOnlyFromZero, SourceNeedsChange, DefaultQueueBlocksEdits, FinishedMembers,
         TimeLimit, UnusedRule, LeftOut, LabelLeftBehind, Unmanaged, Paused, Unschedulable, Evicted, ExemptionLeft;
 }
 

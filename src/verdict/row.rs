@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Verdict;
 use super::judged::Judged;
+use super::layout::Spot;
 use super::listed::{Gang, Listed};
 use super::placement::Placement;
 use super::problem::{Codes, Severity};
@@ -85,6 +86,12 @@ impl Row {
     /// Whether the scheduler queued the pod itself, and no error stands against it.
     pub fn is_queued(&self) -> bool {
         self.verdict.is_queued && self.outcome() == Outcome::Skipped
+    }
+
+    pub fn locate(&mut self, spot: &Spot) {
+        if let Some(placement) = &mut self.placement {
+            Arc::make_mut(placement).spot = Some(Box::new(spot.clone()));
+        }
     }
 
     pub fn importable(&self) -> bool {

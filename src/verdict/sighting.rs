@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::layout::Wish;
 use super::listed::Listed;
 use super::marks::LEAVING;
 use super::placement::{Placement, flavorless};
@@ -45,6 +46,8 @@ pub struct Sighting {
     pub unmatchable: bool,
     /// The group that its annotation names, whether or not the scheduler reads that.
     pub annotated_group: Option<String>,
+    /// What it asks of a topology, if anything.
+    pub wish: Option<Box<Wish>>,
     pub max_seconds: Option<i32>,
     pub membership: Option<Box<Membership>>,
 }

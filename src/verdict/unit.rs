@@ -6,8 +6,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::judged::Judged;
+use super::layout::Layout;
 use super::listed::Gang;
-use super::placement::{Line, Placement, Priority};
+use super::placement::{Line, Placement, Priority, spots};
+use crate::k8s::blueprint::Ranks;
 use crate::k8s::object::Labels;
 use crate::k8s::selector::Selector;
 
@@ -23,6 +25,8 @@ pub struct PodSet {
     pub charged: u32,
     /// What each pod is charged.
     pub lines: Vec<Line>,
+    /// Where its pods are, if its holder has to say so.
+    pub layout: Option<Layout>,
 }
 
 /// The quota that a unit takes. The quota table, the writes and the test of an existing holder all read this one value.
@@ -42,7 +46,11 @@ impl Admission {
     }
 
     pub fn of_one_pod(place: &Placement) -> Self {
-        Self::new(place.clone(), vec![PodSet { name: MAIN.into(), count: 1, charged: 1, lines: place.lines.clone() }])
+        let layout = Layout::of(spots(&[place]), 1, |_| None);
+        Self::new(
+            place.clone(),
+            vec![PodSet { name: MAIN.into(), count: 1, charged: 1, lines: place.lines.clone(), layout }],
+        )
     }
 
     /// Where one pod of that set goes.
@@ -53,6 +61,7 @@ impl Admission {
             cluster_queue: cluster_queue.clone(),
             priority: priority.clone(),
             lines: set.lines.clone(),
+            spot: None,
         }
     }
 }
@@ -78,6 +87,8 @@ pub struct Formed {
     pub selector: Selector,
     /// The pod spec of each set, from the owner's templates.
     pub specs: Vec<Value>,
+    /// How the pods of each set are numbered.
+    pub ranks: Vec<Ranks>,
     /// Each member's set, by its UID.
     pub roles: HashMap<String, String>,
     /// What every member gets.

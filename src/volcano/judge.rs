@@ -38,7 +38,7 @@ pub fn in_the_way(group: &PodGroup) -> Problem {
 
 pub fn placement_in(group: &PodGroup) -> Placement {
     let lines = flavorless(group.reserved.clone());
-    Placement { queue: group.queue.clone(), cluster_queue: Some(group.queue.clone()), priority: None, lines }
+    Placement { queue: group.queue.clone(), cluster_queue: Some(group.queue.clone()), lines, ..Placement::default() }
 }
 
 fn check_state(queue: &Queue, verdict: &mut Verdict) {
@@ -135,6 +135,7 @@ impl Volcano {
             cluster_queue: Some(name.into()),
             priority: Some(priority),
             lines: flavorless(usage),
+            spot: None,
         }
     }
 

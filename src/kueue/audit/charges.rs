@@ -70,6 +70,13 @@ fn miscounted(kueue: &Kueue, seen: &Sighting, workload: &Workload, set: &Set, ve
     }
 }
 
+/// The name of the pod's set in the Workload, if that has several.
+pub fn role<'a>(inquiry: &Inquiry<'a>) -> Option<&'a str> {
+    let seen = inquiry.seen;
+    let owner = inquiry.imported_owner().filter(|_| !seen.pod.armed && seen.membership.is_none());
+    seen.role().or(owner.and_then(|owner| seen.pod.set_in(&owner, &inquiry.chain)))
+}
+
 pub fn audit(inquiry: &Inquiry, workload: &Workload, row: &mut Row) {
     let Inquiry { kueue, seen, chain, .. } = inquiry;
     let (pod, verdict) = (&seen.pod, &mut row.verdict);
@@ -79,7 +86,7 @@ pub fn audit(inquiry: &Inquiry, workload: &Workload, row: &mut Row) {
         return verdict.insist(orphan(workload, &pod.name));
     }
     let owner = inquiry.imported_owner().filter(|_| is_counted_by_owner);
-    let role = seen.role().or(owner.and_then(|owner| pod.set_in(&owner, chain)));
+    let role = role(inquiry);
     let is_compared = owner.and_then(|owner| owner.blueprint()).is_some_and(|blueprint| !blueprint.sets.is_empty());
     if owner.is_some_and(|owner| owner.object.is_some()) && !is_compared {
         verdict

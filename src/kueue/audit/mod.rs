@@ -16,6 +16,8 @@ use super::owners::group::role::role_hash;
 use super::preemption::running::Threats;
 use super::queues::catch_all::CatchAlls;
 use super::queues::status;
+use super::topology::audit::Census;
+use super::topology::request;
 use super::{Kueue, keys, next_pods};
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::{Phase, Pod};
@@ -30,7 +32,8 @@ use crate::verdict::row::Row;
 use crate::verdict::sighting::{Membership, Sighting};
 use crate::verdict::totals::{undo_and_import, unmanaged};
 
-fn audit(inquiry: &Inquiry, threats: &Threats, row: &mut Row) {
+/// `at` is the position that the `row` will have.
+fn audit<'a>(inquiry: &Inquiry<'a>, threats: &Threats, census: &mut Census<'a>, at: usize, row: &mut Row) {
     let Inquiry { kueue, seen, .. } = inquiry;
     let served = kueue.workloads.formed_for(&seen.pod).and(inquiry.chain.last().copied());
     row.gang = served.or(inquiry.imported_owner()).map(|owner| Gang::of(owner.reference)).or(row.gang.take());
@@ -50,6 +53,9 @@ fn audit(inquiry: &Inquiry, threats: &Threats, row: &mut Row) {
         Standing::Under(workload) => {
             charges::audit(inquiry, workload, row);
             threats.flag(workload, &mut row.verdict);
+            if let Some(set) = workload.set(charges::role(inquiry)) {
+                census.add(kueue, seen, (workload, set), at, row);
+            }
         }
         Standing::Twice { own, other } => {
             let message = format!("the pod is counted twice: also under Workload {}", other.name);
@@ -88,6 +94,7 @@ impl Auditor for Kueue {
         seen.names =
             settings.name_in(meta, keys::PREBUILT).or(settings.name_in(meta, keys::GROUP_NAME)).map(String::from);
         seen.claims = claims::sight(self.tariff(), &pod, claimed);
+        seen.wish = request::wish(meta).map(Box::new);
         seen.max_seconds = keys::max_seconds(meta);
         if seen.pod.group.is_some() {
             seen.membership = Some(Box::new(membership(settings, pod, raw)?));
@@ -103,14 +110,22 @@ impl Auditor for Kueue {
         allowed: Codes,
     ) -> (Vec<Row>, Vec<Finding>) {
         let (groups, threats, mut rows) = (Tally::of_groups(pods), Threats::of(self), Vec::new());
+        let mut census = Census::default();
         for seen in pods.iter().filter(|seen| seen.counts()) {
             let mut row = Row::of_sighting(seen, owners, allowed);
             if row.verdict.blocker().is_none() {
                 let group = seen.pod.group.as_deref().and_then(|gang| groups.get(&(&*seen.pod.namespace, gang)));
-                audit(&Inquiry { kueue: self, seen, group, chain: seen.pod.chain(owners) }, &threats, &mut row);
+                audit(
+                    &Inquiry { kueue: self, seen, group, chain: seen.pod.chain(owners) },
+                    &threats,
+                    &mut census,
+                    rows.len(),
+                    &mut row,
+                );
             }
             rows.push(row);
         }
+        census.judge(self, &mut rows);
         let mut catch_alls = CatchAlls::new(self);
         for Row { pod, placement, verdict, .. } in &mut rows {
             if let Some(placement) = placement {

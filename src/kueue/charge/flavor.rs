@@ -3,23 +3,28 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use crate::k8s::object::Labels;
+use crate::k8s::object::{Labels, Meta};
 use crate::k8s::pod::{NodeTerm, PodSpec};
 use crate::k8s::quantity::Quantity;
 use crate::k8s::shape::tolerates;
+use crate::kueue::Kueue;
 use crate::kueue::api::{Flavor, FlavorQuotas};
-use crate::kueue::queues::Queues;
+use crate::kueue::install::behaviour::Behaviour;
+use crate::kueue::topology::request::is_asked_for;
 use crate::text::some_of;
 use crate::verdict::problem::{Code, Problem};
 
 pub struct Candidate<'a> {
     pub flavor: &'a Flavor,
     pub quotas: &'a FlavorQuotas,
+    /// Kueue gives a flavor with a topology to the pods that ask for one, and to others only if the queue has no other.
+    suits: bool,
 }
 
 /// What counts among flavors that fit the node, the weightiest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Merit {
+    pub suits: bool,
     pub is_tolerated: bool,
     pub labels: usize,
     pub has_quota: bool,
@@ -27,12 +32,15 @@ pub struct Merit {
 
 impl<'a> Candidate<'a> {
     /// `None` if the flavor does not exist.
-    pub fn of(queues: &'a Queues, quotas: &'a FlavorQuotas) -> Option<Self> {
-        Some(Self { flavor: queues.flavors.get(&quotas.name)?, quotas })
+    pub fn of(kueue: &'a Kueue, quotas: &'a FlavorQuotas, pod: &Meta) -> Option<Self> {
+        let flavor = kueue.queues.flavors.get(&quotas.name)?;
+        let is_ignored = !kueue.settings.has(Behaviour::Topologies).maybe();
+        Some(Self { flavor, quotas, suits: is_ignored || flavor.spec.topology_name.is_some() == is_asked_for(pod) })
     }
 
     pub fn merit(&self, pod: &PodSpec, requested: &[&str], in_cohort: bool) -> Merit {
         Merit {
+            suits: self.suits,
             is_tolerated: tolerated(self.flavor, pod),
             labels: self.flavor.spec.node_labels.len(),
             has_quota: has_quota(self.quotas, requested, in_cohort),

@@ -32,7 +32,7 @@ pub fn place(kueue: &Kueue, pod: &Pod, queue: &str, verdict: &mut Verdict) -> Pl
         Some(problem) => verdict.flag(problem),
         None => {
             let amounts = amounts_in(cluster_queue, &pod.spec, &claimed, kueue.tariff(), verdict);
-            placement.lines = with_flavors(kueue, cluster_queue, &pod.spec, amounts, verdict);
+            placement.lines = with_flavors(kueue, cluster_queue, pod, amounts, verdict);
         }
     }
     route::check_admission(cluster_queue, &placement.lines, verdict);
@@ -88,7 +88,7 @@ fn amounts_in(
 fn with_flavors(
     kueue: &Kueue,
     queue: &ClusterQueue,
-    pod: &PodSpec,
+    Pod { metadata, spec: pod, .. }: &Pod,
     mut amounts: Amounts,
     verdict: &mut Verdict,
 ) -> Vec<Line> {
@@ -102,7 +102,7 @@ fn with_flavors(
         }
         let requested: Vec<&str> =
             used.iter().filter(|(_, amount)| *amount > 0).map(|(resource, _)| resource.as_str()).collect();
-        let candidates = group.flavors.iter().filter_map(|quotas| Candidate::of(&kueue.queues, quotas));
+        let candidates = group.flavors.iter().filter_map(|quotas| Candidate::of(kueue, quotas, metadata));
         let flavor = match flavor::choose(candidates.clone(), pod, node, &requested, !queue.spec.cohort_name.is_empty())
         {
             Ok(flavor) => &flavor.metadata,

@@ -10,9 +10,10 @@ use crate::kueue::install::behaviour::{Answer, Behaviour};
 use crate::kueue::install::settings::Settings;
 use crate::kueue::owners::{group, kinds};
 use crate::kueue::workload::template;
-use crate::kueue::{Kueue, keys};
+use crate::kueue::{Kueue, keys, topology};
 use crate::verdict::judged::Judged;
 use crate::verdict::listed::Listed;
+use crate::verdict::placement::Placement;
 use crate::verdict::problem::{Code, Problem};
 
 /// Reads Kueue's marks on a pod.
@@ -50,7 +51,9 @@ pub fn judge(kueue: &Kueue, pod: &Pod, queue: Option<&str>, judged: &mut Judged)
         verdict.flag(not_ready("the pod"));
     }
     let Some(queue) = queue else { return };
-    *placement = Some(Arc::new(place(kueue, pod, queue, verdict)));
+    let placed = place(kueue, pod, queue, verdict);
+    let spot = topology::locate(kueue, pod, &placed.lines, verdict);
+    *placement = Some(Arc::new(Placement { spot, ..placed }));
     verdict.flag_each(refusals(settings, &pod.metadata, queue));
     verdict.flag_each(unmatchable(settings, &pod.spec));
     verdict.flag_each(kueue.tariff().unchargeable(&pod.spec));
@@ -66,17 +69,13 @@ pub fn judge(kueue: &Kueue, pod: &Pod, queue: Option<&str>, judged: &mut Judged)
 
 /// Ways in which Kueue would keep the pod alive, but not count it rightly.
 fn shortcomings(settings: &Settings, pod: &Pod) -> Vec<Problem> {
-    let Meta { namespace, annotations, .. } = &pod.metadata;
+    let Meta { namespace, .. } = &pod.metadata;
     let mut problems = Vec::new();
     if !settings.watches(namespace) && settings.has(Behaviour::SelectorShieldsQueued).maybe() {
         problems.push(Code::NamespaceNotSelected.waivable(
             format!("Kueue does not watch namespace {namespace}, so it would never free the quota of a finished pod"),
             "add it to managedJobsNamespaceSelector once `importer verify -A --kueue-config NEW` passes",
         ));
-    }
-    if annotations.keys().any(|key| key.starts_with("kueue.x-k8s.io/podset-") && key.ends_with("-topology")) {
-        let message = "the pod asks for a topology, and topology-aware scheduling would not see it on its node";
-        problems.push(Code::TopologyRequest.waivable(message, "skip these pods with a rule"));
     }
     problems
 }

@@ -12,6 +12,7 @@ use super::owners::{ADAPTERS, adapter_of, kinds, pod};
 use super::preemption::importing;
 use super::queues::catch_all::CatchAlls;
 use super::queues::quota;
+use super::topology::warnings;
 use super::workload::Workload;
 use super::{Kueue, keys};
 use crate::k8s::object::OwnerRef;
@@ -20,7 +21,7 @@ use crate::k8s::pod::Pod;
 use crate::k8s::quantity::Quantities;
 use crate::k8s::query::Detail;
 use crate::scheduler::Judge;
-use crate::verdict::judged::Judged;
+use crate::verdict::judged::{Judged, flag_all};
 use crate::verdict::listed::Listed;
 use crate::verdict::problem::Code;
 use crate::verdict::sighting::Sighting;
@@ -97,6 +98,11 @@ impl Judge for Kueue {
         };
         let resumed: Vec<&Workload> = units.iter().filter_map(left_for).collect();
         let table = quota::weigh(self, pods, units, &resumed);
+        for unit in units {
+            for warning in warnings::of_unit(self, &pods[unit.first_row()].pod.namespace, unit) {
+                flag_all(&unit.rows(), pods, warning);
+            }
+        }
         importing::flag(self, pods, units, &resumed);
         let mut catch_alls = CatchAlls::new(self);
         for Judged { pod, placement, verdict, is_imported, .. } in pods {

@@ -2,11 +2,13 @@
 
 use crate::kueue::Kueue;
 use crate::kueue::api::{ClusterQueue, PreemptionPolicy};
+use crate::kueue::install::behaviour::Behaviour;
 use crate::kueue::owners::kinds;
 use crate::kueue::workload::Workload;
 use crate::kueue::{keys, preemption};
 use crate::scheduler::explanation::{Case, Stance};
 use crate::text::some_of;
+use crate::verdict::layout::HOSTNAME;
 
 /// What Kueue stops in one piece.
 struct Piece {
@@ -96,6 +98,10 @@ pub fn all(kueue: &Kueue, case: &Case, queue: Option<&ClusterQueue>, workload: O
         for check in queue.checks(|flavor| placement.lines.iter().any(|line| line.flavor == flavor)) {
             causes.push(format!("admission check {check} turns to Retry or Rejected"));
         }
+    }
+    let is_by_host = placement.spot.as_ref().is_some_and(|spot| spot.written().0 == [HOSTNAME]);
+    if is_by_host && case.row.gang.is_some() && kueue.settings.has(Behaviour::ReplacesNodes).maybe() {
+        causes.push("the node of any of those pods fails and no other can take its place, or two of them fail".into());
     }
     if kueue.settings.waits_for_pods() {
         causes.push("a pod under its Workload stays unready for longer than waitForPodsReady allows".into());

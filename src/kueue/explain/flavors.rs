@@ -16,7 +16,9 @@ fn mismatch(flavor: &Flavor, name: &str, node: &Labels) -> Option<String> {
 
 /// Why a flavor that fits the node lost to the `taken` one. The tests come in the order of `Merit`.
 fn lost_to(taken: &str, theirs: Merit, own: Merit) -> String {
-    if theirs.is_tolerated && !own.is_tolerated {
+    if theirs.suits && !own.suits {
+        "a flavor with a topology is for the pods that ask for one, and only for those".into()
+    } else if theirs.is_tolerated && !own.is_tolerated {
         "the pod does not tolerate its nodeTaints".into()
     } else if own.labels < theirs.labels {
         format!("{taken} fits the node too, and has more nodeLabels")
@@ -77,7 +79,7 @@ fn rows_of(
     if requested.is_empty() {
         return Vec::new();
     }
-    let candidate = |quotas| Candidate::of(&kueue.queues, quotas);
+    let candidate = |quotas| Candidate::of(kueue, quotas, &case.pod.metadata);
     let charged_to = lines.iter().find(|line| group.covered_resources.contains(&line.resource));
     let taken = charged_to.and_then(|line| group.flavors.iter().find(|quotas| quotas.name == line.flavor));
     let (resources, in_cohort) = (requested.join(", "), !queue.spec.cohort_name.is_empty());

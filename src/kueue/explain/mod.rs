@@ -57,6 +57,14 @@ fn queue_section(kueue: &Kueue, case: &Case, placement: &Placement, workload: Op
         name => route(kueue, &case.row.pod.namespace, name),
     }];
     lines.extend(placement.priority.as_ref().map(|found| priority(found, case.stance)));
+    if let Some(spot) = &placement.spot {
+        let labels = spot.levels.iter().zip(&spot.domain).map(|(level, value)| format!("{level}={value}"));
+        lines.push(format!(
+            "In the topology of flavor {}, it is counted at {}.",
+            spot.flavor,
+            Vec::from_iter(labels).join(", ")
+        ));
+    }
     let together = case.row.gang.as_ref().map(|gang| format!(" with the other pods of {gang}")).unwrap_or_default();
     match workload {
         Some(Workload { name, run, .. }) => {

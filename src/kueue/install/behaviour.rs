@@ -111,6 +111,18 @@ table! {
     /// The end of a Workload has waiting work tried again only if Kueue queued that Workload itself, or found it when it
     /// started (`QueueAssociatedInadmissibleWorkloadsAfter`).
     WakesOnlyForItsOwn = from(&[(16, 0)]);
+    /// Work is placed by topology. Before, that was an alpha feature with an API of its own.
+    Topologies = gated(&[(14, 0)], &["TopologyAwareScheduling"], ALWAYS);
+    /// A pod that asks only for slices counts where its assignment says, and not as an ordinary pod (`IsExplicitTAS`).
+    SlicesNeedAssignments = from(&[(16, 6), (17, 1)]);
+    /// So does one that asks only for layers of slices.
+    LayersNeedAssignments = from(&[(17, 1)]);
+    /// Such layers are heeded.
+    LayeredSlices = gated(&[(17, 0)], &["TASMultiLayerTopology"], &[(19, 0)]);
+    /// A failed node is replaced in an assignment, or its Workload evicted.
+    ReplacesNodes = gated(&[(14, 0)], &["TASFailedNodeReplacement"], ALWAYS);
+    /// A node does not count as failed while the Workload's pods run on it.
+    SparesBusyNodes = gated(&[(14, 0)], &["TASReplaceNodeOnPodTermination"], ALWAYS);
     /// There is an integration for RayService.
     RayServices = from(&[(17, 0)]);
     /// There is one for SparkApplication.

@@ -42,6 +42,7 @@ impl Settings {
             Reach::Everywhere(kind("Workload")).required(),
             Reach::Cluster(kind("WorkloadPriorityClass")).optional(),
             Reach::Cluster(kind("Cohort")).optional(),
+            Reach::Cluster(kind("Topology")).optional(),
             Reach::Cluster(Query::all(Resource::of::<scheduling::v1::PriorityClass>())).optional(),
             Reach::Cluster(Query::all(Resource::nodes())).optional(),
             Reach::Cluster(Query::all(Resource::of::<resource::v1::DeviceClass>())).optional(),

@@ -5,11 +5,14 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::arming::Arming;
-use crate::k8s::object::Meta;
+use crate::k8s::blueprint::Ranks;
+use crate::k8s::object::{Labels, Meta};
 use crate::k8s::owner::{Link, Owners};
 use crate::k8s::resource::{Resource, group_of};
 use crate::kueue::install::behaviour::Behaviours;
 use crate::kueue::protocol::writes;
+use crate::kueue::topology::flavors_with_topology;
+use crate::kueue::topology::request::Request;
 use crate::kueue::workload::{Workload, template};
 use crate::kueue::{Kueue, keys};
 use crate::scheduler::protocol::{Locator, Subject};
@@ -102,6 +105,20 @@ impl<'a> Intent<'a> {
         }
         Edit { labels, ..Edit::default() }
     }
+
+    /// One entry of a Workload's `podSets`, for pods with this spec and these annotations, which are numbered by `ranks`.
+    pub fn pod_set(&self, set: &PodSet, spec: Value, annotations: &Labels, ranks: &Ranks) -> Value {
+        let mut written =
+            json!({"name": set.name, "count": set.count, "template": {"spec": template::for_workload(spec)}});
+        // Kueue places replacements by it, and all pods once it has evicted them.
+        if !flavors_with_topology(self.kueue, &set.lines).is_empty()
+            && let Ok(request) = Request::of(annotations, &self.kueue.settings)
+            && let Some(request) = request.written(ranks)
+        {
+            written["topologyRequest"] = request;
+        }
+        written
+    }
 }
 
 /// The part of a new Workload that depends on the kind of work.
@@ -109,11 +126,6 @@ pub struct Frame {
     pub pod_sets: Vec<Value>,
     /// Whether its subjects own it together. Otherwise there is one, and that is its controller.
     pub is_shared: bool,
-}
-
-/// One entry of a Workload's `podSets`, for pods with this spec.
-pub fn pod_set(set: &PodSet, spec: Value) -> Value {
-    json!({"name": set.name, "count": set.count, "template": {"spec": template::for_workload(spec)}})
 }
 
 /// One kind of work. No method does any I/O.

@@ -7,7 +7,7 @@ use crate::kueue::check::refusals::already_managed;
 use crate::kueue::install::behaviour::{Answer, Behaviour};
 use crate::kueue::install::settings::Settings;
 use crate::kueue::workload::conflict::{doomed, in_the_way, is_only_for};
-use crate::kueue::workload::{Workload, Workloads};
+use crate::kueue::workload::{Set, Workload, Workloads};
 use crate::text::some_of;
 use crate::verdict::judged::Judged;
 use crate::verdict::listed::Listed;
@@ -107,9 +107,13 @@ pub fn imported_workload<'a>(
     Err(doomed(title, namespace, &why, has_record))
 }
 
-/// Whether what the Workload charges for a role covers the pod.
+/// Whether what the Workload charges for a role covers the pod, and where it is.
 pub fn fits(workload: &Workload, role: Option<&str>, judged: &Judged) -> bool {
     let charged = workload.placement(role);
     let merged = judged.placement.as_ref().and_then(|asked| common("", &[&charged, asked]).ok());
-    workload.set(role).is_some() && merged == Some(charged)
+    let spot = judged.placement.as_ref().and_then(|asked| asked.spot.as_deref());
+    let has_its_node = |set: &Set| {
+        set.assignment.as_ref().zip(spot).is_none_or(|(assigned, spot)| assigned.count_in(spot.written().1) > 0)
+    };
+    workload.set(role).is_some_and(has_its_node) && merged == Some(charged)
 }

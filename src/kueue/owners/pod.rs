@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, from_str};
 
-use super::adapter::{Adapter, Around, Frame, Intent, Work, pod_set};
+use super::adapter::{Adapter, Around, Frame, Intent, Work};
 use super::arming::{Arming, armed};
+use crate::k8s::blueprint::Ranks;
 use crate::k8s::owner::Link;
 use crate::k8s::pod::Pod;
 use crate::k8s::resource::Resource;
@@ -92,7 +93,8 @@ impl Adapter for LonePod {
     fn frame(&self, intent: &Intent, subjects: &[&Subject]) -> serde_json::Result<Frame> {
         let mut pod_sets = Vec::new();
         for (set, subject) in intent.unit.admission.sets.iter().zip(subjects) {
-            pod_sets.push(pod_set(set, from_str::<Value>(&subject.raw)?["spec"].take()));
+            let spec = from_str::<Value>(&subject.raw)?["spec"].take();
+            pod_sets.push(intent.pod_set(set, spec, &subject.meta.annotations, &Ranks::by(keys::GROUP_INDEX)));
         }
         Ok(Frame { pod_sets, is_shared: false })
     }

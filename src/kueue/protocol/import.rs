@@ -1,12 +1,14 @@
 //! Connects the import protocol to real objects: reads them as facts, and writes its actions as requests.
 
+use std::collections::HashSet;
+
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, from_str};
 
 use super::create::create;
 use super::order::{Action, Facts, Member, State, Why};
 use super::writes::APPLY;
-use super::{order, writes};
+use super::{order, tags, writes};
 use crate::k8s::resource::Key;
 use crate::k8s::write::{Verb, Write};
 use crate::kueue::owners::adapter::{Adapter, Intent};
@@ -72,8 +74,27 @@ impl<'a> Import<'a> {
         };
         let members: Vec<Member> = observed.subjects.iter().map(member).collect();
         let has_nothing_to_join = self.intent.unit.joins && workload.is_none();
-        let changed = has_nothing_to_join || self.change(&observed.subjects).is_some();
+        let staying = observed.companions.iter().filter(|pod| !pod.meta.terminating());
+        let has_lost_pods = staying.count() < self.companions().len();
+        let changed = has_nothing_to_join || has_lost_pods || self.change(&observed.subjects).is_some();
         Ok(order::import(&Facts { changed, ..Facts::of(observed, &members, state) }))
+    }
+
+    /// The write of a tag that has to come before the `action`, or after the Workload.
+    fn tag(&self, action: Action, observed: &Observed, workload: Option<&Workload>) -> Option<Step> {
+        let is_of_owner = self.adapter.arming().is_of_owner();
+        let is_assigned = self.intent.unit.admission.sets.iter().any(|set| set.layout.is_some())
+            || workload.is_some_and(|workload| workload.sets.iter().any(|set| set.assignment.is_some()));
+        match action {
+            _ if !is_assigned => None,
+            Action::Admit { .. } | Action::Activate | Action::Prepare(_) | Action::Arm(_) => {
+                tags::next_to_add(observed, is_of_owner, &self.key).map(Step::Write)
+            }
+            Action::Stop if !observed.did_without => {
+                tags::next_to_remove(observed, is_of_owner, &self.key).map(Step::Try)
+            }
+            _ => None,
+        }
     }
 
     fn admit(&self, holder: &Holder, subjects: &[Subject], held: bool, now: Timestamp) -> serde_json::Result<Write> {
@@ -110,6 +131,13 @@ impl Protocol for Import<'_> {
         &self.key
     }
 
+    fn companions(&self) -> HashSet<&str> {
+        let Intent { unit, rows, .. } = &self.intent;
+        let pods = unit.parts.iter().filter(|_| self.adapter.arming().is_of_owner()).map(|part| &rows[part.row]);
+        let placed = pods.filter(|row| row.placement.as_ref().is_some_and(|placement| placement.spot.is_some()));
+        placed.map(|row| &*row.pod.uid).collect()
+    }
+
     fn subject(&self, raw: &str) -> serde_json::Result<Option<Subject>> {
         self.adapter.subject(&self.intent, raw)
     }
@@ -117,7 +145,11 @@ impl Protocol for Import<'_> {
     fn next(&self, observed: &Observed, now: Timestamp) -> serde_json::Result<Step> {
         let (key, Observed { subjects, holder, .. }) = (&self.key, observed);
         let workload = holder.as_ref().map(|holder| Workload::parse(&holder.raw)).transpose()?;
-        Ok(match (self.decide(observed, workload.as_ref())?, holder) {
+        let action = self.decide(observed, workload.as_ref())?;
+        if let Some(step) = self.tag(action, observed, workload.as_ref()) {
+            return Ok(step);
+        }
+        Ok(match (action, holder) {
             (Action::Create { active }, _) => Step::Write(create(key, self.adapter, &self.intent, subjects, active)?),
             (Action::Admit { held }, Some(holder)) => Step::Write(self.admit(holder, subjects, held, now)?),
             (Action::Activate, Some(holder)) => Step::Write(writes::activate(key, holder)),

@@ -5,6 +5,7 @@ mod create;
 pub mod import;
 pub mod order;
 mod remains;
+mod tags;
 pub mod undo;
 pub mod writes;
 

@@ -242,6 +242,7 @@ fn way_out(
     if let Some(problem) = refusal {
         return (title, Err(problem));
     }
+    let tagged = members.iter().filter(|seen| adapter.arming().is_of_owner() && seen.wish.is_some());
     let by_label = members.iter().all(|seen| seen.membership.as_ref().is_some_and(|place| place.by_label));
     (
         title,
@@ -252,6 +253,7 @@ fn way_out(
             by_label,
             behaviours: kueue.settings.behaviours,
             frees: remains.frees.clone(),
+            tagged: tagged.map(|seen| seen.pod.uid.clone()).collect(),
         })),
     )
 }

@@ -1,10 +1,12 @@
 //! Connects the undo protocol to real objects: reads them as facts, and writes its actions as requests.
 
+use std::collections::HashSet;
+
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, from_str};
 
 use super::order::{Action, Facts, Finish, Member, State};
-use super::{order, writes};
+use super::{order, tags, writes};
 use crate::k8s::object::{Bare, Meta};
 use crate::k8s::resource::Key;
 use crate::k8s::write::{Verb, Write};
@@ -32,6 +34,8 @@ pub struct Undo {
     pub by_label: bool,
     pub behaviours: Behaviours,
     pub frees: Option<Freeing>,
+    /// The UIDs of an owner's pods that may have been tagged.
+    pub tagged: Vec<Box<str>>,
 }
 
 /// For work that Kueue has queued itself, from a template that was handed over. It is first made to look imported, so that
@@ -160,6 +164,10 @@ impl Protocol for Undo {
         &self.key
     }
 
+    fn companions(&self) -> HashSet<&str> {
+        self.tagged.iter().map(|uid| &**uid).collect()
+    }
+
     fn subject(&self, raw: &str) -> serde_json::Result<Option<Subject>> {
         let Bare { metadata } = from_str(raw)?;
         Ok(self.adapter.includes(&self.work, &metadata, self.behaviours).then(|| Subject::new(metadata, raw)))
@@ -183,7 +191,15 @@ impl Protocol for Undo {
         if let Some(step) = self.claim(observed, workload.as_ref())? {
             return Ok(step);
         }
-        Ok(match (self.decide(observed, workload.as_ref(), &restores)?, holder) {
+        let action = self.decide(observed, workload.as_ref(), &restores)?;
+        // Before the records, by which a run that is killed now is found again.
+        if matches!(action, Action::Restore(_) | Action::Done)
+            && failure.is_none()
+            && let Some(write) = tags::next_to_remove(observed, self.adapter.arming().is_of_owner(), key)
+        {
+            return Ok(Step::Write(write));
+        }
+        Ok(match (action, holder) {
             (Action::Mark, Some(holder)) => Step::Try(writes::mark(key, holder)),
             (Action::Disarm(at), _) => self.disarm(&subjects[at], workload.as_ref())?,
             (Action::Seal(at), _) => {

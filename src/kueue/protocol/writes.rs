@@ -7,9 +7,11 @@ use sha1::{Digest, Sha1};
 use crate::k8s::object::Meta;
 use crate::k8s::resource::Key;
 use crate::k8s::write::{Verb, Write};
+use crate::kueue::Version;
 use crate::kueue::keys::{
     IMPORTED, WITHDRAWN, {self},
 };
+use crate::kueue::topology::assignment;
 use crate::scheduler::protocol::Holder;
 use crate::verdict::marks::{JOINED, LEAVING};
 use crate::verdict::placement::{flavors, usage};
@@ -75,7 +77,11 @@ pub fn admit(
     let mut status = Status::of(holder)?;
     let assignment = |set: &PodSet| {
         let lines = &set.lines;
-        json!({"name": set.name, "count": set.count, "flavors": flavors(lines), "resourceUsage": usage(lines, set.count)})
+        let mut written = json!({"name": set.name, "count": set.count, "flavors": flavors(lines), "resourceUsage": usage(lines, set.count)});
+        if let Some(layout) = &set.layout {
+            written["topologyAssignment"] = assignment::write(&layout.assignment(), Version::of(&key.resource));
+        }
+        written
     };
     // An admission is immutable once made, down to fields that are not ours.
     if !status.0["admission"].is_object() {

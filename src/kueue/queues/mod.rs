@@ -28,6 +28,8 @@ pub struct Queues {
     pub cluster: BTreeMap<String, ClusterQueue>,
     pub flavors: BTreeMap<String, Flavor>,
     pub cohorts: BTreeMap<String, CohortSpec>,
+    /// The node label of each level.
+    pub topologies: BTreeMap<String, Vec<String>>,
     spellings: Spellings,
 }
 

@@ -9,16 +9,19 @@ use std::collections::{BTreeMap, HashMap};
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use self::rank::Rank;
 use self::story::{Stats, Story};
 use self::template::Containers;
 use super::keys::{FENCE, GROUP, IMPORTED, IS_GROUP, WITHDRAWN};
 use super::protocol::order::{Custody, Eviction, Finish, Reservation, Seal, State};
+use super::topology::assignment::Written;
 use crate::k8s::object::{Condition, Labels, Meta, Object, OwnerRef, holding};
 use crate::k8s::quantity::Quantities;
 use crate::k8s::resource::Resource;
 use crate::k8s::trouble::Remark;
+use crate::verdict::layout::{self, Layout};
 use crate::verdict::listed::Listed;
 use crate::verdict::marks::{JOINED, LEAVING, OWNER_RUN, RUN};
 use crate::verdict::placement::{Line, Placement, Priority, PriorityClass};
@@ -72,6 +75,7 @@ struct Status {
     admission: Option<WrittenAdmission>,
     conditions: Vec<Condition>,
     reclaimable_pods: Vec<Assignment>,
+    unhealthy_nodes: Vec<IgnoredAny>,
     scheduling_stats: Stats,
 }
 
@@ -89,6 +93,7 @@ struct Assignment {
     count: Option<u32>,
     flavors: Labels,
     resource_usage: Quantities,
+    topology_assignment: Option<Written>,
 }
 
 #[derive(Debug)]
@@ -101,6 +106,7 @@ pub struct Set {
     pub containers: u64,
     /// What each pod is charged. A resource with no flavor is not counted, so it is not here.
     pub lines: Vec<Line>,
+    pub assignment: Option<Box<layout::Assignment>>,
 }
 
 #[derive(Debug)]
@@ -128,7 +134,9 @@ pub struct Workload {
     pub sets: Vec<Set>,
     /// Where it holds quota.
     pub cluster_queue: Option<String>,
-    reserved_by_us: bool,
+    pub reserved_by_us: bool,
+    /// Whether Kueue takes a node of its topology assignment for failed, and so is about to move or evict it.
+    has_failed_node: bool,
     pub active: bool,
     pub admitted: bool,
     pub pods_ready: bool,
@@ -154,6 +162,7 @@ fn set(position: usize, written: WrittenSet, status: &Status) -> Set {
         reclaimed: reclaimed.unwrap_or(0),
         containers: written.template.spec.digest(),
         lines: lines.collect(),
+        assignment: assignment.and_then(|assignment| Some(Box::new(assignment.topology_assignment.as_ref()?.read()))),
         name: written.name,
     }
 }
@@ -202,6 +211,7 @@ impl Workload {
                 .collect(),
             cluster_queue: admission.map(|admission| admission.cluster_queue.clone()),
             reserved_by_us: reason("QuotaReserved") == Some(IMPORTED),
+            has_failed_node: !status.unhealthy_nodes.is_empty(),
             admitted: admission.is_some() && reason("Admitted").is_some(),
             pods_ready: reason("PodsReady").is_some(),
             evicted: reason("Evicted").map(String::from),
@@ -297,6 +307,7 @@ impl Workload {
             cluster_queue: self.cluster_queue.clone(),
             priority: self.priority.map(|value| Priority { value, class: self.class.clone() }),
             lines: self.set(role).map(|set| set.lines.clone()).unwrap_or_default(),
+            spot: None,
         }
     }
 
@@ -318,15 +329,24 @@ impl Workload {
             count: set.count,
             charged: set.count.saturating_sub(set.reclaimed),
             lines: set.lines.clone(),
+            layout: None,
         };
         Admission::new(self.placement(None), self.sets.iter().map(set).collect())
     }
 
     /// The one place where what a Workload holds is compared with what was planned.
     fn reservation(&self, planned: Option<&Admission>) -> Reservation {
+        let is_placed = |(own, planned): (&Set, &PodSet)| {
+            planned
+                .layout
+                .as_ref()
+                .map(Layout::assignment)
+                .is_none_or(|wanted| own.assignment.as_deref() == Some(&wanted))
+        };
         let holds = |planned: &Admission| {
             self.cluster_queue == planned.cluster_queue
                 && self.sets.iter().map(|set| &set.lines).eq(planned.sets.iter().map(|set| &set.lines))
+                && self.sets.iter().zip(&planned.sets).all(is_placed)
         };
         match &self.cluster_queue {
             None => Reservation::None,
@@ -358,6 +378,7 @@ impl Workload {
             admitted: self.admitted,
             pods_ready: self.pods_ready,
             eviction: match self.evicted.as_deref() {
+                None if self.has_failed_node => Eviction::ByKueue,
                 None => Eviction::None,
                 Some("Deactivated") => Eviction::Held,
                 Some(_) => Eviction::ByKueue,

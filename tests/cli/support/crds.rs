@@ -21,8 +21,16 @@ pub enum Api {
     Bare,
 }
 
-const KUEUE_KINDS: [&str; 7] =
-    ["Workload", "LocalQueue", "ClusterQueue", "ResourceFlavor", "WorkloadPriorityClass", "AdmissionCheck", "Cohort"];
+const KUEUE_KINDS: [&str; 8] = [
+    "Topology",
+    "Workload",
+    "LocalQueue",
+    "ClusterQueue",
+    "ResourceFlavor",
+    "WorkloadPriorityClass",
+    "AdmissionCheck",
+    "Cohort",
+];
 
 /// The custom kinds of owner besides JobSet, and what they are built from. Only the tests about them serve them.
 pub const OWNER_KINDS: [&str; 15] = [

@@ -14,7 +14,8 @@ use crate::kueue::workload::Workload;
 use crate::kueue::{Kueue, keys};
 use crate::verdict::Verdict;
 use crate::verdict::judged::{Judged, flag_all, spread};
-use crate::verdict::placement::{Placement, Priority, PriorityClass};
+use crate::verdict::layout::Layout;
+use crate::verdict::placement::{Placement, Priority, PriorityClass, spots};
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::totals::undo_and_import;
 use crate::verdict::unit::{Admission, PodSet, Unit};
@@ -106,7 +107,9 @@ fn admission(kueue: &Kueue, group: &Group, pods: &[Judged]) -> Result<Admission,
         let frees =
             kueue.settings.has(Behaviour::ReclaimsPods).surely() && !membership.is_some_and(|place| place.serving);
         let charged = members.iter().filter(|member| !(frees && member.finished())).count() as u32;
-        sets.push(PodSet { name: role.into(), count: members.len() as u32, charged, lines: placement.lines.clone() });
+        let count = members.len() as u32;
+        let layout = Layout::of(spots(&running), count, |wish| wish.rank);
+        sets.push(PodSet { name: role.into(), count, charged, lines: placement.lines.clone(), layout });
         places.push(placement);
     }
     let priority = one_priority(&places, placed.into_values()).ok_or_else(|| group.disagree(keys::PRIORITY_CLASS))?;
@@ -133,7 +136,10 @@ fn place_members(admission: &Admission, group: &Group, pods: &mut [Judged]) {
         admission.sets.iter().map(|set| (&*set.name, Arc::new(admission.placement(set)))).collect();
     let roles: HashMap<&str, &str> = group.counted().map(|member| (&*member.pod.name, role_of(member))).collect();
     for &at in &group.in_scope {
-        pods[at].placement = roles.get(&*pods[at].pod.name).and_then(|role| of_role.get(role)).cloned();
+        match roles.get(&*pods[at].pod.name).and_then(|role| of_role.get(role)) {
+            Some(placement) => pods[at].charge_as(placement),
+            None => pods[at].placement = None,
+        }
     }
 }
 

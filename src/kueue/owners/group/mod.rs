@@ -8,9 +8,10 @@ use serde_json::{Value, from_str};
 
 use self::members::Group;
 use self::role::role_hash;
-use super::adapter::{Adapter, Around, Frame, Intent, Work, pod_set};
+use super::adapter::{Adapter, Around, Frame, Intent, Work};
 use super::arming::{Arming, armed};
 use super::serving::kinds as serving;
+use crate::k8s::blueprint::Ranks;
 use crate::k8s::object::Meta;
 use crate::k8s::owner::Link;
 use crate::k8s::pod::{Phase, Pod};
@@ -111,7 +112,12 @@ impl Adapter for GroupOfPods {
         let mut pod_sets = Vec::new();
         for set in &intent.unit.admission.sets {
             let member = subjects.iter().find(|subject| subject.role.as_ref().is_none_or(|role| *role == set.name));
-            pod_sets.push(pod_set(set, from_str::<Value>(member.map_or("{}", |subject| &subject.raw))?["spec"].take()));
+            let spec = from_str::<Value>(member.map_or("{}", |subject| &subject.raw))?["spec"].take();
+            // Older releases look a rank up in the assignment unchecked, and that has no place for a member that has ended.
+            let is_short = set.layout.as_ref().is_some_and(|layout| layout.spots.len() < set.count as usize);
+            let ranks = if is_short { Ranks::default() } else { Ranks::by(keys::GROUP_INDEX) };
+            let annotations = member.map(|subject| subject.meta.annotations.clone()).unwrap_or_default();
+            pod_sets.push(intent.pod_set(set, spec, &annotations, &ranks));
         }
         Ok(Frame { pod_sets, is_shared: true })
     }

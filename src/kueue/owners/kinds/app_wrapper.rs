@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Context, Suspendable, managed_elsewhere};
-use crate::k8s::blueprint::{Blueprint, Life, Obstacle, PodTemplate, Replicas};
+use crate::k8s::blueprint::{Blueprint, Life, Obstacle, PodTemplate, Ranks, Replicas};
 use crate::k8s::fields::Keep::{Part, Templates, Whole};
 use crate::k8s::fields::{CONDITIONS, Fields, pick};
 use crate::k8s::loose::{Loose, fields_at, items_at};
@@ -82,6 +82,14 @@ fn follow<'a>(component: &'a Value, path: &str) -> (&'a Value, Option<String>) {
     (at, role.map(str::to_lowercase))
 }
 
+/// Its controller notes on each pod set how the wrapped kind numbers its pods.
+fn ranks(annotations: &Value) -> Ranks {
+    let noted =
+        |what: &str| annotations[format!("workload.codeflare.dev.appwrapper/tas-{what}")].as_str().map(String::from);
+    let count = noted("sub-group-count").and_then(|count| count.parse().ok());
+    Ranks { label: noted("pod-index-label"), sub_groups: noted("sub-group-index-label").zip(count) }
+}
+
 /// Its controller lists each component's templates in the status, and Kueue takes them from there.
 fn sets(wrapper: &Value) -> Result<Vec<Replicas>, Obstacle> {
     let (components, statuses) = (wrapper["spec"]["components"].items(), wrapper["status"]["componentStatus"].items());
@@ -102,6 +110,7 @@ fn sets(wrapper: &Value) -> Result<Vec<Replicas>, Obstacle> {
             let set = Replicas::new(&name, listed["replicas"].count().unwrap_or(1), PodTemplate::of(&template));
             sets.push(Replicas {
                 role,
+                ranks: ranks(&listed["annotations"]),
                 part: Some((status["kind"].text().into(), status["name"].text().into())),
                 ..set
             });

@@ -4,7 +4,7 @@ use k8s_openapi::api::batch;
 use serde_json::Value;
 
 use super::{Context, Suspendable, managed_elsewhere, on_top};
-use crate::k8s::blueprint::{Blueprint, Life, PodTemplate, Replicas};
+use crate::k8s::blueprint::{Blueprint, Life, PodTemplate, Ranks, Replicas};
 use crate::k8s::fields::Keep::{Part, Whole};
 use crate::k8s::fields::{CONDITIONS, Fields, POD_TEMPLATE};
 use crate::k8s::loose::Loose;
@@ -17,6 +17,8 @@ use crate::verdict::unit::MAIN;
 /// The Job controller's own labels, which Kueue leaves out of a Workload's template.
 const OWN_LABELS: [&str; 4] =
     ["job-name", "controller-uid", "batch.kubernetes.io/job-name", "batch.kubernetes.io/controller-uid"];
+
+pub const INDEX: &str = "batch.kubernetes.io/job-completion-index";
 
 pub struct Job;
 
@@ -41,6 +43,7 @@ fn replicas(job: &Value) -> Replicas {
     Replicas {
         min_count: job["metadata"]["annotations"][keys::MIN_PARALLELISM].text().parse().ok(),
         succeeded,
+        ranks: Ranks::by(INDEX),
         reclaimable: if parallelism > 1 && succeeded > 0 { unneeded } else { 0 },
         ..Replicas::new(MAIN, pods_at_once(&job["spec"]), template)
     }

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::job::pods_at_once;
+use super::job::{INDEX, pods_at_once};
 use super::{Context, Suspendable, managed_elsewhere};
-use crate::k8s::blueprint::{Blueprint, Life, PodTemplate, Replicas};
+use crate::k8s::blueprint::{Blueprint, Life, PodTemplate, Ranks, Replicas};
 use crate::k8s::fields::Keep::{Part, Whole};
 use crate::k8s::fields::{CONDITIONS, Fields, Keep, POD_TEMPLATE};
 use crate::k8s::loose::Loose;
@@ -35,7 +35,8 @@ fn replicas(job: &Value, statuses: &[Value]) -> Replicas {
     // Quota comes back a whole Job at a time (`ReclaimablePods`).
     let done = status.map(|status| number(&status["succeeded"])).filter(|&done| done <= jobs).unwrap_or(0);
     let [count, reclaimable] = [jobs, done].map(|jobs| jobs.saturating_mul(pods_at_once(spec)));
-    Replicas { reclaimable, ..Replicas::new(job["name"].text(), count, PodTemplate::of(&spec["template"])) }
+    let ranks = Ranks { sub_groups: Some(("jobset.sigs.k8s.io/job-index".into(), jobs)), ..Ranks::by(INDEX) };
+    Replicas { reclaimable, ranks, ..Replicas::new(job["name"].text(), count, PodTemplate::of(&spec["template"])) }
 }
 
 /// The blueprint of these replicated Jobs, which have these statuses.

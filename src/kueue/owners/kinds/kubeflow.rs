@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::{Context, Suspendable, managed_elsewhere};
-use crate::k8s::blueprint::{Blueprint, Life, Obstacle, PodTemplate, Replicas};
+use crate::k8s::blueprint::{Blueprint, Life, Obstacle, PodTemplate, Ranks, Replicas};
 use crate::k8s::fields::Keep::{Part, Whole};
 use crate::k8s::fields::{CONDITIONS, Fields, Keep, POD_TEMPLATE};
 use crate::k8s::loose::Loose;
@@ -59,7 +59,8 @@ impl Suspendable for Training {
             let replicas = &spec[self.field][name];
             if !replicas.is_null() {
                 let count = replicas["replicas"].count().unwrap_or(1);
-                sets.push(Replicas::new(name, count, PodTemplate::of(&replicas["template"])));
+                let ranks = Ranks::by("training.kubeflow.org/replica-index");
+                sets.push(Replicas { ranks, ..Replicas::new(name, count, PodTemplate::of(&replicas["template"])) });
             }
         }
         let has_ended = job.is_terminating() || job.holds("Succeeded") || job.holds("Failed");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::kinds::{Role, Serving};
-use crate::k8s::blueprint::PodTemplate;
+use crate::k8s::blueprint::{PodTemplate, Ranks};
 use crate::k8s::names;
 use crate::k8s::object::{Labels, Meta};
 use crate::k8s::owner::Owners;
@@ -18,8 +18,9 @@ use crate::kueue::workload::Workload;
 use crate::kueue::{Kueue, keys};
 use crate::verdict::Verdict;
 use crate::verdict::judged::{Judged, flag_all, spread};
+use crate::verdict::layout::Layout;
 use crate::verdict::listed::Gang;
-use crate::verdict::placement::{Placement, Priority};
+use crate::verdict::placement::{Placement, Priority, spots};
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::totals::{undo_and_import, undo_in};
 use crate::verdict::unit::{Admission, Formed, PodSet, Unit, Whole};
@@ -182,10 +183,12 @@ impl<'a> Served<'a> {
     fn admission(&self, replica: &Replica, priority: Option<Priority>, pods: &[Judged]) -> Result<Admission, Problem> {
         let placed = |&(at, _): &(usize, &str)| pods[at].placement.as_deref();
         let mut sets = Vec::new();
-        for &Role { name, count, .. } in &self.roles {
+        for &Role { name, count, index, .. } in &self.roles {
             let running: Vec<&Placement> =
                 replica.members.iter().filter(|(_, role)| *role == name).filter_map(placed).collect();
-            sets.push(PodSet { name: name.into(), count, charged: count, lines: common(&self.title, &running)?.lines });
+            let layout = Layout::of(spots(&running), count, |wish| wish.ordinal?.checked_sub(index?.1));
+            let lines = common(&self.title, &running)?.lines;
+            sets.push(PodSet { name: name.into(), count, charged: count, lines, layout });
         }
         let place = replica.members.iter().find_map(placed).cloned().unwrap_or_default();
         let admission = Admission::new(Placement { priority, ..place }, sets);
@@ -214,7 +217,7 @@ impl<'a> Served<'a> {
         for &(at, role) in &replica.members {
             if !pods[at].pod.armed {
                 let set = admission.sets.iter().find(|set| set.name == role)?;
-                pods[at].placement = Some(Arc::new(admission.placement(set)));
+                pods[at].charge_as(&Arc::new(admission.placement(set)));
                 waiting.push(at);
             }
         }
@@ -225,6 +228,11 @@ impl<'a> Served<'a> {
             owner_uid: self.meta.uid.clone(),
             selector: self.kind.selector(&self.owner, replica.number),
             specs: self.roles.iter().map(|role| self.template(role).spec()).collect(),
+            ranks: self
+                .roles
+                .iter()
+                .map(|role| role.index.map(|(label, _)| Ranks::by(label)).unwrap_or_default())
+                .collect(),
             roles: replica.members.iter().map(|&(at, role)| (pods[at].pod.uid.to_string(), role.into())).collect(),
             annotations,
         };

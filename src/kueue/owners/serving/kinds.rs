@@ -21,7 +21,8 @@ use crate::verdict::unit::MAIN;
 pub const ALL: &[&dyn Serving] = &[&StatefulSet, &LeaderWorkerSet];
 
 const SERVING: (&str, &str) = (keys::GROUP_SERVING, "true");
-const INDEXED: (&str, &str) = (keys::INDEX_LABEL, "apps.kubernetes.io/pod-index");
+const INDEXED: (&str, &str) = (keys::INDEX_LABEL, keys::ORDINALS[1]);
+const WORKER_INDEX: &str = keys::ORDINALS[0];
 
 /// One pod set of each of an owner's groups.
 pub struct Role {
@@ -29,6 +30,8 @@ pub struct Role {
     pub count: u32,
     /// The JSON pointer of its template.
     pub template: &'static str,
+    /// The label that numbers its pods, and the number of the first.
+    pub index: Option<(&'static str, u32)>,
 }
 
 pub trait Serving: Maker {
@@ -86,7 +89,7 @@ impl Serving for StatefulSet {
     }
 
     fn roles(&self, set: &Value) -> Vec<Role> {
-        vec![Role { name: MAIN, count: replicas(set), template: TEMPLATE }]
+        vec![Role { name: MAIN, count: replicas(set), template: TEMPLATE, index: Some((INDEXED.1, 0)) }]
     }
 
     fn seat(&self, _: &Value, _: &str, chain: &[Link]) -> Option<(u32, &'static str)> {
@@ -151,11 +154,16 @@ impl Serving for LeaderWorkerSet {
     fn roles(&self, set: &Value) -> Vec<Role> {
         let size = set["spec"]["leaderWorkerTemplate"]["size"].count().unwrap_or(1);
         if !has_leader_template(set) {
-            return vec![Role { name: MAIN, count: size, template: WORKER_TEMPLATE }];
+            return vec![Role { name: MAIN, count: size, template: WORKER_TEMPLATE, index: Some((WORKER_INDEX, 0)) }];
         }
         vec![
-            Role { name: "leader", count: 1, template: LEADER_TEMPLATE },
-            Role { name: "worker", count: size.saturating_sub(1), template: WORKER_TEMPLATE },
+            Role { name: "leader", count: 1, template: LEADER_TEMPLATE, index: None },
+            Role {
+                name: "worker",
+                count: size.saturating_sub(1),
+                template: WORKER_TEMPLATE,
+                index: Some((WORKER_INDEX, 1)),
+            },
         ]
     }
 

@@ -6,7 +6,7 @@ pub mod kinds;
 
 use serde_json::from_str;
 
-use super::adapter::{Adapter, Around, Frame, Intent, Work, pod_set};
+use super::adapter::{Adapter, Around, Frame, Intent, Work};
 use super::arming::{Arming, armed};
 use super::group::GroupOfPods;
 use crate::k8s::owner::Link;
@@ -85,10 +85,15 @@ impl Adapter for FormedGroup {
         GroupOfPods.loss(intent)
     }
 
-    fn frame(&self, intent: &Intent, _: &[&Subject]) -> serde_json::Result<Frame> {
-        let specs = intent.unit.formed().into_iter().flat_map(|formed| &formed.specs);
-        let pod_sets = intent.unit.admission.sets.iter().zip(specs).map(|(set, spec)| pod_set(set, spec.clone()));
-        Ok(Frame { pod_sets: pod_sets.collect(), is_shared: true })
+    fn frame(&self, intent: &Intent, subjects: &[&Subject]) -> serde_json::Result<Frame> {
+        let templates = intent.unit.formed().into_iter().flat_map(|formed| formed.specs.iter().zip(&formed.ranks));
+        let mut pod_sets = Vec::new();
+        for (set, (spec, ranks)) in intent.unit.admission.sets.iter().zip(templates) {
+            let member = subjects.iter().find(|subject| subject.role.as_ref() == Some(&set.name));
+            let annotations = member.map(|subject| subject.meta.annotations.clone()).unwrap_or_default();
+            pod_sets.push(intent.pod_set(set, spec.clone(), &annotations, ranks));
+        }
+        Ok(Frame { pod_sets, is_shared: true })
     }
 
     fn equals(&self, intent: &Intent, workload: &Workload, subject: &Subject) -> serde_json::Result<bool> {

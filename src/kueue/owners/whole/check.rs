@@ -20,8 +20,9 @@ use crate::kueue::workload::{Workload, Workloads};
 use crate::kueue::{Kueue, keys};
 use crate::verdict::Verdict;
 use crate::verdict::judged::{Judged, flag_all, spread};
+use crate::verdict::layout::Layout;
 use crate::verdict::listed::{Gang, Listed};
-use crate::verdict::placement::{Placement, Priority};
+use crate::verdict::placement::{Placement, Priority, spots};
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::totals::undo_in;
 use crate::verdict::trust;
@@ -223,7 +224,8 @@ impl<'a> Running<'a> {
             let running: Vec<&Placement> = members.iter().filter_map(|&at| pods[at].placement.as_deref()).collect();
             let is_awaited = running.is_empty() && charged > 0;
             let place = if is_awaited { self.place_template(set, first)? } else { common(&self.title, &running)? };
-            sets.push(PodSet { name: set.name.clone(), count: set.count, charged, lines: place.lines });
+            let layout = Layout::of(spots(&running), set.count, |_| None);
+            sets.push(PodSet { name: set.name.clone(), count: set.count, charged, lines: place.lines, layout });
         }
         Ok(Admission::new(Placement { priority, ..first.placement.as_deref().cloned().unwrap_or_default() }, sets))
     }
@@ -233,7 +235,7 @@ impl<'a> Running<'a> {
         for (set, members) in admission.sets.iter().zip(&self.by_set) {
             let placement = Arc::new(admission.placement(set));
             for &at in members {
-                pods[at].placement = Some(placement.clone());
+                pods[at].charge_as(&placement);
             }
         }
     }

@@ -5,7 +5,7 @@ mod obstacles;
 
 use serde_json::{from_str, json};
 
-use super::adapter::{Adapter, Around, Frame, Intent, Work, pod_set};
+use super::adapter::{Adapter, Around, Frame, Intent, Work};
 use super::arming::Arming;
 use super::kinds::Suspendable;
 use crate::k8s::blueprint::{Blueprint, Life, Replicas};
@@ -85,9 +85,9 @@ impl Adapter for WholeOwner {
         let wanted = blueprint.map(|blueprint| blueprint.sets);
         let mut pod_sets = Vec::new();
         for (set, replicas) in intent.unit.admission.sets.iter().zip(wanted.iter().flatten()) {
-            let mut written = pod_set(set, replicas.template.spec());
-            // Kueue restores the owner's template from these when it suspends the owner.
             let Meta { labels, annotations, .. } = &replicas.template.metadata;
+            let mut written = intent.pod_set(set, replicas.template.spec(), annotations, &replicas.ranks);
+            // Kueue restores the owner's template from these when it suspends the owner.
             written["template"]["metadata"] = json!({"labels": labels, "annotations": annotations});
             if let Some(least) = min_count(&intent.kueue.settings, replicas) {
                 written["minCount"] = least.into();

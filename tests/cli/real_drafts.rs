@@ -15,7 +15,8 @@ const APPLY_PATCHES: &str = "apply --server-side --field-manager=pod-importer -f
 /// Kueue 0.14 may judge a StatefulSet's new pod by the Workload of the one that it replaces, and delete it as it starts.
 /// That takes no import, and the next one runs.
 fn is_taken_for_its_namesake(pod: &Value) -> bool {
-    let has_no_workload = |condition: &Value| condition["message"].text().starts_with("Missing Workload");
+    let has_no_workload =
+        |condition: &Value| ["NoMatchingWorkload", "NotAdmitted"].contains(&condition["reason"].text());
     Kueue::api() == Api::KueueV1beta1
         && pod["metadata"]["ownerReferences"][0]["kind"] == "StatefulSet"
         && pod.annotation(PREVIOUS).is_none()

@@ -67,6 +67,7 @@ const WORKLOAD: Fields = &[
         "status",
         Part(&[
             ("admission reclaimablePods unhealthyNodes schedulingStats", Whole),
+            ("admissionChecks", Part(&[("name state", Whole)])),
             ("conditions", Part(&[("type status reason lastTransitionTime", Whole)])),
         ]),
     ),
@@ -138,6 +139,10 @@ fn fields_of(resource: &Resource) -> Fields {
         "LocalQueue" => &[("spec", Part(&[("clusterQueue stopPolicy", Whole)]))],
         "ResourceFlavor" => &[("spec", Part(&[("nodeLabels nodeTaints tolerations topologyName", Whole)]))],
         "Topology" => &[("spec", Part(&[("levels", Whole)]))],
+        "AdmissionCheck" => {
+            &[("spec", Part(&[("controllerName parameters", Whole)])), ("status", Part(&[("conditions", CONDITIONS)]))]
+        }
+        "ProvisioningRequestConfig" => &[("spec", Part(&[("managedResources", Whole)]))],
         "Cohort" => &[("spec", Part(&[("parent parentName resourceGroups fairSharing", Whole)]))],
         "Queue" => &[
             ("spec", Part(&[("parent weight reclaimable capability deserved guarantee", Whole)])),

@@ -112,6 +112,8 @@ impl Cache for Kueue {
             "LocalQueue" => self.queues.add_local(from_str(raw)?),
             "ClusterQueue" => self.queues.add_cluster(from_str(raw)?),
             "ResourceFlavor" => self.queues.add_flavor(from_str(raw)?),
+            "AdmissionCheck" => self.queues.checks.add(from_str(raw)?),
+            "ProvisioningRequestConfig" => self.queues.checks.add_config(from_str(raw)?),
             "Cohort" => self.queues.add_cohort(from_str(raw)?),
             "Topology" => {
                 let Topology { metadata, spec, .. } = from_str(raw)?;

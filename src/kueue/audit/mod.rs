@@ -1,6 +1,7 @@
 //! How things stand in Kueue, for `verify` and `status`: what it would do to each running pod, and whether it counts it rightly.
 
 mod charges;
+mod checks;
 mod claims;
 mod evictions;
 mod fit;
@@ -52,6 +53,7 @@ fn audit<'a>(inquiry: &Inquiry<'a>, threats: &Threats, census: &mut Census<'a>, 
         },
         Standing::Under(workload) => {
             charges::audit(inquiry, workload, row);
+            checks::flag(kueue, workload, &mut row.verdict);
             threats.flag(workload, &mut row.verdict);
             if let Some(set) = workload.set(charges::role(inquiry)) {
                 census.add(kueue, seen, (workload, set), at, row);
@@ -61,6 +63,7 @@ fn audit<'a>(inquiry: &Inquiry<'a>, threats: &Threats, census: &mut Census<'a>, 
             let message = format!("the pod is counted twice: also under Workload {}", other.name);
             row.verdict.insist(Code::WrongCharge.problem(message, undo_and_import(&seen.pod.namespace)));
             charges::audit(inquiry, own, row);
+            checks::flag(kueue, own, &mut row.verdict);
             threats.flag(own, &mut row.verdict);
             threats.flag(other, &mut row.verdict);
         }

@@ -170,6 +170,8 @@ impl<'a> Inquiry<'a> {
             None
         } else if [local, cluster].contains(&Some(StopPolicy::HoldAndDrain)) {
             Some(DRAINING)
+        } else if workload.checks.has_refusal() {
+            Some("an admission check has turned to Retry or Rejected, which evicts its Workload")
         } else if !settings.waits_for_pods() {
             None
         } else if is_ready {

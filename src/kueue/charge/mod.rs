@@ -35,7 +35,7 @@ pub fn place(kueue: &Kueue, pod: &Pod, queue: &str, verdict: &mut Verdict) -> Pl
             placement.lines = with_flavors(kueue, cluster_queue, pod, amounts, verdict);
         }
     }
-    route::check_admission(cluster_queue, &placement.lines, verdict);
+    kueue.queues.checks.flag(cluster_queue, &placement.lines, verdict);
     placement
 }
 

@@ -4,6 +4,7 @@ use crate::kueue::Kueue;
 use crate::kueue::api::{ClusterQueue, PreemptionPolicy};
 use crate::kueue::install::behaviour::Behaviour;
 use crate::kueue::owners::kinds;
+use crate::kueue::queues::checks::{CONFIG_KIND, Checker};
 use crate::kueue::workload::Workload;
 use crate::kueue::{keys, preemption};
 use crate::scheduler::explanation::{Case, Stance};
@@ -69,6 +70,23 @@ fn preemptions(kueue: &Kueue, queue: &ClusterQueue, priority: i32) -> Vec<String
     causes
 }
 
+/// Imported work has no ProvisioningRequest, so none can fail, expire or be revoked until Kueue resets the check.
+fn by_check(kueue: &Kueue, check: &str, workload: Option<&Workload>) -> String {
+    let has_no_request =
+        |workload: &Workload| workload.run.is_some() && workload.checks.unready().all(|name| name != check);
+    match kueue.queues.checks.checker(check) {
+        Checker::Provisioning(_) if workload.is_none_or(has_no_request) => {
+            format!(
+                "the {CONFIG_KIND} of admission check {check} is deleted and made again, and the request for nodes that follows fails"
+            )
+        }
+        Checker::Provisioning(_) => {
+            format!("the request for nodes of admission check {check} fails, or its capacity is revoked")
+        }
+        _ => format!("admission check {check} turns to Retry or Rejected"),
+    }
+}
+
 /// Kueue leaves a pod outside the queues alone, until something hands it over with no Workload.
 fn while_outside(kueue: &Kueue, Case { row, owners, .. }: &Case) -> Vec<[String; 2]> {
     let chain = row.pod.chain(owners);
@@ -92,11 +110,12 @@ pub fn all(kueue: &Kueue, case: &Case, queue: Option<&ClusterQueue>, workload: O
     causes.push(format!("the label {} is set or changed", keys::MAX_SECONDS));
     causes.push("its Workload is deleted, or deactivated".into());
     causes.push("its LocalQueue or ClusterQueue is set to HoldAndDrain".into());
+    causes.push("its ClusterQueue gains an admission check, and that fails".into());
     let placement = case.row.placement.as_deref().cloned().unwrap_or_default();
     if let Some(queue) = queue {
         causes.extend(preemptions(kueue, queue, placement.priority.as_ref().map_or(0, |priority| priority.value)));
         for check in queue.checks(|flavor| placement.lines.iter().any(|line| line.flavor == flavor)) {
-            causes.push(format!("admission check {check} turns to Retry or Rejected"));
+            causes.push(by_check(kueue, check, workload));
         }
     }
     let is_by_host = placement.spot.as_ref().is_some_and(|spot| spot.written().0 == [HOSTNAME]);

@@ -43,6 +43,8 @@ impl Settings {
             Reach::Cluster(kind("WorkloadPriorityClass")).optional(),
             Reach::Cluster(kind("Cohort")).optional(),
             Reach::Cluster(kind("Topology")).optional(),
+            Reach::Cluster(kind("AdmissionCheck")).optional(),
+            Reach::Cluster(kind("ProvisioningRequestConfig")).optional(),
             Reach::Cluster(Query::all(Resource::of::<scheduling::v1::PriorityClass>())).optional(),
             Reach::Cluster(Query::all(Resource::nodes())).optional(),
             Reach::Cluster(Query::all(Resource::of::<resource::v1::DeviceClass>())).optional(),

@@ -13,9 +13,11 @@ use crate::k8s::resource::Key;
 use crate::k8s::write::{Verb, Write};
 use crate::kueue::owners::adapter::{Adapter, Intent};
 use crate::kueue::owners::adapter_of;
+use crate::kueue::queues::checks::Due;
 use crate::kueue::workload::conflict::in_the_way;
 use crate::kueue::workload::{Workload, seal};
 use crate::scheduler::protocol::{Holder, Locator, Observed, Protocol, Step, Subject, changed_since_check};
+use crate::text::some_of;
 use crate::verdict::problem::{Code, Problem};
 
 pub struct Import<'a> {
@@ -23,13 +25,15 @@ pub struct Import<'a> {
     intent: Intent<'a>,
     /// The Workload's address.
     key: Key,
+    checks: Due<'a>,
 }
 
 impl<'a> Import<'a> {
     pub fn new(intent: Intent<'a>) -> Self {
         let adapter = adapter_of(intent.unit);
         let key = intent.kueue.settings.version.workloads().key(intent.namespace, &adapter.workload_name(&intent.work));
-        Self { adapter, intent, key }
+        let checks = intent.kueue.queues.due_checks(&intent.unit.admission);
+        Self { adapter, intent, key, checks }
     }
 
     fn subject_key(&self, subject: &Subject) -> Key {
@@ -47,7 +51,8 @@ impl<'a> Import<'a> {
             None => true,
         };
         let state = workload.state(Some(&self.intent.unit.admission), is_owned);
-        Ok(State { equivalent, custody: workload.custody(self.intent.run.id), ..state })
+        let checks = workload.checks.against(&self.checks.names, self.checks.are_kept);
+        Ok(State { equivalent, checks, custody: workload.custody(self.intent.run.id), ..state })
     }
 
     /// Why the unit is no longer what was checked.
@@ -77,7 +82,7 @@ impl<'a> Import<'a> {
         let staying = observed.companions.iter().filter(|pod| !pod.meta.terminating());
         let has_lost_pods = staying.count() < self.companions().len();
         let changed = has_nothing_to_join || has_lost_pods || self.change(&observed.subjects).is_some();
-        Ok(order::import(&Facts { changed, ..Facts::of(observed, &members, state) }))
+        Ok(order::import(&Facts { changed, has_checks: self.has_checks(), ..Facts::of(observed, &members, state) }))
     }
 
     /// The write of a tag that has to come before the `action`, or after the Workload.
@@ -99,7 +104,15 @@ impl<'a> Import<'a> {
 
     fn admit(&self, holder: &Holder, subjects: &[Subject], held: bool, now: Timestamp) -> serde_json::Result<Write> {
         let first = subjects.first().map(|subject| from_str::<Value>(&subject.raw)).transpose()?.unwrap_or_default();
-        writes::admit(&self.key, holder, &self.intent.unit.admission, held, first["status"]["startTime"].as_str(), now)
+        writes::admit(
+            &self.key,
+            holder,
+            &self.intent.unit.admission,
+            &self.checks.names,
+            held,
+            first["status"]["startTime"].as_str(),
+            now,
+        )
     }
 
     fn explain(&self, why: Why, workload: Option<&Workload>, subjects: &[Subject]) -> Problem {
@@ -108,6 +121,14 @@ impl<'a> Import<'a> {
                 "the stored Workload differs from the running containers: its CRD dropped a field, or the pod has just changed",
                 "run again; if it stays so, upgrade Kueue to a release that knows this version of Kubernetes",
             ),
+            (Why::Checks, _) => {
+                let unready = Vec::from_iter(workload.into_iter().flat_map(|workload| workload.checks.unready()));
+                let names = some_of(if unready.is_empty() { &self.checks.names } else { &unready }, 3);
+                Code::AdmissionChecks.problem(
+                    format!("admission check {names} is not Ready on the Workload: its controller objects, or the queue's checks have changed"),
+                    "run the same command again; if it stays so, map these pods to a queue without that check",
+                )
+            }
             (Why::Leaving, _) => Code::WorkloadConflict.problem(
                 "an undo, or another import that gave up, took the Workload out meanwhile",
                 "run the same command again once the other has ended",
@@ -117,8 +138,12 @@ impl<'a> Import<'a> {
         }
     }
 
-    fn is_live(&self) -> bool {
-        self.intent.kueue.signs().presence().is_live()
+    fn has_checks(&self) -> bool {
+        !self.checks.names.is_empty()
+    }
+
+    fn is_made_active(&self) -> bool {
+        order::is_made_active(self.intent.kueue.signs().presence().is_live(), self.has_checks())
     }
 }
 
@@ -173,7 +198,7 @@ impl Protocol for Import<'_> {
     fn rehearsal(&self, subjects: &[Subject]) -> serde_json::Result<Option<(Write, Write)>> {
         let due = subjects.iter().find(|subject| subject.arm.is_some());
         let Some(subject) = due.filter(|_| self.change(subjects).is_none()) else { return Ok(None) };
-        let creation = create(&self.key, self.adapter, &self.intent, subjects, !self.is_live())?;
+        let creation = create(&self.key, self.adapter, &self.intent, subjects, self.is_made_active())?;
         Ok(Some((self.patch(subject, &subject.arm), creation)))
     }
 
@@ -187,6 +212,6 @@ impl Protocol for Import<'_> {
     }
 
     fn later_verbs(&self) -> &'static [Verb] {
-        if self.is_live() { &[APPLY, Verb::Patch, Verb::Delete] } else { &[APPLY, Verb::Delete] }
+        if self.is_made_active() { &[APPLY, Verb::Delete] } else { &[APPLY, Verb::Patch, Verb::Delete] }
     }
 }

@@ -64,6 +64,16 @@ pub enum Finish {
     ByKueue,
 }
 
+/// The admission checks on a Workload, against those that its queue had when it was read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Checks {
+    Ready,
+    /// Some of those are missing or Pending.
+    Due,
+    /// A controller has said no, or the queue has gained a check.
+    Contested,
+}
+
 /// A Workload, reduced to what decides the next step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct State {
@@ -77,6 +87,7 @@ pub struct State {
     pub reservation: Reservation,
     pub admitted: bool,
     pub pods_ready: bool,
+    pub checks: Checks,
     pub eviction: Eviction,
     pub finish: Finish,
     pub deleting: bool,
@@ -109,6 +120,8 @@ impl State {
 pub struct Facts<'a> {
     /// Whether Kueue's controller may be running.
     pub live: bool,
+    /// Whether admission checks apply to the unit.
+    pub has_checks: bool,
     pub members: &'a [Member],
     pub workload: Option<State>,
     pub passed: Option<Barrier>,
@@ -129,7 +142,18 @@ impl<'a> Facts<'a> {
     pub fn of(observed: &Observed, members: &'a [Member], workload: Option<State>) -> Self {
         let Observed { live, passed, touched, did_without, .. } = *observed;
         let (failed, cut_off) = (observed.failure.is_some(), observed.outage.is_some());
-        Self { live, members, workload, passed, changed: false, failed, touched, unsealable: did_without, cut_off }
+        Self {
+            live,
+            has_checks: false,
+            members,
+            workload,
+            passed,
+            changed: false,
+            failed,
+            touched,
+            unsealable: did_without,
+            cut_off,
+        }
     }
 
     /// A unit is given up only once.
@@ -148,6 +172,8 @@ pub enum Why {
     /// The Workload is not ours, or Kueue has ended it.
     Conflict,
     Mismatch,
+    /// An admission check is not Ready, and not ours to make so.
+    Checks,
     /// Another run is taking the Workload out.
     Leaving,
 }
@@ -201,8 +227,13 @@ fn begin(facts: &Facts) -> Action {
     if facts.changed {
         return Action::GiveUp(Why::Changed);
     }
-    // An active Workload is queued at once, and the scheduler's write would race ours.
-    Action::Create { active: !facts.live }
+    Action::Create { active: is_made_active(facts.live, facts.has_checks) }
+}
+
+/// An active Workload is queued at once, and the scheduler's write would race ours. One that a killed run leaves would
+/// be given quota by a controller that starts later, and its checks would then be run.
+pub fn is_made_active(live: bool, has_checks: bool) -> bool {
+    !live && !has_checks
 }
 
 /// Our Workload exists, and nothing is armed. Once it is sound, the arming begins.
@@ -217,11 +248,14 @@ fn make_sound(facts: &Facts, workload: State) -> Action {
         State { born_active: true, .. } | State { reservation: Reservation::None, active: true, .. } if facts.live => {
             take_out(facts, &workload)
         }
+        State { checks: Checks::Contested, .. } => Action::GiveUp(Why::Checks),
         State { active: false, admitted: false, .. } => Action::Admit { held: true },
         State { active: false, .. } => Action::Activate,
         State { admitted: false, .. } | State { pods_ready: false, .. } | State { eviction: Eviction::Held, .. } => {
             Action::Admit { held: false }
         }
+        // The check's controller may have acted by now, and would overrule another Ready.
+        State { checks: Checks::Due, .. } => Action::GiveUp(Why::Checks),
         _ => arm(facts, &workload),
     }
 }

@@ -62,6 +62,19 @@ impl Status {
             None => conditions.push(new),
         }
     }
+
+    /// Makes a check Ready. It gets no `podSetUpdates`, which would steer the next pods to nodes that nobody booked.
+    fn pass(&mut self, check: &str, now: &str) {
+        let message = "Imported while running";
+        let new = json!({"name": check, "state": "Ready", "message": message, "lastTransitionTime": now});
+        let mut checks = self.0["admissionChecks"].as_array().cloned().unwrap_or_default();
+        match checks.iter_mut().find(|old| old["name"] == check) {
+            Some(same) if same["state"] == "Ready" => {}
+            Some(other) => *other = new,
+            None => checks.push(new),
+        }
+        self.0["admissionChecks"] = checks.into();
+    }
 }
 
 /// Admits the Workload as planned. `started` is when its first pod began to run.
@@ -69,6 +82,7 @@ pub fn admit(
     key: &Key,
     holder: &Holder,
     admission: &Admission,
+    checks: &[&str],
     held: bool,
     started: Option<&str>,
     now: Timestamp,
@@ -93,6 +107,11 @@ pub fn admit(
     status.set("QuotaReserved", true, IMPORTED, message, started.unwrap_or(&now));
     status.set("Admitted", true, IMPORTED, message, &now);
     status.set("PodsReady", true, "Started", message, &now);
+    // Kueue provisions for any Workload that holds quota, is not evicted, and has a check that is not Ready. So the checks
+    // go into the same write as the admission, and again into the one that clears the eviction, which may have reset them.
+    for check in checks {
+        status.pass(check, &now);
+    }
     if held {
         status.set("Evicted", true, "Deactivated", "The workload is deactivated", &now);
     } else if status.has("Evicted") {

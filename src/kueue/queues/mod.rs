@@ -1,6 +1,7 @@
 //! Kueue's queues, flavors and cohorts.
 
 pub mod catch_all;
+pub mod checks;
 mod devices;
 pub mod draft;
 mod hardware;
@@ -15,6 +16,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
+use self::checks::Checks;
 use super::api::{ClusterQueue, Cohort, CohortSpec, Flavor, LocalQueue};
 use crate::text::Spellings;
 
@@ -30,6 +32,7 @@ pub struct Queues {
     pub cohorts: BTreeMap<String, CohortSpec>,
     /// The node label of each level.
     pub topologies: BTreeMap<String, Vec<String>>,
+    pub checks: Checks,
     spellings: Spellings,
 }
 

@@ -8,7 +8,6 @@ use crate::kueue::api::{ClusterQueue, StopPolicy};
 use crate::kueue::install::settings::Settings;
 use crate::text::shell;
 use crate::verdict::Verdict;
-use crate::verdict::placement::Line;
 use crate::verdict::problem::{Code, Problem};
 
 fn stopped(queue: fmt::Arguments, policy: StopPolicy, reopen: impl Fn() -> String) -> Option<Problem> {
@@ -120,19 +119,5 @@ pub fn check_namespace(queue: &ClusterQueue, namespace: &str, settings: &Setting
         None => verdict
             .caveats
             .push("namespaces' labels could not be read, so a ClusterQueue's namespaceSelector was not checked"),
-    }
-}
-
-pub fn check_admission(queue: &ClusterQueue, lines: &[Line], verdict: &mut Verdict) {
-    let checks = queue.checks(|flavor| lines.iter().any(|line| line.flavor == flavor));
-    if !checks.is_empty() {
-        verdict.flag(Code::AdmissionChecks.waivable(
-            format!(
-                "ClusterQueue {} runs admission check {}, which could evict a running pod or start a copy",
-                queue.metadata.name,
-                checks.join(", ")
-            ),
-            "map these pods to a queue without checks",
-        ));
     }
 }

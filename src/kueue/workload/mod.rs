@@ -1,5 +1,6 @@
 //! What is kept of each Workload in the cluster, and what its state means for the pods behind it.
 
+pub mod checks;
 pub mod conflict;
 pub mod rank;
 pub mod story;
@@ -11,13 +12,14 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use self::checks::CheckStates;
 use self::rank::Rank;
 use self::story::{Stats, Story};
 use self::template::Containers;
 use super::keys::{FENCE, GROUP, IMPORTED, IS_GROUP, WITHDRAWN};
-use super::protocol::order::{Custody, Eviction, Finish, Reservation, Seal, State};
+use super::protocol::order::{Checks, Custody, Eviction, Finish, Reservation, Seal, State};
 use super::topology::assignment::Written;
-use crate::k8s::object::{Condition, Labels, Meta, Object, OwnerRef, holding};
+use crate::k8s::object::{Condition, Labels, Meta, Object, OwnerRef, holding, nullable};
 use crate::k8s::quantity::Quantities;
 use crate::k8s::resource::Resource;
 use crate::k8s::trouble::Remark;
@@ -73,6 +75,8 @@ struct WrittenTemplate {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     admission: Option<WrittenAdmission>,
+    #[serde(deserialize_with = "nullable")]
+    admission_checks: CheckStates,
     conditions: Vec<Condition>,
     reclaimable_pods: Vec<Assignment>,
     unhealthy_nodes: Vec<IgnoredAny>,
@@ -140,6 +144,7 @@ pub struct Workload {
     pub active: bool,
     pub admitted: bool,
     pub pods_ready: bool,
+    pub checks: CheckStates,
     pub evicted: Option<String>,
     pub story: Option<Box<Story>>,
     pub finish: Finish,
@@ -180,6 +185,7 @@ impl Workload {
         let Object::<Spec, Status> { metadata, spec, mut status } = serde_json::from_str(raw)?;
         let run = metadata.label(RUN).or(metadata.label(OWNER_RUN)).map(String::from);
         let story = Story::of(raw, &status.conditions, std::mem::take(&mut status.scheduling_stats), run.is_some());
+        let checks = std::mem::take(&mut status.admission_checks);
         let reason = |kind| holding(&status.conditions, kind).map(|condition| condition.reason.as_str());
         let admission = status.admission.as_ref().filter(|_| reason("QuotaReserved").is_some());
         Ok(Self {
@@ -187,6 +193,7 @@ impl Workload {
             rank: Rank::of(raw, &metadata, &status.conditions, spec.active != Some(false)),
             run,
             story,
+            checks,
             is_of_newer_kind: metadata.label(OWNER_RUN).is_some(),
             joined: metadata.annotation(JOINED).map(String::from),
             leaving: metadata.annotation(LEAVING).map(String::from),
@@ -362,7 +369,7 @@ impl Workload {
     }
 
     /// How far this is from the Workload that was `planned`. `is_owned` is whether its owner is the expected one.
-    /// It is taken to be equivalent and another run's, which only the caller can know better.
+    /// It is taken to be equivalent, another run's and past its checks, which only the caller can know better.
     pub fn state(&self, planned: Option<&Admission>, is_owned: bool) -> State {
         let reservation = self.reservation(planned);
         let fits_plan =
@@ -377,6 +384,7 @@ impl Workload {
             reservation,
             admitted: self.admitted,
             pods_ready: self.pods_ready,
+            checks: Checks::Ready,
             eviction: match self.evicted.as_deref() {
                 None if self.has_failed_node => Eviction::ByKueue,
                 None => Eviction::None,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::objects::{OTHER_FLAVOR, admitted};
+use super::objects::{CHECK, OTHER_FLAVOR, admitted};
 use super::rules::{self, Standing, Unit, condition, holds};
 use super::schedule::{Setting, up_to};
 use super::store::{Change, JOBS, Objects, PODS, Store, WORKLOADS, items, name, uid};
@@ -43,10 +43,17 @@ fn with_condition(workload: &Value, new: Value) -> Value {
     json!({"metadata": workload["metadata"], "status": {"conditions": conditions}})
 }
 
-/// An eviction names the version that it was decided on, so a late one is refused and does nothing.
+fn pending_check() -> Value {
+    json!([{"name": CHECK, "state": "Pending"}])
+}
+
+/// An eviction names the version that it was decided on, so a late one is refused and does nothing. It resets the checks.
 pub fn evict(store: &mut Store, workload: &Value, reason: &str) {
-    let _ =
-        store.patch_status(WORKLOADS, name(workload), &with_condition(workload, condition("Evicted", true, reason)));
+    let mut patch = with_condition(workload, condition("Evicted", true, reason));
+    if workload["status"]["admissionChecks"].is_array() {
+        patch["status"]["admissionChecks"] = pending_check();
+    }
+    let _ = store.patch_status(WORKLOADS, name(workload), &patch);
 }
 
 /// Kueue does not read the work again before it stops it, so a label that has gone meanwhile saves nothing.
@@ -113,6 +120,11 @@ impl Manager {
     }
 
     fn reconcile_workload(&mut self, store: &mut Store, workload: &Value, now: Duration) {
+        let lacks_check = workload["spec"]["queueName"].is_string() && workload["status"]["admissionChecks"].is_null();
+        if self.setting.provisions && lacks_check {
+            let patch = json!({"metadata": workload["metadata"], "status": {"admissionChecks": pending_check()}});
+            let _ = store.patch_status(WORKLOADS, name(workload), &patch);
+        }
         if holds(workload, "Finished").is_some() {
             // A retention policy may be as short as zero, and deletes by name.
             if self.setting.deletes_finished {

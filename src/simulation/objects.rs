@@ -12,6 +12,7 @@ pub const TEAM: &str = "team";
 /// The flavor of the node that the work runs on, and one that it does not run on.
 pub const FLAVOR: &str = "on-demand";
 pub const OTHER_FLAVOR: &str = "spot";
+pub const CHECK: &str = "nodes";
 /// A field of the work's containers that an older CRD does not know.
 pub const NEW_FIELD: &str = "restartPolicyRules";
 
@@ -74,6 +75,16 @@ pub fn add_queues(store: &mut Store) {
     store.put("clusterqueues", json!({"metadata": {"name": "pool"}, "spec": spec}));
     let metadata = json!({"name": "queue", "namespace": NAMESPACE});
     store.put("localqueues", json!({"metadata": metadata, "spec": {"clusterQueue": "pool"}}));
+}
+
+/// Gives the queue a provisioning check.
+pub fn add_check(store: &mut Store) {
+    let parameters = json!({"apiGroup": "kueue.x-k8s.io", "kind": "ProvisioningRequestConfig", "name": CHECK});
+    let spec = json!({"controllerName": "kueue.x-k8s.io/provisioning-request", "parameters": parameters});
+    store.put("admissionchecks", json!({"metadata": {"name": CHECK}, "spec": spec}));
+    store.put("provisioningrequestconfigs", json!({"metadata": {"name": CHECK}}));
+    let strategy = json!({"admissionChecks": [{"name": CHECK}]});
+    store.patch("clusterqueues", "pool", &json!({"spec": {"admissionChecksStrategy": strategy}})).unwrap();
 }
 
 /// The one trace that every controller leaves.

@@ -79,6 +79,13 @@ fn is_strangers(workload: &Value) -> bool {
     label(workload, "pod-importer/run").is_none()
 }
 
+/// The provisioning controller may see any version of a Workload, so none of an import's may be like this.
+fn asks_for_nodes(workload: &Value) -> bool {
+    let has = |kind| holds(workload, kind).is_some();
+    let is_ready = workload["status"]["admissionChecks"][0]["state"] == "Ready";
+    !is_strangers(workload) && has("QuotaReserved") && !has("Evicted") && !has("Finished") && !is_ready
+}
+
 impl Referee {
     pub fn new(setting: Setting) -> Self {
         let (story, findings, warned, were_imported, is_disturbed) = Default::default();
@@ -117,6 +124,9 @@ impl Referee {
         if let Actor::Run(run) = who {
             self.guard_namesake(run, change);
             self.guard_preempted(run, change, objects);
+        }
+        if self.setting.provisions && object.is_some_and(|object| change.kind == WORKLOADS && asks_for_nodes(object)) {
+            self.find(Finding::Harm(format!("Kueue would provision nodes for {}", change.name)));
         }
         self.note_imported(objects);
     }

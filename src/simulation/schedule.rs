@@ -42,6 +42,8 @@ pub struct Setting {
     pub obstacle: Option<Obstacle>,
     pub hashing: Hashing,
     pub deletes_finished: bool,
+    /// Whether the queue has a provisioning check.
+    pub provisions: bool,
     /// The most that Kueue's view of pods and Jobs lags, its view of Workloads, and its scheduler's writes.
     pub work_lag: Duration,
     pub workload_lag: Duration,
@@ -111,7 +113,7 @@ fn one_in(n: u8, rng: &mut Rng) -> bool {
 }
 
 impl Setting {
-    fn draw(rng: &mut Rng) -> Self {
+    fn draw(provisions: bool, rng: &mut Rng) -> Self {
         use Install::*;
         let lags = [Duration::from_millis(50), Duration::from_secs(2), LONGEST_LAG];
         Self {
@@ -120,6 +122,7 @@ impl Setting {
             obstacle: one_in(8, rng).then(|| one_of([Obstacle::OldCrd, Obstacle::Namesake], rng)),
             hashing: if one_in(4, rng) { Hashing::Otherwise } else { Hashing::AsWeDo },
             deletes_finished: rng.bool(),
+            provisions,
             work_lag: one_of(lags, rng),
             workload_lag: one_of(lags, rng),
             scheduler_lag: one_of(lags, rng),
@@ -172,7 +175,7 @@ impl Act {
 impl Schedule {
     pub fn draw(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
-        let setting = Setting::draw(rng);
+        let setting = Setting::draw(seed.is_multiple_of(3), rng);
         let mut acts = vec![Act::rough(Command::Import, rng)];
         acts.extend(rng.bool().then(|| Act::calm(Command::Import)));
         acts.push(Act::rough(Command::Undo, rng));

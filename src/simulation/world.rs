@@ -58,6 +58,9 @@ impl World {
     fn new(setting: Setting, rng: Rng) -> Self {
         let mut store = Store::default();
         objects::add_queues(&mut store);
+        if setting.provisions {
+            objects::add_check(&mut store);
+        }
         objects::add_work(&mut store, setting.work);
         if setting.install == Install::Stopped {
             objects::activate_queue(&mut store);

@@ -2,6 +2,7 @@
 
 mod audits;
 mod charges;
+mod checks;
 mod kinds;
 mod preemption;
 mod scene;

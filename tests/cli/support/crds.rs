@@ -21,7 +21,7 @@ pub enum Api {
     Bare,
 }
 
-const KUEUE_KINDS: [&str; 8] = [
+const KUEUE_KINDS: [&str; 9] = [
     "Topology",
     "Workload",
     "LocalQueue",
@@ -29,6 +29,7 @@ const KUEUE_KINDS: [&str; 8] = [
     "ResourceFlavor",
     "WorkloadPriorityClass",
     "AdmissionCheck",
+    "ProvisioningRequestConfig",
     "Cohort",
 ];
 
@@ -88,6 +89,7 @@ impl Api {
             _ if KUEUE_KINDS.contains(&kind) && self == Self::KueueV1beta1 => "kueue.x-k8s.io/v1beta1",
             _ if KUEUE_KINDS.contains(&kind) => "kueue.x-k8s.io/v1beta2",
             "Queue" | "PodGroup" => "scheduling.volcano.sh/v1beta1",
+            "ProvisioningRequest" => "autoscaling.x-k8s.io/v1",
             "Command" => "bus.volcano.sh/v1alpha1",
             "Numatopology" => "nodeinfo.volcano.sh/v1alpha1",
             "JobSet" => "jobset.x-k8s.io/v1alpha2",
@@ -144,6 +146,11 @@ impl Api {
             crds.push(self.crd("Numatopology", "Cluster", open(json!({}))));
         }
         crds
+    }
+
+    /// For a namespaced kind of another project, with no schema.
+    pub fn open_crd(self, kind: &str) -> Value {
+        self.crd(kind, "Namespaced", open(json!({})))
     }
 
     pub fn owner_crds(self) -> Vec<Value> {

@@ -10,6 +10,7 @@ pub mod client;
 pub mod cluster;
 pub mod controllers;
 pub mod crds;
+pub mod devices;
 pub mod farm;
 pub mod http;
 pub mod importer;

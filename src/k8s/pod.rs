@@ -202,10 +202,13 @@ impl PodSpec {
         asked.any(|(name, quantity)| name == resource && quantity > Quantity::ZERO)
     }
 
-    /// How many devices Kueue counts for an extended resource. Unlike `requests`, it takes a sidecar for an init container.
-    pub fn devices(&self, resource: &str) -> Quantity {
-        let asked =
-            |container: &Container| container.requests().find(|(name, _)| *name == resource).map(|(_, amount)| amount);
+    /// How many devices Kueue counts for these extended resources together. Unlike `requests`, it takes a sidecar for an
+    /// init container.
+    pub fn devices(&self, resources: &[&String]) -> Quantity {
+        let asked = |container: &Container| {
+            let amounts = container.requests().filter(|(name, _)| resources.contains(name));
+            amounts.map(|(_, amount)| amount).reduce(|sum, more| sum + more)
+        };
         let running = self.containers.iter().filter_map(asked).fold(Quantity::ZERO, |sum, more| sum + more);
         self.init_containers.iter().filter_map(asked).fold(running, Ord::max)
     }

@@ -111,6 +111,18 @@ fn a_pod_is_charged_by_its_own_claim_and_never_by_a_guess() {
     assert!(left_out.group("LeftOut")["message"].text().contains("2 example.com/gpus"), "{left_out}");
 }
 
+#[test]
+fn two_extended_resources_of_one_mapping_are_summed_as_the_release_does() {
+    let init = container("init", json!({"example.com/old": "3"}));
+    let pod = pod("a", "p").requesting(json!({"example.com/card": "2"})).with("/spec/initContainers", json!([init]));
+    let old = class("old-gpu").with("/spec/extendedResourceName", "example.com/old");
+    let objects = world(settings("0.20.0"), overlay(hardware(), [old, pod]));
+    for (version, gpus) in [("0.19.1", "3"), ("0.19.2", "5")] {
+        let check = offline(&format!("{CHECK} --kueue-version {version}"), &objects).run().exits(0);
+        assert_eq!(check.pod("p")["usage"][GPUS], gpus, "{version}");
+    }
+}
+
 /// The class `gpu` with eight devices, and a pod `p` that has two of them.
 fn plain() -> Vec<Value> {
     let secret = json!([{"opaque": {"driver": DRIVER, "parameters": {"key": "hunter2"}}}]);

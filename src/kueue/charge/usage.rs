@@ -1,5 +1,7 @@
 //! What Kueue charges for a pod's requests: exclusions, then transformations, then devices (`totalRequestsFromPodSets`).
 
+use std::collections::BTreeMap;
+
 use super::claims::{Claimed, Counter};
 use super::measure::Measured;
 use crate::k8s::device::Inventory;
@@ -112,9 +114,15 @@ impl Tariff<'_> {
         for (resource, _) in &backed {
             charged.remove(*resource);
         }
+        let mut by_name = BTreeMap::<&String, Vec<&String>>::new();
         for (resource, mapping) in backed {
-            let total = charged.entry(mapping.map_or(resource, |mapping| &mapping.name).clone()).or_default();
-            *total = *total + pod.devices(resource);
+            by_name.entry(mapping.map_or(resource, |mapping| &mapping.name)).or_default().push(resource);
+        }
+        for (name, resources) in by_name {
+            // In doubt each is counted apart, which never comes to less.
+            let at_once = if self.settings.has(Behaviour::CountsBackedApart).maybe() { 1 } else { resources.len() };
+            let total = charged.entry(name.clone()).or_default();
+            *total = resources.chunks(at_once).fold(*total, |sum, some| sum + pod.devices(some));
         }
         claimed.add_to(charged);
     }

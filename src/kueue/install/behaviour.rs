@@ -102,6 +102,8 @@ table! {
     MapsExtendedResources = gated(&[(17, 0)], &["KueueDRAIntegrationExtendedResource", "DRAExtendedResources"], &[(19, 0)]);
     /// Of several classes for one such resource the newest counts. Before, any that is mapped did (`selectedDeviceClass`).
     NewestDeviceClass = from(&[(18, 5), (19, 1)]);
+    /// Two such resources of one mapping are each weighed against the init containers. Before, their sum was.
+    CountsBackedApart = from(&[(18, 6), (19, 2)]);
     /// A Workload gets the labels and annotations that `metrics.customLabels` names (`getLabelsAndAnnotationsToCopy`).
     CopiesMetricLabels = gated(&[(19, 0)], &["CustomMetricLabels"], NEVER);
     /// An annotation adds to a Workload's priority (`EffectivePriority`).

@@ -185,6 +185,7 @@ fn the_other_pages_print_what_they_show_with_no_cluster() {
         "docs/accounting.md",
         "docs/ci.md",
         "docs/explain.md",
+        "docs/topology.md",
         "docs/files.md",
         "docs/mapping.md",
         "docs/watching.md",

@@ -20,6 +20,7 @@ pub mod pki;
 pub mod plane;
 pub mod process;
 pub mod proxy;
+pub mod racks;
 pub mod safety;
 pub mod samples;
 pub mod stand_in;

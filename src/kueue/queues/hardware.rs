@@ -7,15 +7,20 @@ use crate::k8s::node::held_by;
 use crate::k8s::object::Labels;
 use crate::k8s::quantity::{Amounts, add_to, spell};
 use crate::kueue::Kueue;
+use crate::kueue::api::FlavorQuotas;
 use crate::kueue::install::config::Transformation;
 use crate::scheduler::draft::AUTOSCALES;
 use crate::text::shell;
 use crate::verdict::problem::{Code, Finding};
 
-/// The nominal quota of all ClusterQueues together, by flavor.
+fn of_cohorts(kueue: &Kueue) -> impl Iterator<Item = &FlavorQuotas> {
+    kueue.queues.cohorts.values().flat_map(|cohort| &cohort.resource_groups).flat_map(|group| &group.flavors)
+}
+
+/// The nominal quota of all ClusterQueues and Cohorts together, by flavor. A Cohort's comes on top of its members'.
 pub fn promised(kueue: &Kueue) -> BTreeMap<&String, Amounts> {
     let mut promised = BTreeMap::<_, Amounts>::new();
-    for flavor in kueue.queues.cluster.values().flat_map(|queue| queue.flavors()) {
+    for flavor in kueue.queues.cluster.values().flat_map(|queue| queue.flavors()).chain(of_cohorts(kueue)) {
         let total = promised.entry(&flavor.name).or_default();
         for quota in &flavor.resources {
             add_to(total, quota.name.clone(), quota.nominal_quota.amount(&quota.name));
@@ -74,8 +79,9 @@ pub fn beyond_nodes(kueue: &Kueue) -> Vec<Finding> {
         if excesses.is_empty() {
             continue;
         }
+        let cohorts = if of_cohorts(kueue).any(|flavor| flavor.name == *name) { " and Cohorts" } else { "" };
         let problem = Code::QuotaBeyondNodes.problem(
-            format!("the ClusterQueues together have more quota on flavor {name} than its nodes hold: {}", excesses.join(", ")),
+            format!("the ClusterQueues{cohorts} together have more quota on flavor {name} than its nodes hold: {}", excesses.join(", ")),
             format!(
                 "lower it, or Kueue admits work that finds no node; if they autoscale, run `kubectl annotate resourceflavor {} {AUTOSCALES}=true`",
                 shell(name)

@@ -136,6 +136,7 @@ pub async fn run(args: &SuggestArgs, stop: &Stop) -> Result<Exit> {
         scheduler: &*session.scheduler,
         available: session.scheduler.available(&quota),
         available_now: session.scheduler.available(&[]),
+        quota: &quota,
         floor: &scene.floor,
     };
     let text = match draft {

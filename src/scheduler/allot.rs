@@ -1,7 +1,7 @@
 //! Shares what the nodes have to spare between drafted queues.
 //!
-//! Each queue gets what runs in it. Then comes the least that lets each of its owners bring in its next pods, and last
-//! the headroom, in proportion.
+//! Each queue gets what runs in it. Then comes the least that lets each of its owners bring in its next pods, then
+//! room for pods that may move in from other pools, and last the headroom, in proportion.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,15 +21,26 @@ pub struct Share {
     /// What all of its scheduled work adds, and what its largest rollout does.
     scheduled: i64,
     surge: i64,
+    /// Whether some owner's next pods count on it.
+    is_awaited: bool,
+    /// What its pods in other pools would take, if their replacements all came to this one.
+    pub arriving: i64,
+    /// How much of that it is to have, or to borrow.
+    allowed: i64,
     /// What it would get, if there were enough.
     wished: i64,
     pub quota: i64,
 }
 
 impl Share {
+    /// Pods that move in do no harm unless next pods count on the same quota.
+    fn contested(&self) -> i64 {
+        if self.is_awaited { self.arriving } else { 0 }
+    }
+
     /// How much it needs from other queues, at times.
     pub fn shortfall(&self) -> i64 {
-        (self.running.saturating_add(self.least) - self.quota).max(0)
+        (self.running.saturating_add(self.least).saturating_add(self.allowed) - self.quota).max(0)
     }
 }
 
@@ -50,6 +61,7 @@ pub fn shares(demand: &Demand, pool_of: impl Fn(Work, &str, i64) -> usize) -> Sh
                 shares.entry((pool_of(next.like, &line.resource, next.extra()), line.resource.clone())).or_default();
             let extra = line.amount.saturating_mul(next.extra());
             share.least = share.least.max(extra);
+            share.is_awaited = true;
             match next.renewal {
                 Renewal::InPlace => {}
                 Renewal::Rolling { surge, .. } => {
@@ -78,10 +90,22 @@ fn with_headroom(resource: &str, amount: i64, percent: u32) -> i64 {
 }
 
 fn divide(resource: &str, shares: &mut [&mut Share], mut spare: i64) {
+    let arriving = shares.iter().fold(0_i64, |sum, share| sum.saturating_add(share.arriving));
+    let holds_all = shares.iter().all(|share| share.least.saturating_add(arriving) <= spare);
     for share in shares.iter_mut() {
         let given = share.least.min(spare);
         share.quota = share.running.saturating_add(given);
         spare -= given;
+    }
+    // The smallest first, so that most queues have all that they need.
+    let mut contested = Vec::from_iter(shares.iter_mut());
+    contested.sort_by_key(|share| share.contested());
+    for share in contested {
+        let given = share.contested().min(spare);
+        share.quota = share.quota.saturating_add(given);
+        spare -= given;
+        // A pod that moves in keeps what it borrows, so it may borrow only if that leaves enough for everyone.
+        share.allowed = if holds_all { share.contested() } else { given };
     }
     let lack = |share: &Share| u128::from((share.wished - share.quota).unsigned_abs());
     let mut lacking: u128 = shares.iter().map(|share| lack(share)).sum();
@@ -103,7 +127,7 @@ pub fn allot(queues: &mut [Shares], headroom: u32, spare: impl Fn(&Supply, i64) 
     for supply @ (_, resource) in &supplies {
         let mut shares: Vec<&mut Share> = queues.iter_mut().filter_map(|shares| shares.get_mut(supply)).collect();
         for share in &mut shares {
-            let next = share.scheduled.saturating_add(share.surge).max(share.least);
+            let next = share.scheduled.saturating_add(share.surge).max(share.least).saturating_add(share.contested());
             share.wished = with_headroom(resource, share.running, headroom).max(share.running.saturating_add(next));
             share.quota = share.wished;
         }
@@ -119,6 +143,13 @@ pub fn account(demand: &Demand, shares: &Shares, headroom: u32, name: impl Fn(&S
     let allows = shares.values().any(|share| share.scheduled > 0 || share.surge > 0);
     let more = if allows { ", or what a rollout and the next Jobs of CronJobs add if that is more" } else { "" };
     let mut lines = vec![format!("The requests of {}, plus {headroom}%{more}.", count(demand.pods.len(), "pod"))];
+    let contested = shares.iter().filter(|(_, share)| share.contested() > 0);
+    let contested = Vec::from_iter(
+        contested.map(|(supply, share)| format!("{} {}", spell(&supply.1, share.arriving), name(supply))),
+    );
+    if !contested.is_empty() {
+        lines.push(format!("That counts pods which may change their model in a rollout: {}.", some_of(contested, 6)));
+    }
     let mut cuts = Vec::new();
     for (supply, share) in shares.iter().filter(|(_, share)| share.quota < share.wished) {
         let [quota, wished] = [share.quota, share.wished].map(|amount| spell(&supply.1, amount));
@@ -159,6 +190,28 @@ mod tests {
             prop_assert_eq!(total(Share::shortfall), (total(|share| share.least) - spare).max(0));
             if total(|share| share.wished - share.running) <= spare {
                 prop_assert_eq!(total(|share| share.quota), total(|share| share.wished));
+            }
+        }
+
+        #[test]
+        fn pods_that_move_in_are_allowed_for_and_borrow_only_if_all_fit(
+            asked in prop::collection::vec((0..9_i64, 0..5_i64, 0..5_i64), 1..5),
+            spare in 0..16_i64,
+        ) {
+            let supply = (1, "nvidia.com/gpu".to_owned());
+            let share = |&(running, least, arriving)| Share { running, least, arriving, is_awaited: true, ..Share::default() };
+            let mut queues: Vec<Shares> = asked.iter().map(|asked| [(supply.clone(), share(asked))].into()).collect();
+            allot(&mut queues, 25, |_, _| Some(spare));
+            let shares = Vec::from_iter(queues.iter().flat_map(Shares::values));
+            prop_assert!(shares.iter().map(|share| share.quota - share.running).sum::<i64>() <= spare);
+            let arriving: i64 = shares.iter().map(|share| share.arriving).sum();
+            let all_fit = shares.iter().all(|share| share.least + arriving <= spare);
+            for share in shares {
+                if all_fit {
+                    prop_assert!(share.quota + share.shortfall() >= share.running + share.least + share.arriving);
+                } else {
+                    prop_assert!(share.shortfall() <= share.least);
+                }
             }
         }
     }

@@ -132,6 +132,20 @@ pub struct Landing {
 /// How much more each queue could take once the mapping's pods are in, with what it may borrow.
 pub type Available = BTreeMap<Account, i64>;
 
+/// Other owners' pods could move to a flavor, and keep the quota that an owner's next pods need.
+pub struct Crowding {
+    pub flavor: String,
+    pub rivals: Vec<usize>,
+}
+
+/// The harm that pods could do by changing their flavor. An owner is known by its position among those asked about.
+#[derive(Default)]
+pub struct Roaming {
+    pub crowded: BTreeMap<usize, Crowding>,
+    /// The flavor on which an owner's next pods could take the quota of pods that are yet to be imported.
+    pub early: BTreeMap<usize, String>,
+}
+
 pub trait Drafter {
     fn nodes(&self) -> &Nodes;
 
@@ -156,6 +170,11 @@ pub trait Drafter {
 
     /// Where the queue may send these pods, the likeliest first; or why it would not let them in, and what to do.
     fn landings(&self, next: &Next, available: &Available) -> Result<Vec<Landing>, String>;
+
+    /// `quota` is that of a check of the mapping.
+    fn roaming(&self, _owners: &[&Next], _quota: &[Quota]) -> Roaming {
+        Roaming::default()
+    }
 
     /// What would delete pods of lower priority to place a queued pod, if anything would.
     fn preemptor(&self) -> Option<&'static str>;

@@ -1,14 +1,17 @@
 //! Decides which owners get a patch. Applying all that is printed must cost no pod, so any other is held back.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::family::{Family, Future};
 use super::rollout::{Traffic, Way};
 use crate::k8s::floor::Floor;
 use crate::scheduler::Scheduler;
-use crate::scheduler::draft::{Available, Manifest, Next, Renewal};
+use crate::scheduler::draft::{Available, Crowding, Manifest, Next, Renewal};
 use crate::text::some_of;
 use crate::verdict::target::Target;
+use crate::verdict::totals::Quota;
 
 #[derive(Default)]
 pub struct Patches {
@@ -23,7 +26,31 @@ pub struct Outlook<'a> {
     pub available: Available,
     /// The same as it is now, for a patch that is applied before the import.
     pub available_now: Available,
+    /// That of a check of the mapping.
+    pub quota: &'a [Quota],
     pub floor: &'a Floor,
+}
+
+/// What pods that change their flavor could do, in words, by the title of the owner.
+#[derive(Default)]
+struct Moves {
+    /// Others could take the quota for its next pods.
+    crowded: BTreeMap<String, String>,
+    /// Its next pods could take that of pods which are yet to be imported.
+    early: BTreeMap<String, String>,
+}
+
+fn crowded_out(next: &Next, Crowding { flavor, rivals }: &Crowding, owners: &[&Family]) -> String {
+    let rivals = rivals.iter().map(|&at| owners[at]);
+    let rivals = some_of(rivals.map(|rival| format!("{} {}/{}", rival.kind, rival.namespace, rival.name)), 3);
+    // An owner that reuses its own room lets go of it only for a moment.
+    let is_brief = next.extra() == 0 && !matches!(next.renewal, Renewal::Scheduled { .. });
+    let (when, other_way) =
+        if is_brief { ("if they roll at the same time, ", "roll one after the other, ") } else { ("", "") };
+    format!(
+        "{when}{rivals} could move to flavor {flavor} and keep the quota that its next pods need. \
+         Give those pods a nodeSelector for the nodes that they are on, {other_way}or add nodes and quota"
+    )
 }
 
 /// The rollouts of the patches so far, which may all be applied at once.
@@ -70,10 +97,28 @@ impl<'a> Outlook<'a> {
         Way::of(self.scheduler, next, &self.available, self.floor)
     }
 
+    fn moves(&self, families: &'a [Family]) -> Moves {
+        let (owners, nexts): (Vec<&Family>, Vec<&Next>) =
+            families.iter().filter_map(|family| Some((family, family.next()?))).unzip();
+        let (roaming, mut moves) = (self.scheduler.roaming(&nexts, self.quota), Moves::default());
+        for (at, crowding) in roaming.crowded {
+            moves.crowded.insert(owners[at].title(), crowded_out(nexts[at], &crowding, &owners));
+        }
+        for (at, flavor) in roaming.early {
+            let why = format!(
+                "until the running pods are imported, its next pods could take their quota on flavor {flavor}. Import, and draft again"
+            );
+            moves.early.insert(owners[at].title(), why);
+        }
+        moves
+    }
+
     /// What would keep the next pods of each owner from running, once they are queued.
     pub fn obstacles(&self, families: &'a [Family]) -> Vec<String> {
+        let moves = self.moves(families);
         let obstacle = |family: &'a Family| {
-            let why = self.way(family.next()?).map_or_else(Some, |way| way.dead_end())?;
+            let why = self.way(family.next()?).map_or_else(Some, |way| way.dead_end());
+            let why = why.or_else(|| moves.crowded.get(&family.title()).cloned())?;
             Some(format!("Not decided, for {}: {why}.", family.title()))
         };
         families.iter().filter_map(obstacle).collect()
@@ -97,6 +142,7 @@ impl<'a> Outlook<'a> {
         way: Way<'a>,
         next: &'a Next,
         restarts: bool,
+        contest: Option<&String>,
         rollouts: &mut Rollouts<'a>,
     ) -> Result<String, String> {
         let preemptor = self.scheduler.preemptor().filter(|_| restarts);
@@ -109,6 +155,9 @@ impl<'a> Outlook<'a> {
         let early = Way::of(self.scheduler, next, &self.available_now, self.floor).ok().and_then(|way| way.dead_end());
         if early.is_some() && !would_preempt {
             return Err("until the running pods are imported, its next pods could be given a flavor whose nodes are full. Import, and draft again".into());
+        }
+        if let Some(why) = contest.filter(|_| !would_preempt) {
+            return Err(why.clone());
         }
         let doubt = if way.is_measured() { "" } else { " Not checked: whether the nodes have room for that." };
         if let Some(preemptor) = preemptor {
@@ -140,9 +189,11 @@ impl<'a> Outlook<'a> {
         // Those that can preempt come last, so that each is judged with all the others under way.
         due.sort_by_cached_key(|(.., way)| way.outranks_any());
         let mut rollouts = Rollouts { traffic: Traffic::waiting(self.scheduler, self.floor), preempting: Vec::new() };
+        let moves = self.moves(families);
         for (family, next, restarts, way) in due {
             let (title, object) = (family.title(), self.patch(family, next));
-            match self.effect(way, next, restarts, &mut rollouts) {
+            let contest = moves.crowded.get(&title).or(moves.early.get(&title));
+            match self.effect(way, next, restarts, contest, &mut rollouts) {
                 Ok(effect) => patches.safe.push(Manifest { comment: vec![format!("{title}. {effect}")], object }),
                 Err(why) => patches
                     .held_back

@@ -316,7 +316,93 @@ fn a_surge_is_allowed_for_on_another_model_if_its_own_is_full() {
     let nodes = vec![machine("a100-0", 2), machine("h100-0", 8)];
     let objects = cluster([nodes, family("Deployment", "a", "any-model", &["a100-0"], &asking(2))]);
     queues("", &objects).never_says("Not decided");
-    assert_eq!(["a100", "h100"].map(|flavor| gpus(&queued("", &objects), flavor)), [2, 2]);
+    // Once it has moved, it can roll there too.
+    assert_eq!(["a100", "h100"].map(|flavor| gpus(&queued("", &objects), flavor)), [2, 4]);
+}
+
+fn only_on(model: &str, gpus: u32) -> Value {
+    asking(gpus).merged(json!({"nodeSelector": {MODEL: model}}))
+}
+
+/// Two pods on the H100s that could run on any model, and an idle CronJob that needs two of so many A100s.
+fn roaming(a100s: u32, spec: &Value, node: &str) -> Vec<Value> {
+    cluster([
+        vec![machine("a100-0", a100s), machine("h100-0", 8), idle("a", "nightly", 1, &only_on("a100", 2))],
+        family("Deployment", "a", "any-model", &[node, node], spec),
+    ])
+}
+
+#[test]
+fn a_pod_that_changes_its_model_leaves_the_quota_of_an_idle_cron_job() {
+    let objects = roaming(4, &asking(1), "h100-0");
+    queues("", &objects)
+        .says("may change their model in a rollout: 2 nvidia.com/gpu on a100")
+        .never_says("Not decided");
+    let drafted = queued("", &objects);
+    assert_eq!(patched(&owners(&drafted)), ["any-model", "nightly"]);
+    // The same queues, after both pods have moved.
+    assert!(patched(&owners(&overlay(drafted, roaming(4, &asking(1), "a100-0")))).contains(&"nightly".into()));
+
+    assert_eq!(gpus(&queued("", &roaming(4, &only_on("h100", 1), "h100-0")), "a100"), 2);
+}
+
+#[test]
+fn where_the_nodes_cannot_hold_both_the_draft_names_both() {
+    let (objects, why) = (roaming(3, &asking(1), "h100-0"), "Deployment a/any-model could move to flavor a100");
+    queues("", &objects).says(&format!("Not decided, for CronJob a/nightly (0 pods): {why}"));
+    let drafted = queued("", &objects);
+    assert_eq!(gpus(&drafted, "a100"), 3);
+    assert_eq!(patched(&owners(&drafted).says(why)), ["any-model"]);
+
+    // As the hint says.
+    queues("", &roaming(3, &only_on("h100", 1), "h100-0")).never_says("Not decided");
+    queues("--autoscales a100", &objects).never_says("Not decided");
+}
+
+#[test]
+fn pods_that_move_borrow_only_what_leaves_room_for_the_other_queue() {
+    let with_blue =
+        |a100s| [roaming(a100s, &asking(1), "h100-0"), vec![idle("b", "weekly", 1, &only_on("a100", 2))]].concat();
+    queues("", &with_blue(4)).says("cohort").never_says("Not decided");
+
+    let larger = [roaming(5, &asking(2), "h100-0"), vec![idle("b", "weekly", 1, &only_on("a100", 2))]].concat();
+    queues("", &larger).never_says("cohort").never_says("for CronJob b/weekly");
+    // Red borrows for its own Job, and a pod that moves could keep that.
+    queues("", &with_blue(3)).says("for CronJob b/weekly (0 pods): Deployment a/any-model could move");
+}
+
+#[test]
+fn a_stateful_set_is_not_restarted_while_a_pod_that_moves_could_take_its_place() {
+    let objects = cluster([
+        vec![machine("a100-0", 2), machine("h100-0", 8)],
+        family("StatefulSet", "a", "store", &["a100-0"], &only_on("a100", 2)),
+        family("Deployment", "a", "any-model", &["h100-0"], &asking(1)),
+    ]);
+    let output = owners(&queued("", &objects)).says("if they roll at the same time");
+    assert!(!patched(&output).contains(&"store".into()), "{output}");
+}
+
+#[test]
+fn before_the_import_pods_that_move_do_not_take_the_quota_of_those_that_run() {
+    let objects = cluster([
+        vec![machine("a100-0", 4), machine("h100-0", 8), lone("a", "train", "a100-0", &asking(2))],
+        family("Deployment", "a", "any-model", &["h100-0", "h100-0"], &asking(1)),
+    ]);
+    assert!(patched(&owners(&queued("", &objects)).says("could take their quota on flavor a100")).is_empty());
+}
+
+#[test]
+fn quota_on_a_cohort_counts_against_the_nodes() {
+    let flavor = object("ResourceFlavor", "", "h100").merged(json!({"spec": {"nodeLabels": {MODEL: "h100"}}}));
+    let cohort = |gpus: &str| {
+        object("Cohort", "", "all").with("/spec/resourceGroups", json!([resource_group(&["h100"], json!({GPU: gpus}))]))
+    };
+    let drafted = queued("", &[nearly_full(), vec![flavor, cohort("2")]].concat());
+    assert_eq!(gpus(&drafted, "h100"), 24);
+    assert!(!check(&drafted).codes().contains("QuotaBeyondNodes"));
+    check(&overlay(drafted, [cohort("3")]))
+        .says("ClusterQueues and Cohorts")
+        .says("25 nvidia.com/gpu where they hold 24");
 }
 
 #[test]

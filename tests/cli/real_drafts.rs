@@ -130,20 +130,35 @@ impl Site {
 
     /// Whether the nodes have the GPUs for one more pod of the owner, or for a CronJob's next Job.
     fn has_room_for(&self, owner: &Value) -> bool {
-        let job = &owner["spec"]["jobTemplate"]["spec"];
-        let spec = if job.is_null() { &owner["spec"]["template"]["spec"] } else { &job["template"]["spec"] };
-        let amount = |list: &Value| if list[GPU].is_null() { 0 } else { milli(&list[GPU]) };
-        let gpus = |spec: &Value| amount(&spec["containers"][0]["resources"]["requests"]);
+        let (spec, at_once) = next_pods(owner);
         let (pods, mut slots) = (self.cluster.list("Pod", ""), 0);
         for node in self.cluster.list("Node", "") {
             let mut selector = spec["nodeSelector"].as_object().into_iter().flatten();
-            let used: i128 =
-                pods.iter().filter(|pod| pod["spec"]["nodeName"] == node.name()).map(|pod| gpus(&pod["spec"])).sum();
             if selector.all(|(key, value)| node.label(key) == value.as_str()) {
-                slots += (amount(&node["status"]["allocatable"]) - used) / gpus(spec).max(1);
+                slots += free_gpus(&node, &pods) / gpus(spec).max(1);
             }
         }
-        gpus(spec) == 0 || slots >= job["parallelism"].as_i64().unwrap_or(1).into()
+        gpus(spec) == 0 || slots >= at_once
+    }
+
+    /// The models whose free GPUs cannot hold both the pods that could move there and some owner's next pods.
+    fn contested_models(&self, owners: &[Value]) -> Vec<&'static str> {
+        let (nodes, pods) = (self.cluster.list("Node", ""), self.cluster.list("Pod", ""));
+        let is_contested = |model: &&str| {
+            let its_nodes = nodes.iter().filter(|node| node.label("pool") == Some(*model));
+            let free: i128 = its_nodes.map(|node| free_gpus(node, &pods)).sum();
+            let (mut moving, mut largest) = (0, 0);
+            for owner in owners.iter().filter(|owner| owner.kind() != "Job" && owner.name() != "legacy") {
+                let (spec, at_once) = next_pods(owner);
+                if spec["nodeSelector"].as_object().into_iter().flatten().all(|(_, value)| value == *model) {
+                    let is_elsewhere = |pod: &&Value| !pod["spec"]["nodeName"].text().starts_with(*model);
+                    moving += gpus(spec) * self.pods_of(owner).iter().filter(is_elsewhere).count() as i128;
+                    largest = largest.max(gpus(spec) * at_once);
+                }
+            }
+            moving > 0 && free < moving + largest
+        };
+        ["a100", "h100"].into_iter().filter(is_contested).collect()
     }
 
     #[track_caller]
@@ -228,6 +243,26 @@ impl Site {
     }
 }
 
+/// The spec of an owner's next pods, and how many of them start together.
+fn next_pods(owner: &Value) -> (&Value, i128) {
+    let job = &owner["spec"]["jobTemplate"]["spec"];
+    let spec = if job.is_null() { &owner["spec"]["template"]["spec"] } else { &job["template"]["spec"] };
+    (spec, job["parallelism"].as_i64().unwrap_or(1).into())
+}
+
+fn gpus_in(list: &Value) -> i128 {
+    if list[GPU].is_null() { 0 } else { milli(&list[GPU]) }
+}
+
+fn gpus(spec: &Value) -> i128 {
+    gpus_in(&spec["containers"][0]["resources"]["requests"])
+}
+
+fn free_gpus(node: &Value, pods: &[Value]) -> i128 {
+    let on_it = pods.iter().filter(|pod| pod["spec"]["nodeName"] == node.name());
+    gpus_in(&node["status"]["allocatable"]) - on_it.map(|pod| gpus(&pod["spec"])).sum::<i128>()
+}
+
 fn is_unschedulable(pod: &Value) -> bool {
     pod["status"]["conditions"].items().iter().any(|condition| condition["reason"] == "Unschedulable")
 }
@@ -236,9 +271,12 @@ fn is_urgent(owner: &Value) -> bool {
     owner["spec"]["template"]["spec"]["priority"] == farm::URGENT
 }
 
-/// The first line of a draft that warns about this owner.
+/// The first line of a draft that warns about this owner, even if it rolls alone.
 fn warning<'a>(draft: &'a str, owner: &Value) -> Option<&'a str> {
-    draft.lines().find(|line| line.contains(&format!(", for {} {}/{} ", owner.kind(), owner.namespace(), owner.name())))
+    draft
+        .lines()
+        .filter(|line| !line.contains("at the same time"))
+        .find(|line| line.contains(&format!(", for {} {}/{} ", owner.kind(), owner.namespace(), owner.name())))
 }
 
 /// Even seeds patch before the import, and odd ones after it.
@@ -247,6 +285,7 @@ fn migrate(site: &Site, seed: u64, tally: &mut BTreeMap<&'static str, usize>) {
     let owners = site.populate(farm::draw(seed, &prefix));
     let queues = site.apply_queues("", &prefix);
     let cramped: Vec<&Value> = owners.iter().filter(|owner| !site.has_room_for(owner)).collect();
+    let contested = site.contested_models(&owners);
     let mut applied = if seed.is_multiple_of(2) { documents(&site.apply_patches(&prefix, &owners)).len() } else { 0 };
     let before = pod_uids(cluster, "");
     let import = site.importer("import --jobs --yes", &prefix);
@@ -286,9 +325,16 @@ fn migrate(site: &Site, seed: u64, tally: &mut BTreeMap<&'static str, usize>) {
                 assert!(!cluster.reload(owner).to_string().contains(QUEUE_NAME));
                 "skipped owners"
             }
+            Some(line) if line.contains("could move to flavor") => {
+                println!("seed {seed}: {line}");
+                assert!(contested.iter().any(|model| line.contains(&format!("flavor {model} "))), "{line}\n{queues}");
+                "warned of pods that move, with no room for both"
+            }
             Some(line) => {
                 println!("seed {seed}: {line}");
                 assert!(["PREEMPT", "has room", "short on flavor"].iter().any(|why| line.contains(why)), "{line}");
+                // Quota that runs short only after the patches was taken by them, and the queues had to say so.
+                assert!(!line.contains("short on flavor") || warning(&queues, owner).is_some(), "{line}\n{queues}");
                 match (line.contains("PREEMPT"), cramped.contains(&owner)) {
                     (true, _) => "warned of preemption",
                     (false, true) => "warned, and had no room before",
@@ -310,8 +356,8 @@ fn migrate(site: &Site, seed: u64, tally: &mut BTreeMap<&'static str, usize>) {
 #[test]
 #[ignore = "needs Kueue's controller"]
 fn all_that_is_drafted_can_be_applied_and_every_owner_can_roll() {
-    let seeds = std::env::var("DRAFT_SEEDS").unwrap_or("0..6".into());
-    let (first, end) = seeds.split_once("..").expect("DRAFT_SEEDS is a range, as in 0..6");
+    let seeds = std::env::var("DRAFT_SEEDS").unwrap_or("0..10".into());
+    let (first, end) = seeds.split_once("..").expect("DRAFT_SEEDS is a range, as in 0..10");
     let (site, mut tally) = (Site::start(), BTreeMap::new());
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         migrate(&site, seed, &mut tally);

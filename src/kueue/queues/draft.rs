@@ -7,12 +7,14 @@ use serde_json::{Value, json};
 
 use super::devices::Stock;
 use super::pools::{GENERAL, Pool, Pools, unused};
-use super::{devices, hardware, landing};
+use super::{devices, hardware, landing, roaming};
 use crate::k8s::node::{Nodes, held_by};
 use crate::k8s::quantity::spell;
 use crate::kueue::{Kueue, Version, keys};
 use crate::scheduler::allot::{self, Shares, Supply};
-use crate::scheduler::draft::{AUTOSCALES, Available, Demand, Drafted, Drafter, Landing, Manifest, Next, Sizing, Work};
+use crate::scheduler::draft::{
+    AUTOSCALES, Available, Demand, Drafted, Drafter, Landing, Manifest, Next, Roaming, Sizing, Work,
+};
 use crate::text::{shell, some_of};
 use crate::verdict::problem::Finding;
 use crate::verdict::totals::Quota;
@@ -73,6 +75,14 @@ impl Sketch<'_> {
         }
         let free = free.saturating_add(self.sizing.floor.free_on(pool.nodes.clone(), resource));
         Some(unpromised.saturating_sub(running).min(free))
+    }
+
+    /// A queue lists only the flavors of which it has a share, so its pods can move to no other.
+    fn count_arrivals(&self, demand: &Demand, shares: &mut Shares) {
+        for ((at, resource), share) in shares {
+            let arriving = |next: &&Next| roaming::arriving(self.kueue, next, &self.pools.0[*at].spec, resource);
+            share.arriving = demand.next.iter().map(arriving).fold(0, i64::saturating_add);
+        }
     }
 
     fn add_flavor(&mut self, at: usize) {
@@ -209,6 +219,9 @@ impl Drafter for Kueue {
 
         let pool_of = |work: Work, resource: &str, extra| sketch.pools.serving(work, resource, extra, sizing.floor);
         let mut queues: Vec<Shares> = new.iter().map(|demand| allot::shares(demand, pool_of)).collect();
+        for (demand, shares) in new.iter().zip(&mut queues) {
+            sketch.count_arrivals(demand, shares);
+        }
         allot::allot(&mut queues, sizing.headroom, |supply, running| sketch.spare(supply, running));
 
         for at in 0..sketch.pools.0.len() {
@@ -240,6 +253,10 @@ impl Drafter for Kueue {
 
     fn landings(&self, next: &Next, available: &Available) -> Result<Vec<Landing>, String> {
         landing::all(self, next, available)
+    }
+
+    fn roaming(&self, owners: &[&Next], quota: &[Quota]) -> Roaming {
+        roaming::foresee(self, owners, quota)
     }
 
     fn preemptor(&self) -> Option<&'static str> {

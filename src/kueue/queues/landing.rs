@@ -1,21 +1,35 @@
 //! Whether a queue would let an owner's next pods in, and which flavors Kueue could give them (`findFlavorForPodSets`).
 
+use std::collections::BTreeMap;
+
 use super::quota::used;
 use super::{hardware, route};
 use crate::handover::kinds as makers;
 use crate::k8s::quantity::spell;
 use crate::kueue::Kueue;
-use crate::kueue::api::{ClusterQueue, Flavor, ResourceGroup};
+use crate::kueue::api::{ClusterQueue, Flavor, FlavorSpec, ResourceGroup};
 use crate::kueue::next_pods::obstacles::to_templates;
 use crate::kueue::preemption::tree::{Tree, Usage};
 use crate::scheduler::draft::{Available, Landing, Next, Renewal, advice};
 use crate::verdict::Verdict;
 use crate::verdict::placement::Line;
 use crate::verdict::problem::Code;
-use crate::verdict::totals::Quota;
+use crate::verdict::totals::{Account, Quota};
 
 /// A flavor, and whether it has quota for the pods now.
 type Offer<'a> = (&'a Flavor, bool);
+
+/// Whether Kueue would consider the flavor for these pods.
+pub fn may_take(next: &Next, flavor: &FlavorSpec) -> bool {
+    let shape = next.like.shape;
+    shape.agrees_with(&flavor.node_labels) && shape.tolerates(&flavor.node_taints, &flavor.tolerations)
+}
+
+/// How many of the owner's pods run on the flavor's nodes, or may.
+pub fn pods_on(kueue: &Kueue, next: &Next, flavor: &FlavorSpec) -> i64 {
+    let is_on_it = |name: &&&str| kueue.nodes.get(**name).is_none_or(|node| node.carries(&flavor.node_labels));
+    next.nodes.iter().filter(is_on_it).count() as i64
+}
 
 struct Door<'a> {
     kueue: &'a Kueue,
@@ -29,10 +43,8 @@ impl<'a> Door<'a> {
     fn available(&self, flavor: &Flavor, line: &Line) -> i64 {
         let account = (self.queue.metadata.name.clone(), flavor.metadata.name.clone(), line.resource.clone());
         let available = self.available.get(&account).copied().unwrap_or(0);
-        let is_on_it =
-            |name: &&&str| self.kueue.nodes.get(**name).is_none_or(|node| node.carries(&flavor.spec.node_labels));
-        let inherited = if self.next.inherits_room() { self.next.nodes.iter().filter(is_on_it).count() } else { 0 };
-        available.saturating_add(line.amount.saturating_mul(inherited as i64))
+        let inherited = if self.next.inherits_room() { pods_on(self.kueue, self.next, &flavor.spec) } else { 0 };
+        available.saturating_add(line.amount.saturating_mul(inherited))
     }
 
     /// A queue that preempts does so for each pod that finds no quota, so there has to be enough for a whole surge.
@@ -47,11 +59,11 @@ impl<'a> Door<'a> {
 
     /// The flavors of a group that Kueue could give the pods, with the one that it would give them now in front.
     fn flavors(&self, group: &'a ResourceGroup, asked: &[&Line]) -> Result<Vec<Offer<'a>>, String> {
-        let (shape, name) = (self.next.like.shape, &self.queue.metadata.name);
+        let name = &self.queue.metadata.name;
         let (mut now, mut later, mut shortage) = (Vec::new(), Vec::new(), None);
         for quotas in &group.flavors {
             let Some(flavor @ Flavor { spec, .. }) = self.kueue.queues.flavors.get(&quotas.name) else { continue };
-            if !shape.agrees_with(&spec.node_labels) || !shape.tolerates(&spec.node_taints, &spec.tolerations) {
+            if !may_take(self.next, spec) {
                 continue;
             }
             let lack =
@@ -96,13 +108,18 @@ impl<'a> Door<'a> {
     }
 }
 
-pub fn available(kueue: &Kueue, checked: &[Quota]) -> Available {
+/// What is in use once the checked pods are in.
+pub fn totals(kueue: &Kueue, checked: &[Quota]) -> BTreeMap<Account, i64> {
     let mut totals = used(kueue);
     for row in checked {
         totals.insert((row.queue.clone(), row.flavor.clone(), row.resource.clone()), row.after());
     }
+    totals
+}
+
+pub fn available(kueue: &Kueue, checked: &[Quota]) -> Available {
     let tree = Tree::of(&kueue.queues);
-    let (usage, mut available) = (Usage::of(&tree, &totals), Available::new());
+    let (usage, mut available) = (Usage::of(&tree, &totals(kueue, checked)), Available::new());
     for (name, queue) in &kueue.queues.cluster {
         for flavor in queue.flavors() {
             for quota in &flavor.resources {
@@ -116,7 +133,7 @@ pub fn available(kueue: &Kueue, checked: &[Quota]) -> Available {
 }
 
 /// The ClusterQueue, unless something keeps all of the owner's work out of it.
-fn open_queue<'a>(kueue: &'a Kueue, next: &Next) -> Result<&'a ClusterQueue, String> {
+pub fn open_queue<'a>(kueue: &'a Kueue, next: &Next) -> Result<&'a ClusterQueue, String> {
     let mut verdict = Verdict::default();
     let queue = kueue.queues.follow(next.namespace, next.queue, &mut verdict);
     if let Some(queue) = queue {

@@ -8,6 +8,7 @@ mod hardware;
 mod landing;
 mod pools;
 pub mod quota;
+mod roaming;
 pub mod route;
 pub mod status;
 mod switch;

@@ -165,7 +165,8 @@ impl<'a> Task<'a> {
     /// What was seen before a barrier says nothing about after it, unless there is no controller to change it.
     fn forget_over(&mut self, barrier: Barrier, live: bool) {
         // After a fence a lone subject need not be read: the patch's precondition notices any change.
-        if barrier != Barrier::Fence || matches!(self.protocol.subjects(), Locator::Among(..)) {
+        let is_lone = matches!(self.protocol.subjects(), Locator::One(_)) && self.observed.companions.is_empty();
+        if barrier != Barrier::Fence || !is_lone {
             (self.observed.subjects, self.subjects_known) = (Vec::new(), false);
         }
         if live || !self.subjects_known {
@@ -217,6 +218,8 @@ impl<'a> Task<'a> {
             if let Some(known) = self.observed.companions.iter_mut().find(|known| known.meta.uid == metadata.uid) {
                 *known = Subject::new(metadata, &reply);
             }
+            // Another run may have made a holder meanwhile, which needs the other companions as they are.
+            self.holder_read.take_if(|_| self.observed.holder.is_none());
         } else if let Some(at) = self.observed.subjects.iter().position(|subject| subject.meta.name == write.key.name) {
             self.observed.subjects.splice(at..=at, self.protocol.subject(&reply)?);
         }

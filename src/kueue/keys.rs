@@ -15,6 +15,7 @@ pub const GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
 pub const IS_GROUP: &str = "kueue.x-k8s.io/is-group-workload";
 pub const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
 pub const ELASTIC: &str = "kueue.x-k8s.io/elastic-job";
+pub const REPLACES_SLICE: &str = "kueue.x-k8s.io/workload-slice-replacement-for";
 pub const POD_SET_GROUP: &str = "kueue.x-k8s.io/podset-group-name";
 pub const PRIORITY_BOOST: &str = "kueue.x-k8s.io/priority-boost";
 /// The annotation by which Kueue finds a Workload's pods on their nodes.

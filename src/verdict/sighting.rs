@@ -48,6 +48,8 @@ pub struct Sighting {
     pub annotated_group: Option<String>,
     /// What it asks of a topology, if anything.
     pub wish: Option<Box<Wish>>,
+    /// Whether it has the annotation by which Kueue finds it on its node.
+    pub is_tagged: bool,
     pub max_seconds: Option<i32>,
     pub membership: Option<Box<Membership>>,
 }

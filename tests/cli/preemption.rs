@@ -66,6 +66,14 @@ fn the_line_that_holds_work_back_spares_it_once_it_has_been_admitted() {
 }
 
 #[test]
+fn no_line_holds_back_the_next_slice_of_an_elastic_job() {
+    let main = in_cohort("main", 4).with("/spec/preemption/withinClusterQueue", "LowerPriority");
+    let slice = waiting("q", 2).annotated("kueue.x-k8s.io/workload-slice-replacement-for", "a/first");
+    let check = cluster(Api::Kueue, [main, slice]).read(CHECK).exits(1).gives("p", "WouldBePreempted");
+    check.never_says("deactivate").never_says("kubectl patch");
+}
+
+#[test]
 fn a_cut_in_quota_exposes_pods_unless_their_own_cohort_has_enough() {
     for api in [Api::Kueue, Api::KueueV1beta1] {
         let team = |gpus: u32| {

@@ -8,7 +8,7 @@ use crate::support::operators::{Kubernetes, pod_uids, settled_pods};
 use crate::support::racks::{self, *};
 use crate::support::safety::survivors;
 use crate::support::samples::{self, Sample};
-use crate::topology::{TWINS, asking, assert_like_twins, group_on, install, job_on, two_racks};
+use crate::topology::{TWINS, asking, assert_like_twins, group_on, in_one_rack, install, job_on, two_racks};
 use crate::whole::{frameworks, gates};
 
 /// A cluster with these objects, and Kueue with every integration. The administrator is exempted.
@@ -59,22 +59,6 @@ fn random_shapes_get_what_their_native_twins_got() {
     assert!(cluster.list("Workload", "a").iter().all(|workload| workload.is("Admitted") && !workload.is("Evicted")));
 }
 
-/// Makes each pod and pod template in it ask for a rack.
-fn in_one_rack(mut object: Value) -> Value {
-    if object["spec"]["containers"].is_array() {
-        return object.annotated(REQUIRED, RACK);
-    }
-    let parts: Vec<_> = match &mut object {
-        Value::Object(fields) => fields.values_mut().collect(),
-        Value::Array(items) => items.iter_mut().collect(),
-        _ => Vec::new(),
-    };
-    for part in parts {
-        *part = in_one_rack(part.take());
-    }
-    object
-}
-
 fn on_one_host() -> Vec<Value> {
     let hosts = ["h100", "a100"].map(|name| host(name, "b0", "r0", name, json!({GPU: "1000"})));
     kueue_with(topologies().into_iter().chain(hosts))
@@ -111,10 +95,6 @@ fn submit(cluster: &Cluster, pod: Value, gpus: u32) -> Option<String> {
             && conditions.iter().any(|condition| condition["message"].text().contains("topology"))
     };
     eventually("Kueue to decide", || !is_gated(&cluster.reload(&pod)) || cluster.workloads().iter().any(is_refused));
-    eprintln!(
-        "DBG {:?}",
-        cluster.list("Workload", pod.namespace()).iter().map(|w| w["status"].to_string()).collect::<Vec<_>>()
-    );
     cluster.reload(&pod)["spec"]["nodeSelector"][HOST].as_str().map(String::from)
 }
 
@@ -127,7 +107,7 @@ fn new_work_gets_exactly_the_room_that_imported_pods_leave() {
     let work = cluster.create_all(work);
     import(&cluster, "--jobs");
 
-    let new = |name: &str, gpus| submit(&cluster, pod("native", name), gpus);
+    let new = |name: &str, gpus| submit(&cluster, pod("native", name).with("/spec/nodeSelector/gpu", "h100"), gpus);
     assert_eq!(new("large", 2).as_deref(), Some("n3"));
     assert_eq!(new("too-large", 2), None);
     let mut rest = [new("small", 1), new("last", 1)];
@@ -146,9 +126,11 @@ fn a_cordoned_or_unready_node_costs_no_pod_and_a_lost_one_what_was_foretold() {
     let (cluster, kueue) = start(two_racks());
     let work = cluster.create_all(job_on("a", json!({REQUIRED: RACK}), &["n0", "n0", "n1"]));
     let cordon = json!({"spec": {"unschedulable": true, "taints": [{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}]}});
-    cluster.patch(&node("n0"), cordon.clone());
+    let lone = cluster.create(asking(pod("a", "lone"), &json!({REQUIRED: RACK}), "n2"));
+    cluster.patch(&node("n2"), cordon.clone());
     import(&cluster, "--jobs").says("no node is left to take its place");
 
+    cluster.patch(&node("n0"), cordon.clone());
     cluster.patch(&node("n1"), cordon);
     let now = k8s_openapi::jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
     cluster.set_status(
@@ -158,8 +140,8 @@ fn a_cordoned_or_unready_node_costs_no_pod_and_a_lost_one_what_was_foretold() {
     kueue.catch_up();
     // Kueue looks for another node a second after it has taken one for failed.
     std::thread::sleep(std::time::Duration::from_secs(4));
-    assert_eq!(cluster.workload_of(&work[0])["status"]["unhealthyNodes"], Value::Null);
-    cluster.assert_imported(&work[..1]);
+    assert!(cluster.workloads().iter().all(|workload| workload["status"]["unhealthyNodes"].is_null()));
+    cluster.assert_imported(&[work[0].clone(), lone]);
     survivors(&cluster, &work);
 
     cluster.delete(&node("n1"));

@@ -6,6 +6,7 @@ use std::fs;
 
 use crate::common::*;
 use crate::support::racks::{self, *};
+use crate::support::samples;
 
 pub const TWINS: &str = "tests/topology-twins";
 
@@ -27,6 +28,22 @@ pub fn asking(pod: Value, annotations: &Value, node: &str) -> Value {
     pod.requesting(json!({"cpu": "1", GPU: "1"}))
         .merged(json!({"metadata": {"annotations": annotations}}))
         .on_node(node)
+}
+
+/// Makes each pod and pod template in it ask for a rack.
+pub fn in_one_rack(mut object: Value) -> Value {
+    if object["spec"]["containers"].is_array() {
+        return object.annotated(REQUIRED, RACK);
+    }
+    let parts: Vec<_> = match &mut object {
+        Value::Object(fields) => fields.values_mut().collect(),
+        Value::Array(items) => items.iter_mut().collect(),
+        _ => Vec::new(),
+    };
+    for part in parts {
+        *part = in_one_rack(part.take());
+    }
+    object
 }
 
 /// A Job and its pods, one on each of these nodes.
@@ -120,6 +137,71 @@ fn a_pod_that_cannot_be_placed_is_refused_with_the_reason() {
 }
 
 #[test]
+fn a_gang_is_never_assigned_to_a_node_that_kueue_spares_only_while_it_is_busy() {
+    let n0 = || host("h100", "b0", "r0", "n0", json!({GPU: "2"}));
+    let tainted = n0().with("/spec/taints", json!([{"key": GPU, "effect": "NoSchedule"}]));
+    let (in_rack, tolerant) = (json!({REQUIRED: RACK}), json!([{"key": GPU, "operator": "Exists"}]));
+    let injected = |work: Vec<Value>| {
+        let inject = |it: Value| if it.kind() == "Pod" { it.with("/spec/tolerations", tolerant.clone()) } else { it };
+        Vec::from_iter(work.into_iter().map(inject))
+    };
+    let (job, group) = (job_on("a", in_rack.clone(), &["n0", "n1"]), group_on(in_rack.clone(), &["n0", "n1"]));
+    let set = in_one_rack(samples::replicas("StatefulSet", "a", "db", 1));
+    let set = vec![asking(pod("a", "db-0").owned_by(&set), &in_rack, "n0"), set];
+    let lenient = topologies().remove(1).with("/spec/tolerations", tolerant.clone());
+    let cordoned = n0().with("/spec/unschedulable", true);
+    for (work, changes, why) in [
+        (injected(job.clone()), vec![tainted.clone()], Some("tolerates the taint nvidia.com/gpu of node n0")),
+        (injected(set), vec![tainted.clone()], Some("tolerates the taint")),
+        (group.clone(), vec![tainted.clone()], Some("tolerates the taint")),
+        (job.clone(), vec![cordoned.clone()], Some("n0 is cordoned")),
+        (group.clone(), vec![cordoned], Some("n0 is cordoned")),
+        (injected(job), vec![tainted.clone(), lenient], None),
+        (injected(group), vec![tainted], None),
+    ] {
+        let run = |flags: &str| check(changes.iter().chain(&work).cloned(), &format!("--whole statefulset {flags}"));
+        let hosts = |output: Output| {
+            Vec::from_iter(output.json()["pods"].items().iter().map(|it| it["topology"][HOST].clone()))
+        };
+        match why {
+            None => assert_eq!(hosts(run("").exits(0)), ["n0", "n1"]),
+            Some(why) => {
+                run("").exits(1).reports("TopologyRequest").says(why);
+                assert!(!hosts(run("--allow TopologyRequest")).contains(&json!("n0")));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_member_joins_its_group_only_where_the_assignment_has_room_for_it() {
+    for (node, status) in [("n1", 0), ("n0", 1)] {
+        let cluster = Cluster::empty(Api::Kueue);
+        install(&cluster, two_racks());
+        let members = cluster.create_all(group_on(json!({PREFERRED: RACK}), &["n0", "n1"]));
+        cluster.run(IMPORT).exits(0);
+        cluster.set_status(&members[1], json!({"phase": "Failed"}));
+        cluster.create(asking(member("a", "again", "g", 2), &json!({PREFERRED: RACK}), node));
+        cluster.run(IMPORT).exits(status);
+        let again = cluster.reload(&pod("a", "again"));
+        assert_eq!(again.annotation(TAG).is_some(), status == 0);
+    }
+}
+
+#[test]
+fn an_undo_that_cannot_take_a_tag_off_says_so() {
+    let cluster = Cluster::empty(Api::Kueue);
+    install(&cluster, two_racks());
+    let work = cluster.create_all(job_on("a", json!({REQUIRED: RACK}), &["n0", "n1"]));
+    cluster.run(&format!("{IMPORT} --jobs")).exits(0);
+    let proxy = Proxy::new(&cluster);
+    proxy.fail(403, |request: &Request| request.writes("pods"));
+    assert_ne!(proxy.run(UNDO).status, Some(0));
+    cluster.run(UNDO).exits(0);
+    cluster.assert_restored(&work);
+}
+
+#[test]
 fn a_pod_that_kueue_counts_by_itself_gets_no_assignment() {
     let slices = json!({SLICE_LEVEL: HOST, SLICE_SIZE: "1"});
     for (annotations, release, is_placed) in [
@@ -154,6 +236,7 @@ fn gangs_are_warned_of_what_their_places_mean() {
     for (work, codes, said) in [
         (group_on(in_rack.clone(), &["n0", "n0"]), vec![], "n0"),
         (group_on(in_rack.clone(), &["n0", "n1"]), vec![loss], "unless a free node"),
+        (group_on(in_rack.clone(), &["n1", "n0"]), vec![loss], "send replacements to full ones"),
         (group_on(in_rack.clone(), &["n0", "n0", "n1"]), vec![loss], "no node is left"),
         (group_on(in_rack.clone(), &["n0", "n2"]), vec![loss, broken], "they are in b0/r0, b0/r1"),
         (group_on(in_pairs.clone(), &["n0", "n0", "n2", "n2"]), vec![loss], "2 nodes"),
@@ -261,7 +344,8 @@ fn verify_finds_a_pod_that_is_not_counted_once_where_it_runs() {
     cluster.delete(&work[2]);
     cluster.create(asking(pod("a", "successor").owned_by(&work[0]), &in_rack, "n2"));
     let moved = verify().exits(1).gives("successor", "WrongCharge").says("runs in n2").reports("TopologyBroken");
-    follow_hint(&moved, "WrongCharge");
+    assert_eq!(moved.groups("NodeLossEvicts").len(), 1, "{moved}");
+    assert!(follow_hint(&moved, "WrongCharge").groups("NodeLossEvicts").is_empty());
 
     cluster.patch(&work[1], json!({"metadata": {"annotations": {REQUIRED: null}}}));
     verify().exits(1).gives("train-0", "WrongCharge").says("counted both");

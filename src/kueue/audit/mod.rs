@@ -98,6 +98,7 @@ impl Auditor for Kueue {
             settings.name_in(meta, keys::PREBUILT).or(settings.name_in(meta, keys::GROUP_NAME)).map(String::from);
         seen.claims = claims::sight(self.tariff(), &pod, claimed);
         seen.wish = request::wish(meta).map(Box::new);
+        seen.is_tagged = meta.annotation(keys::WORKLOAD).is_some();
         seen.max_seconds = keys::max_seconds(meta);
         if seen.pod.group.is_some() {
             seen.membership = Some(Box::new(membership(settings, pod, raw)?));

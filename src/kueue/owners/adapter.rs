@@ -110,6 +110,10 @@ impl<'a> Intent<'a> {
     pub fn pod_set(&self, set: &PodSet, spec: Value, annotations: &Labels, ranks: &Ranks) -> Value {
         let mut written =
             json!({"name": set.name, "count": set.count, "template": {"spec": template::for_workload(spec)}});
+        // Older releases look a group member's rank up in the assignment unchecked, and that may have no place for it.
+        let is_group = self.unit.whole.as_ref().is_some_and(|whole| !whole.arms_owner);
+        let is_short = set.layout.as_ref().is_some_and(|layout| layout.spots.len() < set.count as usize);
+        let ranks = if is_group && is_short { &Ranks::default() } else { ranks };
         // Kueue places replacements by it, and all pods once it has evicted them.
         if !flavors_with_topology(self.kueue, &set.lines).is_empty()
             && let Ok(request) = Request::of(annotations, &self.kueue.settings)

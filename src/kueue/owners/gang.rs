@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::k8s::resource::Resource;
+use crate::kueue::Kueue;
 use crate::kueue::check::refusals::already_managed;
 use crate::kueue::install::behaviour::{Answer, Behaviour};
 use crate::kueue::install::settings::Settings;
 use crate::kueue::workload::conflict::{doomed, in_the_way, is_only_for};
-use crate::kueue::workload::{Set, Workload, Workloads};
+use crate::kueue::workload::{Workload, Workloads};
 use crate::text::some_of;
 use crate::verdict::judged::Judged;
 use crate::verdict::listed::Listed;
@@ -107,13 +108,28 @@ pub fn imported_workload<'a>(
     Err(doomed(title, namespace, &why, has_record))
 }
 
-/// Whether what the Workload charges for a role covers the pod, and where it is.
+/// Whether what the Workload charges for a role covers the pod.
 pub fn fits(workload: &Workload, role: Option<&str>, judged: &Judged) -> bool {
     let charged = workload.placement(role);
     let merged = judged.placement.as_ref().and_then(|asked| common("", &[&charged, asked]).ok());
-    let spot = judged.placement.as_ref().and_then(|asked| asked.spot.as_deref());
-    let has_its_node = |set: &Set| {
-        set.assignment.as_ref().zip(spot).is_none_or(|(assigned, spot)| assigned.count_in(spot.written().1) > 0)
-    };
-    workload.set(role).is_some_and(has_its_node) && merged == Some(charged)
+    workload.set(role).is_some() && merged == Some(charged)
+}
+
+/// Whether the Workload's topology assignments count as many pods as run where members are yet to join it.
+pub fn is_assigned_enough<'a>(
+    kueue: &Kueue,
+    workload: &Workload,
+    running: impl Iterator<Item = (&'a str, &'a Listed)>,
+) -> bool {
+    let mut domains = BTreeMap::<_, (u32, u32, bool)>::new();
+    for (role, pod) in running {
+        let assignment = workload.set(Some(role)).and_then(|set| set.assignment.as_deref());
+        let Some((assignment, node)) = assignment.zip(kueue.nodes.get(&*pod.node)) else { continue };
+        let domain = Vec::from_iter(assignment.levels.iter().filter_map(|level| node.labels.get(level).cloned()));
+        let room = assignment.count_in(&domain);
+        let (_, pods, is_joined) = domains.entry((role, domain)).or_insert((room, 0, false));
+        *pods += 1;
+        *is_joined |= !pod.armed;
+    }
+    domains.into_values().all(|(room, pods, is_joined)| !is_joined || pods <= room)
 }

@@ -10,8 +10,6 @@ use crate::verdict::problem::{Code, Problem};
 
 pub const PARTIAL: &str = "too much work waits to follow all of it, so it may preempt more pods than are named";
 pub const MAY_BORROW: &str = "work that comes later could make some queues borrow, and a reclaim then takes their lowest priority first; a borrowingLimit of 0 rules that out";
-const MAKE_ROOM: &str = "raise the quota until that Workload fits, or deactivate it while it still waits";
-
 /// Whether the pods are in their queue, or about to be put there.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tense {
@@ -35,8 +33,17 @@ fn waiting<'t>(forecast: &Forecast<'t>, queue: At, to: usize) -> (&'t Workload, 
     (work.workload, format!("Workload {namespace}/{name}, which waits in {place} with priority {},", work.priority))
 }
 
-/// Work that holds no quota has no running pod, so deactivating it stops nothing. Files may not tell its version, and
-/// then there is no safe line to paste.
+/// Work that holds no quota has no running pod, so deactivating it stops nothing. An elastic job is the exception.
+fn make_room(code: Code, message: String, workload: &Workload) -> Problem {
+    if workload.rank.is_slice {
+        return code
+            .waivable(message, "raise the quota until that Workload fits; its job is elastic, and runs already");
+    }
+    let hint = "raise the quota until that Workload fits, or deactivate it while it still waits";
+    code.waivable(message, hint).with_remedies(hold_back(workload))
+}
+
+/// Files may not tell its version, and then there is no safe line to paste.
 fn hold_back(workload: &Workload) -> Option<String> {
     let (namespace, name) = (shell(&workload.namespace), shell(&workload.name));
     // The test keeps it from hitting a Workload that has been admitted since.
@@ -87,7 +94,7 @@ pub fn problem(forecast: &Forecast, queue: At, risk: Risk, tense: Tense) -> Prob
             let (workload, who) = waiting(forecast, queue, to);
             let verb = if is_certain { "would" } else { "may lead Kueue to" };
             let message = format!("{who} {verb} preempt these pods of ClusterQueue {name}");
-            Code::WouldBePreempted.waivable(message, MAKE_ROOM).with_remedies(hold_back(workload))
+            make_room(Code::WouldBePreempted, message, workload)
         }
     }
 }
@@ -123,7 +130,7 @@ pub fn brought_on(forecast: &Forecast, queue: At, risk: Risk, others: &[&Workloa
             let message = format!(
                 "with these pods counted, {who} {verb} preempt work that runs in ClusterQueue {name}: {others}"
             );
-            Some(Code::WouldPreemptOthers.waivable(message, MAKE_ROOM).with_remedies(hold_back(workload)))
+            Some(make_room(Code::WouldPreemptOthers, message, workload))
         }
     }
 }

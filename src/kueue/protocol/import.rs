@@ -82,7 +82,8 @@ impl<'a> Import<'a> {
         let staying = observed.companions.iter().filter(|pod| !pod.meta.terminating());
         let has_lost_pods = staying.count() < self.companions().len();
         let changed = has_nothing_to_join || has_lost_pods || self.change(&observed.subjects).is_some();
-        Ok(order::import(&Facts { changed, has_checks: self.has_checks(), ..Facts::of(observed, &members, state) }))
+        let (has_checks, has_devices) = (self.has_checks(), !self.intent.kueue.devices.classes.is_empty());
+        Ok(order::import(&Facts { changed, has_checks, has_devices, ..Facts::of(observed, &members, state) }))
     }
 
     /// The write of a tag that has to come before the `action`, or after the Workload.

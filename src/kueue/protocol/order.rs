@@ -84,6 +84,8 @@ pub struct State {
     pub active: bool,
     /// It was active from the start, so a scheduler may have seen it waiting.
     pub born_active: bool,
+    /// Until its admission, this is a sign that the controller has been through it.
+    pub has_conditions: bool,
     pub reservation: Reservation,
     pub admitted: bool,
     pub pods_ready: bool,
@@ -122,6 +124,8 @@ pub struct Facts<'a> {
     pub live: bool,
     /// Whether admission checks apply to the unit.
     pub has_checks: bool,
+    /// Whether the controller may have devices to look up for it.
+    pub has_devices: bool,
     pub members: &'a [Member],
     pub workload: Option<State>,
     pub passed: Option<Barrier>,
@@ -145,6 +149,7 @@ impl<'a> Facts<'a> {
         Self {
             live,
             has_checks: false,
+            has_devices: false,
             members,
             workload,
             passed,
@@ -249,7 +254,9 @@ fn make_sound(facts: &Facts, workload: State) -> Action {
             take_out(facts, &workload)
         }
         State { checks: Checks::Contested, .. } => Action::GiveUp(Why::Checks),
-        State { active: false, admitted: false, .. } => Action::Admit { held: true },
+        State { active: false, admitted: false, .. } => {
+            await_devices(facts, &workload).unwrap_or(Action::Admit { held: true })
+        }
         State { active: false, .. } => Action::Activate,
         State { admitted: false, .. } | State { pods_ready: false, .. } | State { eviction: Eviction::Held, .. } => {
             Action::Admit { held: false }
@@ -257,6 +264,17 @@ fn make_sound(facts: &Facts, workload: State) -> Action {
         // The check's controller may have acted by now, and would overrule another Ready.
         State { checks: Checks::Due, .. } => Action::GiveUp(Why::Checks),
         _ => arm(facts, &workload),
+    }
+}
+
+/// The controller looks up the devices of a Workload that waits, which is slow the first time, and then puts the copy that it
+/// began with into its books (`handleDRA`). That would erase an admission made meanwhile, so it has to finish first.
+fn await_devices(facts: &Facts, workload: &State) -> Option<Action> {
+    match facts.passed {
+        _ if !facts.live || !facts.has_devices => None,
+        None => Some(Action::Wait(Barrier::Fence)),
+        Some(Barrier::Fence) if !workload.has_conditions => Some(Action::Wait(Barrier::CatchUp)),
+        Some(_) => None,
     }
 }
 

@@ -194,10 +194,9 @@ impl Protocol for Undo {
         let action = self.decide(observed, workload.as_ref(), &restores)?;
         // Before the records, by which a run that is killed now is found again.
         if matches!(action, Action::Restore(_) | Action::Done)
-            && failure.is_none()
             && let Some(write) = tags::next_to_remove(observed, self.adapter.arming().is_of_owner(), key)
         {
-            return Ok(Step::Write(write));
+            return Ok(if failure.is_none() { Step::Write(write) } else { observed.stop() });
         }
         Ok(match (action, holder) {
             (Action::Mark, Some(holder)) => Step::Try(writes::mark(key, holder)),

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::request::needs_assignment;
 use super::{flavors_with_topology, spot, warnings};
 use crate::kueue::Kueue;
-use crate::kueue::install::behaviour::Answer;
+use crate::kueue::install::behaviour::{Answer, Behaviour};
 use crate::kueue::workload::{Set, Workload};
-use crate::verdict::layout::{Layout, Spot};
+use crate::verdict::layout::{HOSTNAME, Layout, Spot};
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::row::Row;
 use crate::verdict::sighting::Sighting;
@@ -26,6 +26,23 @@ pub struct Census<'k>(BTreeMap<(&'k str, &'k str), BTreeMap<&'k str, Placed<'k>>
 
 fn miscounted(workload: &Workload, how: &str) -> Problem {
     Code::WrongCharge.problem(format!("the pod {how}"), undo_and_import(&workload.namespace))
+}
+
+/// How Kueue's watch over the assignment's hosts threatens the pod.
+fn node_failure(kueue: &Kueue, seen: &Sighting, workload: &Workload, spot: &Spot) -> Option<Problem> {
+    let is_watched = spot.written().0 == [HOSTNAME] && kueue.settings.has(Behaviour::ReplacesNodes).maybe();
+    let (message, hint) = if workload.has_failed_node {
+        let message =
+            "Kueue takes a node of the pod's Workload for failed, and evicts it unless another can take its place";
+        (message, "bring that node back, or free another".into())
+    } else if is_watched && !seen.is_tagged {
+        let message =
+            "the pod lacks the annotation kueue.x-k8s.io/workload, so a cordon of its node can evict its Workload";
+        (message, undo_and_import(&workload.namespace))
+    } else {
+        return None;
+    };
+    Some(Code::NodeLossEvicts.waivable(message, hint))
 }
 
 impl<'k> Census<'k> {
@@ -50,6 +67,7 @@ impl<'k> Census<'k> {
             }
             (Answer::Yes | Answer::Unknown, Some(_)) => match spot(kueue, &seen.pod.node, &set.lines, wish) {
                 Ok(spot) => {
+                    row.verdict.flag_each(node_failure(kueue, seen, workload, &spot));
                     let sets = self.0.entry((&workload.namespace, &workload.name)).or_default();
                     sets.entry(&set.name).or_insert(Placed { workload, set, pods: Vec::new() }).pods.push((at, spot));
                 }

@@ -7,6 +7,7 @@
 pub mod assignment;
 pub mod audit;
 pub mod request;
+pub mod taints;
 pub mod warnings;
 
 use std::collections::BTreeSet;
@@ -16,6 +17,7 @@ use serde::Deserialize;
 use self::request::Request;
 use super::Kueue;
 use super::install::behaviour::{Answer, Behaviour};
+use super::owners::group;
 use crate::k8s::node::Node;
 use crate::k8s::object::Object;
 use crate::k8s::pod::Pod;
@@ -130,6 +132,9 @@ fn checked_spot(kueue: &Kueue, pod: &Pod, lines: &[Line], wish: Wish) -> Result<
     if counted == Answer::Unknown {
         let why = "releases of Kueue differ on how they count one that asks only for slices";
         return Err(unplaced(why, "say which release runs, with --kueue-version"));
+    }
+    if group::named_by(&pod.metadata, &kueue.settings).is_some() {
+        taints::check(kueue, node_name, &spot, &pod.spec.tolerations)?;
     }
     match kueue.nodes.get(node_name).and_then(|node| failure(kueue, node)) {
         Some(state) if spot.written().0 == [HOSTNAME] => Err(unplaced(

@@ -86,16 +86,22 @@ fn node_loss(kueue: &Kueue, title: &str, sets: &[(&PodSet, &Layout)]) -> Option<
         return None;
     }
     let mut sample = hosts.values().take(SAMPLED).flatten();
-    let nodes = count(hosts.len(), "node");
-    let message = match sample.any(|&(set, layout, spot)| !has_spare_for(kueue, set, layout, spot)) {
-        true => format!(
-            "if one of the {nodes} of {title} fails, Kueue evicts all of it, since no node is left to take its place"
-        ),
-        false => format!(
-            "if one of the {nodes} of {title} fails, Kueue evicts all of it unless a free node can take its place"
-        ),
+    // Kueue sorts the assignment when it replaces a node, and so takes ranks for being elsewhere (`mergeTopologyAssignments`).
+    let is_shuffled = |(_, layout): &(&PodSet, &Layout)| !layout.spots.is_sorted_by_key(|spot| &spot.domain);
+    let (then, way_out) = if sample.any(|&(set, layout, spot)| !has_spare_for(kueue, set, layout, spot)) {
+        ("evicts all of it, since no node is left to take its place", "keep a node spare")
+    } else if sets.iter().any(is_shuffled) {
+        (
+            "evicts all of it, or finds a free node and may then send replacements to full ones",
+            "plan to restart it then",
+        )
+    } else {
+        ("evicts all of it unless a free node can take its place", "keep a node spare")
     };
-    Some(Code::NodeLossEvicts.waivable(message, "keep a node spare, or turn Kueue's gate TASFailedNodeReplacement off"))
+    Some(Code::NodeLossEvicts.waivable(
+        format!("if one of the {} of {title} fails, Kueue {then}", count(hosts.len(), "node")),
+        format!("{way_out}, or turn Kueue's gate TASFailedNodeReplacement off"),
+    ))
 }
 
 /// An owner's template lacks the gate by which Kueue places a pod, until Kueue starts the owner itself. A group's
@@ -115,7 +121,7 @@ fn replacements(title: &str, arms_owner: bool, sets: &[(&PodSet, &Layout)]) -> O
             format!(
                 "the members of {title} have no ranks, so Kueue would send a replacement to a node that may be full"
             ),
-            "number all members from 0 with the label kueue.x-k8s.io/pod-group-pod-index, and give a replacement its predecessor's",
+            "number the members of each role from 0 with the label kueue.x-k8s.io/pod-group-pod-index, and give a replacement its predecessor's",
         )
     } else {
         return None;

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::k8s::object::{Condition, Meta, holding};
 use crate::k8s::pod::PodSpec;
-use crate::kueue::keys::PRIORITY_BOOST;
+use crate::kueue::keys::{ELASTIC, PRIORITY_BOOST, REPLACES_SLICE};
 
 #[derive(Debug)]
 pub struct Rank {
@@ -16,6 +16,8 @@ pub struct Rank {
     pub created: Option<Timestamp>,
     pub reserved_at: Option<Timestamp>,
     pub boost: i32,
+    /// Whether it is a slice of an elastic job, which runs on while its next slice waits.
+    pub is_slice: bool,
     /// The pod of each set. Empty unless it waits for quota.
     pub asks: Box<[PodSpec]>,
 }
@@ -50,6 +52,7 @@ impl Rank {
             created: meta.creation_timestamp,
             reserved_at: reserved.and_then(|condition| condition.last_transition_time),
             boost: meta.annotation(PRIORITY_BOOST).and_then(|boost| boost.parse().ok()).unwrap_or(0),
+            is_slice: meta.annotation(ELASTIC).or(meta.annotation(REPLACES_SLICE)).is_some(),
             asks: read.spec.pod_sets.into_iter().map(|set| set.template.spec).collect(),
         }
     }

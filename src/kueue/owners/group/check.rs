@@ -9,7 +9,9 @@ use crate::k8s::pod::Phase;
 use crate::kueue::charge::place;
 use crate::kueue::install::behaviour::{Answer, Behaviour};
 use crate::kueue::install::settings::Settings;
-use crate::kueue::owners::gang::{check_name_is_free, common, fits, imported_workload, most_pod_sets};
+use crate::kueue::owners::gang::{
+    check_name_is_free, common, fits, imported_workload, is_assigned_enough, most_pod_sets,
+};
 use crate::kueue::workload::Workload;
 use crate::kueue::{Kueue, keys};
 use crate::verdict::Verdict;
@@ -27,7 +29,7 @@ pub fn gather(kueue: &Kueue, group: &Group, pods: &mut [Judged]) -> Option<Unit>
     let gathered = if group.members.iter().any(|member| member.pod.armed) {
         let has_record = group.members.iter().any(|member| member.pod.has_record);
         imported_workload(&kueue.workloads, &group.namespace, &group.gang.name, &group.title, has_record)
-            .map(|workload| join(workload, group, pods))
+            .map(|workload| join(kueue, workload, group, pods))
     } else {
         begin(kueue, group, pods).map(Some)
     };
@@ -144,7 +146,7 @@ fn place_members(admission: &Admission, group: &Group, pods: &mut [Judged]) {
 }
 
 /// Members that are not armed were cut off by a crash, or have joined since. They go in only where the Workload has room.
-fn join(workload: &Workload, group: &Group, pods: &mut [Judged]) -> Option<Unit> {
+fn join(kueue: &Kueue, workload: &Workload, group: &Group, pods: &mut [Judged]) -> Option<Unit> {
     let roles: HashMap<&str, &str> = group.members.iter().map(|member| (&*member.pod.name, role_of(member))).collect();
     let role = |judged: &Judged| roles.get(&*judged.pod.name).copied();
     let (armed, waiting): (Vec<usize>, Vec<usize>) = group.in_scope.iter().partition(|&&at| pods[at].pod.armed);
@@ -156,9 +158,10 @@ fn join(workload: &Workload, group: &Group, pods: &mut [Judged]) -> Option<Unit>
     if waiting.is_empty() || waiting.iter().any(|&at| !pods[at].importable()) {
         return None;
     }
-    let unarmed = group.members.iter().filter(|member| !member.pod.armed && !member.finished() && !member.terminating);
+    let running = group.members.iter().filter(|member| !member.finished() && !member.terminating);
     if has_room(workload, group)
-        && unarmed.count() == waiting.len()
+        && running.clone().filter(|member| !member.pod.armed).count() == waiting.len()
+        && is_assigned_enough(kueue, workload, running.map(|member| (role_of(member), &member.pod)))
         && waiting.iter().all(|&at| fits(workload, role(&pods[at]), &pods[at]))
     {
         return Some(Unit { joins: true, ..group.unit(&waiting, pods, workload.admission()) });

@@ -113,11 +113,8 @@ impl Adapter for GroupOfPods {
         for set in &intent.unit.admission.sets {
             let member = subjects.iter().find(|subject| subject.role.as_ref().is_none_or(|role| *role == set.name));
             let spec = from_str::<Value>(member.map_or("{}", |subject| &subject.raw))?["spec"].take();
-            // Older releases look a rank up in the assignment unchecked, and that has no place for a member that has ended.
-            let is_short = set.layout.as_ref().is_some_and(|layout| layout.spots.len() < set.count as usize);
-            let ranks = if is_short { Ranks::default() } else { Ranks::by(keys::GROUP_INDEX) };
             let annotations = member.map(|subject| subject.meta.annotations.clone()).unwrap_or_default();
-            pod_sets.push(intent.pod_set(set, spec, &annotations, &ranks));
+            pod_sets.push(intent.pod_set(set, spec, &annotations, &Ranks::by(keys::GROUP_INDEX)));
         }
         Ok(Frame { pod_sets, is_shared: true })
     }

@@ -13,7 +13,10 @@ use crate::k8s::owner::Owners;
 use crate::k8s::pod::PodSpec;
 use crate::kueue::check::refusals::half_formed;
 use crate::kueue::owners::adapter::Claim;
-use crate::kueue::owners::gang::{check_name_is_free, common, fits, imported_workload, partly_out, two_queues, unread};
+use crate::kueue::owners::gang::{
+    check_name_is_free, common, fits, imported_workload, is_assigned_enough, partly_out, two_queues, unread,
+};
+use crate::kueue::topology::taints;
 use crate::kueue::workload::Workload;
 use crate::kueue::{Kueue, keys};
 use crate::verdict::Verdict;
@@ -158,6 +161,15 @@ impl<'a> Served<'a> {
         priorities.of(labelled, &deciding.unwrap_or_default(), settings, gaps, verdict)
     }
 
+    fn screen_nodes(&self, replicas: &[Replica], pods: &mut [Judged]) {
+        for role in &self.roles {
+            let PodSpec { tolerations, .. } = self.template(role).spec();
+            for &(at, _) in replicas.iter().flat_map(|replica| &replica.members).filter(|(_, own)| *own == role.name) {
+                taints::screen(self.kueue, &mut pods[at], &tolerations);
+            }
+        }
+    }
+
     /// Kueue gives the owner a waiting Workload for any group that lacks one, so all go in or none.
     fn units(&self, replicas: &[Replica], pods: &mut [Judged]) -> Result<Vec<Unit>, Problem> {
         let begun = replicas.iter().map(|replica| self.begun(replica, pods)).collect::<Result<Vec<_>, _>>()?;
@@ -165,6 +177,7 @@ impl<'a> Served<'a> {
         let waiting: Vec<usize> = all.filter(|&at| !pods[at].pod.armed).collect();
         let Some(&first) = waiting.first() else { return Ok(Vec::new()) };
         let priority = self.priority(&mut pods[first].verdict);
+        self.screen_nodes(replicas, pods);
         spread(&waiting, pods);
         if !pods[first].importable() {
             return Ok(Vec::new());
@@ -204,7 +217,11 @@ impl<'a> Served<'a> {
             .iter()
             .map(|set| (&*set.name, set.count))
             .eq(self.roles.iter().map(|role| (role.name, role.count)));
-        if has_same_sets && replica.members.iter().all(|&(at, role)| fits(workload, Some(role), &pods[at])) {
+        let members = replica.members.iter();
+        if has_same_sets
+            && members.clone().all(|&(at, role)| fits(workload, Some(role), &pods[at]))
+            && is_assigned_enough(self.kueue, workload, members.map(|&(at, role)| (role, &pods[at].pod)))
+        {
             return Ok(workload.admission());
         }
         let message = format!("{} is partly imported, but its size or its newer pods no longer fit that", self.title);

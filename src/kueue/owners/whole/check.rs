@@ -15,6 +15,7 @@ use crate::kueue::install::behaviour::Behaviour;
 use crate::kueue::owners::adapter::Claim;
 use crate::kueue::owners::gang::{common, partly_out, two_queues, unread};
 use crate::kueue::owners::kinds::Suspendable;
+use crate::kueue::topology::taints;
 use crate::kueue::workload::conflict::in_the_way;
 use crate::kueue::workload::{Workload, Workloads};
 use crate::kueue::{Kueue, keys};
@@ -209,6 +210,10 @@ impl<'a> Running<'a> {
             flag_all(self.members, pods, problem);
         }
         self.flag_time_limit(pods);
+        for (set, members) in self.sets() {
+            let PodSpec { tolerations, .. } = set.template.spec();
+            members.iter().for_each(|&at| taints::screen(self.kueue, &mut pods[at], &tolerations));
+        }
         spread(self.members, pods);
         let first = &pods[self.members[0]];
         first.verdict.pass()?;

@@ -142,5 +142,5 @@ fn volcano_is_explained_too() {
     let output = offline("explain p --queuelabel queue -o json", &volcano_with([pod("a", "p"), reclaimable])).run();
     assert_eq!(section(&output, "Queue"), ["The pod counts against queue q, under root."]);
     assert_eq!(section(&output, "Charge").last().unwrap(), "its PodGroup reserves | 1 | 1Gi");
-    assert!(section(&output, "What could stop it")[0].contains("past its share"));
+    assert!(section(&output, "What could stop it")[1].contains("past its share"));
 }

@@ -155,6 +155,13 @@ impl TargetFlags {
     }
 }
 
+/// What shares out a cluster before Kueue does, as `suggest --from` names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Predecessor {
+    #[value(name = "resourcequota", alias = "resourcequotas")]
+    ResourceQuota,
+}
+
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
 pub struct Gate {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use self::flags::{ConnectionFlags, Consent, Files, Gate, Import, MappingFlags, Scope, TargetFlags};
+use self::flags::{ConnectionFlags, Consent, Files, Gate, Import, MappingFlags, Predecessor, Scope, TargetFlags};
 use crate::k8s::names;
 use crate::verdict::target::Target;
 
@@ -240,6 +240,10 @@ pub struct SuggestArgs {
     /// Print patches that queue the next pods of each owner, instead of the mapping
     #[arg(long, conflicts_with = "queues")]
     pub owners: bool,
+
+    /// Draft for Kueue from the limits that these set, and not only from what runs
+    #[arg(long, value_name = "SOURCE", conflicts_with = "owners")]
+    pub from: Option<Predecessor>,
 
     /// How much quota to add to what runs now, as far as the nodes hold it
     #[arg(long, value_name = "PERCENT", default_value = "25%", value_parser = values::percent, requires = "queues")]

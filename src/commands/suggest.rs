@@ -8,6 +8,7 @@ use super::session::{
 };
 use super::{Exit, check};
 use crate::cli::SuggestArgs;
+use crate::cli::flags::TargetFlags;
 use crate::k8s::floor::Floor;
 use crate::k8s::owner::Owners;
 use crate::k8s::query::{Detail, Query};
@@ -23,6 +24,7 @@ use crate::suggest::sample::{Sample, Schedule};
 use crate::suggest::{Draft, failures, family, print};
 use crate::terminal;
 use crate::verdict::listed::Listed;
+use crate::verdict::target::Target;
 
 /// The work in scope, and what is around it.
 #[derive(Default)]
@@ -108,10 +110,19 @@ fn policy(args: &SuggestArgs) -> Result<Policy> {
     Ok(Policy { selector: args.scope.selector.clone().unwrap_or_default(), ..Policy::default() })
 }
 
+/// What a predecessor is replaced with is Kueue, even where only Volcano is installed so far.
+fn target(args: &SuggestArgs) -> Result<TargetFlags> {
+    if args.from.is_none() {
+        return Ok(args.target.clone());
+    }
+    ensure!(args.target.kind != Some(Target::Volcano), "--from drafts for Kueue; leave --target volcano out");
+    Ok(TargetFlags { kind: Some(Target::Kueue), ..args.target.clone() })
+}
+
 pub async fn run(args: &SuggestArgs, stop: &Stop) -> Result<Exit> {
     let mut policy = policy(args)?;
     let namespaces = policy.mapping.as_ref().and_then(Mapping::namespaces);
-    let wishes = Wishes { target: args.target.clone(), namespaces, before_install: true, ..Wishes::default() };
+    let wishes = Wishes { target: target(args)?, namespaces, before_install: true, ..Wishes::default() };
     let source = session::open(&args.connection, &args.files.paths).await?;
     let mut session = Session::start(source, &args.connection, &args.scope, &wishes, stop, &mut unrecorded).await?;
     let mut scene = Scene::read(&mut session, &policy, !args.owners).await?;

@@ -17,7 +17,7 @@ use crate::kueue::topology::request;
 use crate::mapping::veil::veiled;
 use crate::scheduler::draft::AUTOSCALES;
 use crate::text::yaml;
-use crate::verdict::marks::{HAND_OVER, JOINED, LEAVING, PREVIOUS, VOLCANO_GROUP, VOLCANO_QUEUE};
+use crate::verdict::marks::{HAND_OVER, JOINED, LEAVING, PREVIOUS, VOLCANO_GROUP, VOLCANO_QUEUE, VOLCANO_SHIELD};
 use crate::volcano;
 
 const METADATA: Fields = &[
@@ -107,6 +107,7 @@ const VOLCANO_CONFIG: Fields =
 #[rustfmt::skip]
 const ANNOTATIONS: &[&str] = &[
     PREVIOUS, JOINED, LEAVING, HAND_OVER, AUTOSCALES, "kubernetes.io/config.mirror", VOLCANO_GROUP, VOLCANO_QUEUE,
+    VOLCANO_SHIELD, volcano::HIERARCHY,
     keys::QUEUE, keys::PREBUILT, keys::GATED_BY, keys::ELASTIC, keys::MIN_PARALLELISM, keys::PRIORITY_BOOST,
     keys::GROUP_NAME, keys::GROUP_TOTAL, keys::GROUP_SERVING, keys::IS_GROUP, keys::ROLE_HASH, keys::INDEX_LABEL,
 ];
@@ -145,10 +146,20 @@ fn fields_of(resource: &Resource) -> Fields {
         "ProvisioningRequestConfig" => &[("spec", Part(&[("managedResources", Whole)]))],
         "Cohort" => &[("spec", Part(&[("parent parentName resourceGroups fairSharing", Whole)]))],
         "Queue" => &[
-            ("spec", Part(&[("parent weight reclaimable capability deserved guarantee", Whole)])),
+            (
+                "spec",
+                Part(&[
+                    ("parent weight reclaimable capability deserved guarantee", Whole),
+                    ("priority affinity dequeueStrategy", Whole),
+                    ("extendClusters", Part(&[("name", Whole)])),
+                ]),
+            ),
             ("status", Part(&[("state allocated", Whole)])),
         ],
-        "PodGroup" => &[("spec", Part(&[("queue minResources", Whole)])), ("status", Part(&[("phase", Whole)]))],
+        "PodGroup" => &[
+            ("spec", Part(&[("queue minResources minMember minTaskMember", Whole)])),
+            ("status", Part(&[("phase", Whole)])),
+        ],
         _ => &[],
     }
 }

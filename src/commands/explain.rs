@@ -16,6 +16,7 @@ use crate::report::explanation::Explanation;
 use crate::report::{Command, Format, Report};
 use crate::scheduler::explanation::{Case, Section, Stance};
 use crate::scheduler::need::Reach;
+use crate::scheduler::ties::GroupQueue;
 use crate::stop::Stop;
 use crate::terminal;
 use crate::text::{did_you_mean, some_of};
@@ -53,12 +54,14 @@ async fn read_again(session: &Session, pod: &Listed) -> Result<String> {
     found.with_context(|| format!("pod {} has just been deleted", pod.title()))
 }
 
-fn rules(mapping: &Mapping, pod: &Pod) -> Section {
+fn rules(mapping: &Mapping, pod: &Pod, group: GroupQueue) -> Section {
     match mapping.label.as_ref().filter(|key| pod.metadata.label(key).is_none()) {
         Some(key) => Section::saying("Rule", vec![format!("The pod has no label {key}, so it is out of scope.")]),
-        None => {
-            Section::table("Rule", &["RULE", "FROM", "RESULT"], mapping.trace(pod).into_iter().map(Vec::from).collect())
-        }
+        None => Section::table(
+            "Rule",
+            &["RULE", "FROM", "RESULT"],
+            mapping.trace(pod, group).into_iter().map(Vec::from).collect(),
+        ),
     }
 }
 
@@ -79,7 +82,8 @@ async fn explain(name: &str, mut survey: Survey, files: &Files, stop: &Stop) -> 
             survey.scope.namespaces = session.namespaces.clone();
         }
         let Checked { session: checked, policy, report, .. } = verdicts(source, &survey, stop).await?;
-        sections.extend(policy.mapping.map(|mapping| rules(&mapping, &pod)));
+        sections
+            .extend(policy.mapping.map(|mapping| rules(&mapping, &pod, checked.scheduler.group_queue(&pod.metadata))));
         if let Some(judged) = report.rows.into_iter().find(|judged| judged.pod.id() == row.pod.id()) {
             stance = if judged.placement.is_some() { Stance::Mapped } else { Stance::Outside };
             let doom = row.verdict.problems.iter().filter(|problem| problem.code == Code::WouldBeDeleted).cloned();

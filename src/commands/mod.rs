@@ -1,5 +1,6 @@
 //! One file for each command. They only wire sources, decisions and reports together.
 
+mod beside;
 mod change;
 mod check;
 mod ending;

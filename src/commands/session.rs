@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::installed::{Installed, Wishes, choose};
-use super::scope;
 use super::spelling::Proofreader;
+use super::{beside, scope};
 use crate::cli::flags::{ConnectionFlags, REQUEST_TIMEOUT, Scope};
 use crate::cluster::connect::Identity;
 use crate::cluster::{Cluster, Limits};
@@ -37,6 +37,7 @@ use crate::text::count;
 use crate::verdict::listed::Listed;
 use crate::verdict::pool::Pool;
 use crate::verdict::sighting::Sighting;
+use crate::verdict::target::Target;
 
 pub const FENCE_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -73,6 +74,8 @@ pub struct Session {
     /// The labels of the namespaces in scope, as far as they could be read.
     labels: HashMap<String, Labels>,
     installed: bool,
+    /// Whether Volcano is installed beside the target, and has yet to be read.
+    lacks_ties: bool,
     notes: BTreeSet<String>,
 }
 
@@ -89,7 +92,9 @@ impl Session {
         stop: &Stop,
         record: &mut Sink<'_>,
     ) -> Result<Self> {
-        let (scheduler, installed) = choose(&Installed::find(&source).await?, wishes)?;
+        let found = Installed::find(&source).await?;
+        let (scheduler, installed) = choose(&found, wishes)?;
+        let lacks_ties = found.volcano && scheduler.target() == Target::Kueue;
         if !installed && source.cluster().is_some() && !wishes.before_install {
             match wishes.target.kind {
                 Some(kind) => bail!("this cluster does not have {kind}'s CRDs; install them, or check --context"),
@@ -108,6 +113,7 @@ impl Session {
             address: connection.address(&wishes.target),
             labels: HashMap::new(),
             installed,
+            lacks_ties,
             notes: BTreeSet::new(),
         };
         if let Source::Dump(dump) = &session.source {
@@ -189,6 +195,10 @@ impl Session {
         self.load(Stage::Main, record).await?;
         self.load(Stage::Search, record).await?;
         self.load(Stage::Devices, record).await?;
+        if std::mem::take(&mut self.lacks_ties) {
+            let volcano = beside::volcano(&self.source, &self.namespaces, record).await?;
+            self.scheduler.learn_ties(volcano.ties());
+        }
         tracing::info!("the cache is loaded");
         Ok(())
     }

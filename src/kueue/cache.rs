@@ -21,7 +21,7 @@ use crate::handover::kinds::{self as makers, Maker};
 use crate::k8s::blueprint::Blueprint;
 use crate::k8s::device::{self, Inventory};
 use crate::k8s::node::{Node, Nodes};
-use crate::k8s::object::Bare;
+use crate::k8s::object::{Bare, Meta};
 use crate::k8s::owner::Owners;
 use crate::k8s::query::Query;
 use crate::k8s::resource::Resource;
@@ -30,6 +30,7 @@ use crate::scheduler::Cache;
 use crate::scheduler::need::{Gaps, Need, Reach, Stage, is_forbidden};
 use crate::scheduler::options::Options;
 use crate::scheduler::presence::Installation;
+use crate::scheduler::ties::{GroupQueue, Ties};
 use crate::verdict::listed::Listed;
 use crate::verdict::target::Target;
 
@@ -52,6 +53,7 @@ pub struct Kueue {
     pub gaps: Gaps,
     pub context: Context,
     pub devices: Inventory,
+    pub ties: Ties,
     measured: Measured,
     /// When the reading began, by which a Lease is judged.
     read_at: Timestamp,
@@ -138,6 +140,14 @@ impl Cache for Kueue {
         self.gaps.extend(gaps);
         self.context.behaviours = self.settings.behaviours;
         self.queues.check_limits()
+    }
+
+    fn learn_ties(&mut self, ties: Ties) {
+        self.ties = ties;
+    }
+
+    fn group_queue(&self, pod: &Meta) -> GroupQueue<'_> {
+        self.ties.group_queue(pod)
     }
 
     fn whole_kinds(&self) -> Vec<Resource> {

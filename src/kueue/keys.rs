@@ -5,7 +5,7 @@ use crate::k8s::pod::Pod;
 
 pub use crate::verdict::marks::{
     FAST_ADMISSION, GATES, GROUP_NAME, GROUP_SERVING, GROUP_TOTAL, INDEX_LABEL, MANAGED, PARENT, PREBUILT,
-    PRIORITY_CLASS, QUEUE, ROLE_HASH,
+    PRIORITY_CLASS, QUEUE, RETRIABLE, ROLE_HASH,
 };
 
 pub const GROUP: &str = "kueue.x-k8s.io";

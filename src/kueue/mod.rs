@@ -18,6 +18,7 @@ pub mod preemption;
 pub mod protocol;
 pub mod queues;
 pub mod schemas;
+mod ties;
 pub mod topology;
 pub mod workload;
 

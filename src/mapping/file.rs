@@ -89,6 +89,7 @@ strict_map!(WrittenRule, "a rule", elsewhere: WrittenMatch, "under match" {
     to_local_queue: Text = "toLocalQueue",
     to_queue: Text = "toQueue",
     to_queue_from_label: Text = "toQueueFromLabel",
+    to_queue_from_pod_group: bool = "toQueueFromPodGroup",
     skip: bool = "skip",
     allow: Vec<Text> = "allow",
 });
@@ -101,6 +102,7 @@ strict_map!(WrittenMatch, "match", elsewhere: WrittenRule, "beside match, not un
     selector: Text = "selector",
     annotations: Entries<Option<Text>> = "annotations",
     owner_kind: Text = "ownerKind",
+    group_queues: Spanned<Vec<Text>> = "podGroupQueues",
 });
 
 fn at(place: Location, cause: impl fmt::Display) -> anyhow::Error {
@@ -134,8 +136,13 @@ fn given(text: Option<Text>) -> Option<Text> {
 
 impl WrittenMatch {
     fn check(self) -> Result<Match> {
-        if let Some(none) = self.namespaces.as_ref().filter(|list| list.value.is_empty()) {
-            return Err(at(none.referenced, "namespaces is empty; name some, or leave the key out to match all"));
+        for (key, list) in [("namespaces", &self.namespaces), ("podGroupQueues", &self.group_queues)] {
+            if let Some(none) = list.as_ref().filter(|list| list.value.is_empty()) {
+                return Err(at(
+                    none.referenced,
+                    format!("{key} is empty; name some, or leave the key out to match all"),
+                ));
+            }
         }
         Ok(Match {
             labels: pairs(self.labels, names::label_value)?,
@@ -145,6 +152,7 @@ impl WrittenMatch {
             namespaces: all_valid(self.namespaces.map(|list| list.value), names::namespace)?,
             selector: self.selector.map(|text| valid(&text, str::parse)).transpose()?.unwrap_or_default(),
             owner_kind: given(self.owner_kind).map(|kind| kind.value),
+            group_queues: all_valid(self.group_queues.map(|list| list.value), names::object)?,
         })
     }
 }
@@ -158,11 +166,12 @@ fn rule(written: Spanned<WrittenRule>, file: &str) -> Result<Rule> {
     if let Some(key) = given(rule.to_queue_from_label) {
         actions.push(Action::QueueFromLabel(valid(&key, names::label_key)?));
     }
+    actions.extend((rule.to_queue_from_pod_group == Some(true)).then_some(Action::QueueFromPodGroup));
     let [action] = <[Action; 1]>::try_from(actions).map_err(|actions| {
         let fault = if actions.is_empty() { "no action" } else { "more than one action" };
         at(
             place,
-            format!("this rule has {fault}; give it one of toLocalQueue, toQueue, toQueueFromLabel or skip: true"),
+            format!("this rule has {fault}; give it one of toLocalQueue, toQueue, toQueueFromLabel, toQueueFromPodGroup: true or skip: true"),
         )
     })?;
     Ok(Rule {
@@ -240,11 +249,12 @@ mod tests {
 
     use super::*;
     use crate::k8s::pod::Pod;
+    use crate::scheduler::ties::GroupQueue;
 
     fn queue_for(mapping: &str, label: Option<&str>, labels: serde_json::Value) -> Option<String> {
         let pod: Pod = serde_json::from_str(&json!({"metadata": {"name": "p", "labels": labels}}).to_string()).unwrap();
         let mapping = Mapping::parse(mapping, "m.yaml", label).unwrap();
-        mapping.first_match(&pod).map(|matched| matched.queue.unwrap_or("skipped").to_owned())
+        mapping.first_match(&pod, GroupQueue::None).map(|matched| matched.queue.unwrap_or("skipped").to_owned())
     }
 
     #[test]
@@ -284,6 +294,8 @@ mod tests {
             ("- toQueue: q\n  allow: [NotRedy]", "m.yaml:2: \"NotRedy\" is not a reason code (did you mean NotReady?)"),
             ("- toQueue: q\n  match: {selector: a in b}", "m.yaml:2: the values"),
             ("- toQueue: q\n  match: {namespaces: []}", "m.yaml:2: namespaces is empty"),
+            ("- toQueue: q\n  match: {podGroupQueues: []}", "m.yaml:2: podGroupQueues is empty"),
+            ("- {toQueue: q, toQueueFromPodGroup: true}", "m.yaml:1: this rule has more than one action"),
             ("# nothing\n", "m.yaml:1: the mapping is empty"),
             ("a: q", "m.yaml:1: a mapping is a list"),
             ("- toQueue: [", "m.yaml:1: not valid YAML"),

@@ -10,6 +10,7 @@ use self::veil::veiled;
 use crate::k8s::object::Labels;
 use crate::k8s::pod::Pod;
 use crate::k8s::selector::Selector;
+use crate::scheduler::ties::GroupQueue;
 use crate::verdict::problem::Codes;
 
 /// Every part that is given must hold.
@@ -22,6 +23,7 @@ struct Match {
     namespaces: Vec<String>,
     selector: Selector,
     owner_kind: Option<String>,
+    group_queues: Vec<String>,
 }
 
 /// An empty value also matches an absent key, as it does in Kueue's importer. A snapshot has an annotation's digest.
@@ -33,7 +35,14 @@ fn carries(have: &Labels, wanted: &Labels) -> bool {
 }
 
 impl Match {
-    fn holds(&self, pod: &Pod) -> bool {
+    /// A PodGroup that was not seen may be in any queue.
+    fn may_be_in(&self, group: GroupQueue) -> bool {
+        self.group_queues.is_empty()
+            || group == GroupQueue::Unknown
+            || self.group_queues.iter().any(|name| group == GroupQueue::Named(name))
+    }
+
+    fn holds(&self, pod: &Pod, group: GroupQueue) -> bool {
         let meta = &pod.metadata;
         carries(&meta.labels, &self.labels)
             && carries(&meta.annotations, &self.annotations)
@@ -42,6 +51,7 @@ impl Match {
             && self.priority_class_name.as_ref().is_none_or(|name| *name == pod.spec.priority_class_name)
             && self.owner_kind.as_ref().is_none_or(|kind| meta.controller().is_some_and(|owner| owner.kind == *kind))
             && self.resources.iter().all(|resource| pod.spec.asks_for(resource))
+            && self.may_be_in(group)
     }
 }
 
@@ -49,6 +59,7 @@ impl Match {
 enum Action {
     Queue(String),
     QueueFromLabel(String),
+    QueueFromPodGroup,
     Skip,
 }
 
@@ -68,6 +79,8 @@ pub struct Matched<'a> {
     pub rule: u32,
     /// `None` for a skip.
     pub queue: Option<&'a str>,
+    /// Whether the rule goes by a PodGroup that was not seen. There is no queue then, and no later rule may be tried.
+    pub is_undecided: bool,
     pub allow: Codes,
 }
 
@@ -109,19 +122,26 @@ impl Mapping {
         Self::new(rules, Some(label))
     }
 
-    fn try_rule<'a>(&'a self, position: usize, pod: &'a Pod) -> Option<Matched<'a>> {
-        let rule = self.rules.get(position).filter(|rule| rule.when.holds(pod))?;
+    fn try_rule<'a>(&'a self, position: usize, pod: &'a Pod, group: GroupQueue<'a>) -> Option<Matched<'a>> {
+        let rule = self.rules.get(position).filter(|rule| rule.when.holds(pod, group))?;
+        let goes_by_group = !rule.when.group_queues.is_empty() || matches!(rule.action, Action::QueueFromPodGroup);
+        let is_undecided = goes_by_group && group == GroupQueue::Unknown;
         let queue = match &rule.action {
+            _ if is_undecided => None,
+            Action::QueueFromPodGroup => Some(group.name()?),
             Action::Queue(queue) => Some(queue.as_str()),
             Action::QueueFromLabel(key) => Some(pod.metadata.label(key).filter(|value| !value.is_empty())?),
             Action::Skip => None,
         };
-        Some(Matched { rule: position as u32 + 1, queue, allow: rule.allow })
+        Some(Matched { rule: position as u32 + 1, queue, is_undecided, allow: rule.allow })
     }
 
-    pub fn first_match<'a>(&'a self, pod: &'a Pod) -> Option<Matched<'a>> {
-        let Some(index) = &self.index else { return (0..self.rules.len()).find_map(|at| self.try_rule(at, pod)) };
-        let first_in = |positions: &Vec<usize>| positions.iter().find_map(|&at| self.try_rule(at, pod));
+    /// `group` is the queue of the pod's Volcano PodGroup.
+    pub fn first_match<'a>(&'a self, pod: &'a Pod, group: GroupQueue<'a>) -> Option<Matched<'a>> {
+        let Some(index) = &self.index else {
+            return (0..self.rules.len()).find_map(|at| self.try_rule(at, pod, group));
+        };
+        let first_in = |positions: &Vec<usize>| positions.iter().find_map(|&at| self.try_rule(at, pod, group));
         index.candidates(pod).filter_map(first_in).min_by_key(|matched| matched.rule)
     }
 
@@ -168,6 +188,7 @@ impl Match {
             && self.selector.is_empty()
             && self.priority_class_name.is_none()
             && self.owner_kind.is_none()
+            && self.group_queues.is_empty()
     }
 }
 
@@ -178,7 +199,7 @@ mod tests {
 
     use super::*;
 
-    const DEMANDS: [&str; 12] = [
+    const DEMANDS: [&str; 13] = [
         "labels: {a: x}",
         "labels: {a: y, b: x}",
         "labels: {b: ''}",
@@ -191,6 +212,7 @@ mod tests {
         "priorityClassName: x",
         "ownerKind: x",
         "resources: [cpu]",
+        "podGroupQueues: [x, z]",
     ];
 
     proptest! {
@@ -210,8 +232,8 @@ mod tests {
                 "labels": {"a": words[2], &words[3].replace('y', "b"): "x"}, "annotations": {"n": veiled(&words[4])},
                 "ownerReferences": [{"kind": words[5], "controller": true}]}});
             let pod: Pod = serde_json::from_str(&pod.to_string()).unwrap();
-            let found = indexed.first_match(&pod).map(|matched| matched.rule);
-            prop_assert_eq!(found, Mapping { index: None, ..indexed }.first_match(&pod).map(|matched| matched.rule));
+            let found = indexed.first_match(&pod, GroupQueue::Named(&words[1])).map(|matched| matched.rule);
+            prop_assert_eq!(found, Mapping { index: None, ..indexed }.first_match(&pod, GroupQueue::Named(&words[1])).map(|matched| matched.rule));
         }
     }
 }

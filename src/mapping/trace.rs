@@ -3,6 +3,9 @@
 use super::{Action, Mapping, Match, carries};
 use crate::k8s::object::Labels;
 use crate::k8s::pod::Pod;
+use crate::scheduler::ties::GroupQueue;
+
+const NO_GROUP: &str = "the pod has no PodGroup";
 
 /// The first of the `wanted` keys whose value the pod does not have. Its own value is not told, as it may be a secret.
 fn lacking(what: &str, have: &Labels, wanted: &Labels) -> Option<String> {
@@ -12,7 +15,7 @@ fn lacking(what: &str, have: &Labels, wanted: &Labels) -> Option<String> {
 
 impl Match {
     /// The first part that does not hold.
-    fn objection(&self, pod: &Pod) -> Option<String> {
+    fn objection(&self, pod: &Pod, group: GroupQueue) -> Option<String> {
         let meta = &pod.metadata;
         let is_elsewhere = !self.namespaces.is_empty() && !self.namespaces.contains(&meta.namespace);
         let class = self.priority_class_name.as_ref().filter(|name| **name != pod.spec.priority_class_name);
@@ -26,6 +29,10 @@ impl Match {
             class.map(|name| format!("the pod's priority class is not {name}")),
             kind.map(|kind| format!("the pod's controller is no {kind}")),
             resource.map(|resource| format!("the pod asks for no {resource}")),
+            (!self.may_be_in(group)).then(|| match group.name() {
+                Some(queue) => format!("the pod's PodGroup is in queue {queue}"),
+                None => NO_GROUP.into(),
+            }),
         ];
         objections.into_iter().flatten().next()
     }
@@ -33,15 +40,17 @@ impl Match {
 
 impl Mapping {
     /// For each rule up to the first that matches: its number, where it was written, and what came of it.
-    pub fn trace(&self, pod: &Pod) -> Vec<[String; 3]> {
+    pub fn trace(&self, pod: &Pod, group: GroupQueue) -> Vec<[String; 3]> {
         let mut steps = Vec::new();
         for (position, rule) in self.rules.iter().enumerate() {
-            let matched = self.try_rule(position, pod);
-            let result = match (&matched, rule.when.objection(pod), &rule.action) {
+            let matched = self.try_rule(position, pod, group);
+            let result = match (&matched, rule.when.objection(pod, group), &rule.action) {
+                (Some(matched), ..) if matched.is_undecided => "undecided: the pod's PodGroup was not seen".into(),
                 (Some(matched), ..) => {
                     matched.queue.map_or("matches, and skips it".into(), |queue| format!("matches: queue {queue}"))
                 }
                 (None, None, Action::QueueFromLabel(key)) => format!("passed over: the pod has no label {key}"),
+                (None, None, Action::QueueFromPodGroup) => format!("passed over: {NO_GROUP}"),
                 (None, why, _) => format!("passed over: {}", why.unwrap_or_default()),
             };
             steps.push([(position + 1).to_string(), rule.origin.clone(), result]);

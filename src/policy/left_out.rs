@@ -88,14 +88,14 @@ impl<'a> Tally<'a> {
         Self { mapping, selector, families: Mutex::default() }
     }
 
-    fn why(&self, pod: &Pod) -> Why {
+    fn why(&self, scheduler: &dyn Judge, pod: &Pod) -> Why {
         let lacked = self.mapping.label.as_ref().filter(|key| pod.metadata.label(key).is_none());
-        match (self.mapping.first_match(pod), lacked) {
-            (Some(Matched { rule, queue: None, .. }), _) if !self.mapping.is_closing(rule) => {
+        match (self.mapping.first_match(pod, scheduler.group_queue(&pod.metadata)), lacked) {
+            (Some(Matched { rule, queue: None, is_undecided: false, .. }), _) if !self.mapping.is_closing(rule) => {
                 Why::SkippedOnPurpose(rule)
             }
             (_, Some(key)) => Why::LacksLabel(key.clone()),
-            (Some(Matched { rule, queue: None, .. }), None) => Why::SkippedWithTheRest(rule),
+            (Some(Matched { rule, queue: None, is_undecided: false, .. }), None) => Why::SkippedWithTheRest(rule),
             _ => Why::NamespaceNotNamed,
         }
     }
@@ -107,7 +107,7 @@ impl<'a> Tally<'a> {
         }
         let listed = scheduler.list(pod, raw)?;
         if !listed.armed {
-            let (namespace, why) = (pod.metadata.namespace.clone(), self.why(pod));
+            let (namespace, why) = (pod.metadata.namespace.clone(), self.why(scheduler, pod));
             let (family, requests) =
                 ((namespace.clone(), why.clone(), pod.metadata.controller().cloned()), scheduler.holdings(pod));
             let mut families = self.families.lock().unwrap_or_else(PoisonError::into_inner);

@@ -17,6 +17,7 @@ use crate::k8s::pod::Pod;
 use crate::k8s::selector::Selector;
 use crate::mapping::Mapping;
 use crate::scheduler::protocol::changed_since_check;
+use crate::scheduler::ties::GroupQueue;
 use crate::scheduler::{Judge, Scheduler};
 use crate::text::some_of;
 use crate::verdict::judged::{Judged, spread};
@@ -52,11 +53,14 @@ pub struct Settled {
 
 impl Policy {
     /// The queue that the pod should go to, with the reason on its verdict if there is none.
-    fn queue<'a>(&'a self, pod: &'a Pod, judged: &mut Judged) -> Option<&'a str> {
+    fn queue<'a>(&'a self, pod: &'a Pod, group: GroupQueue<'a>, judged: &mut Judged) -> Option<&'a str> {
         let verdict = &mut judged.verdict;
         let planned = self.plan.as_ref().map(|plan| plan.entry(&judged.pod));
         match planned {
-            Some(Some(entry)) => verdict.allowed = verdict.allowed.union(entry.allowed()),
+            Some(Some(entry)) => {
+                verdict.allowed = verdict.allowed.union(entry.allowed());
+                judged.is_planned_alone = entry.is_alone();
+            }
             Some(None) => verdict.flag(
                 Code::NotInPlan
                     .problem("the plan does not have the pod as importable", "make a new plan to take it in"),
@@ -64,20 +68,29 @@ impl Policy {
             None => {}
         }
         let Some(mapping) = &self.mapping else { return planned??.queue() };
-        let Some(matched) = mapping.first_match(pod) else {
+        let Some(matched) = mapping.first_match(pod, group) else {
             verdict.flag(unmapped(mapping, &pod.metadata));
             return None;
         };
         judged.rule = Some(matched.rule);
         verdict.allowed = verdict.allowed.union(matched.allow);
+        if matched.is_undecided {
+            verdict.flag(Code::NoMapping.problem(
+                format!("rule {} ({}) goes by the pod's Volcano PodGroup, which was not seen", matched.rule, mapping.origin(matched.rule)),
+                "grant the right to list podgroups, or with -f add them to the files; if it has gone, map the pod by an earlier rule",
+            ));
+            return None;
+        }
         let Some(queue) = matched.queue else {
             let message = format!("rule {} ({}) skips the pod", matched.rule, mapping.origin(matched.rule));
             verdict.flag(Code::SkippedByRule.problem(message, "nothing to do, if that is meant"));
             return None;
         };
         if let Err(cause) = names::queue(queue) {
-            verdict
-                .flag(Code::NoMapping.problem(cause, "map that label value to a queue with a rule or --queuemapping"));
+            verdict.flag(Code::NoMapping.problem(
+                cause,
+                "map that label value, or that queue of Volcano's, to a queue with a rule or --queuemapping",
+            ));
             return None;
         }
         Some(queue)
@@ -90,7 +103,7 @@ impl Policy {
         }
         let mut judged =
             Judged { pod: scheduler.list(pod, raw)?, verdict: Verdict::allowing(self.allow), ..Judged::default() };
-        let queue = self.queue(pod, &mut judged);
+        let queue = self.queue(pod, scheduler.group_queue(&pod.metadata), &mut judged);
         judged.verdict.flag_each(skips(pod));
         if queue.is_some() {
             judged.verdict.flag_each(self.adopters.refusal(&pod.metadata, &scheduler.options().add_labels));

@@ -65,6 +65,8 @@ pub struct Entry {
     uid: String,
     pub outcome: Outcome,
     code: Option<String>,
+    /// Its whole owner or its group.
+    unit: Option<String>,
     local_queue: Option<String>,
     pub cluster_queue: Option<String>,
     priority: Option<i32>,
@@ -117,6 +119,10 @@ impl Entry {
 
     pub fn queue(&self) -> Option<&str> {
         self.local_queue.as_deref().or(self.cluster_queue.as_deref())
+    }
+
+    pub fn is_alone(&self) -> bool {
+        self.unit.is_none()
     }
 
     pub fn allowed(&self) -> Codes {
@@ -189,7 +195,9 @@ impl Plan {
 
     /// How an import of the pod would depart from what was reviewed.
     pub fn departure(&self, judged: &Judged) -> Option<Problem> {
-        let what = self.entry(&judged.pod)?.difference(judged.placement.as_ref()?)?;
+        let entry = self.entry(&judged.pod)?;
+        let is_split_off = !entry.is_alone() && judged.taken_with.is_none() && judged.pod.group.is_none();
+        let what = entry.difference(judged.placement.as_ref()?).or(is_split_off.then_some("gang"))?;
         Some(Code::PlanChanged.problem(
             format!("the pod's {what} would not be what the plan shows"),
             "make a new plan with `importer check -o json`, and have it reviewed",

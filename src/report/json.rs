@@ -210,7 +210,8 @@ pub fn write_report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         objects: group.objects,
     });
     let document = Document {
-        version: report.options.plan_version(),
+        // The first release would import the pods of a gang that has yet to be formed one by one.
+        version: if report.rows.iter().any(Row::forms_gang) { 2 } else { report.options.plan_version() },
         command: report.command.name(),
         target: report.target,
         cluster: &report.cluster,

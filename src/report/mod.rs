@@ -212,7 +212,9 @@ impl Report {
     }
 
     pub fn counts_against(&self, problem: &Problem) -> bool {
-        problem.severity() == Severity::Error || (self.strict && problem.severity() == Severity::Warning)
+        // Nobody can mend a tie, and the first release passed such pods.
+        let is_mendable = problem.severity() == Severity::Warning && problem.code != Code::TiedToVolcano;
+        problem.severity() == Severity::Error || (self.strict && is_mendable)
     }
 
     pub fn row_fails(&self, row: &Row) -> bool {

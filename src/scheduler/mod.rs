@@ -11,6 +11,7 @@ pub mod overview;
 pub mod presence;
 pub mod protocol;
 pub mod release;
+pub mod ties;
 pub mod writer;
 
 use std::collections::BTreeSet;
@@ -23,9 +24,11 @@ use self::need::{Gaps, Need, Stage};
 use self::options::Options;
 use self::overview::{Overview, Switchboard};
 use self::presence::Installation;
+use self::ties::{GroupQueue, Ties};
 use self::writer::Writer;
 use crate::handover::kinds::Maker;
 use crate::k8s::blueprint::Blueprint;
+use crate::k8s::object::Meta;
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
 use crate::k8s::quantity::Quantities;
@@ -59,6 +62,12 @@ pub trait Cache: Send + Sync {
 
     /// Ends a stage of loading, in which `gaps` could not be read. It fails if the objects are past a limit.
     fn index(&mut self, gaps: Gaps) -> Result<()>;
+
+    /// Takes in what binds pods to Volcano, if that is installed beside it.
+    fn learn_ties(&mut self, _ties: Ties) {}
+
+    /// The queue of the pod's Volcano PodGroup.
+    fn group_queue(&self, pod: &Meta) -> GroupQueue<'_>;
 
     /// The kinds of owner that it can import whole, and so needs more of than their metadata.
     fn whole_kinds(&self) -> Vec<Resource> {

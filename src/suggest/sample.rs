@@ -34,7 +34,10 @@ impl Sample {
         if pod.finished() || !policy.selector.matches(&pod.metadata.labels) {
             return Ok(None);
         }
-        let matched = policy.mapping.as_ref().and_then(|mapping| mapping.first_match(&pod)?.queue);
+        let matched = policy
+            .mapping
+            .as_ref()
+            .and_then(|mapping| mapping.first_match(&pod, scheduler.group_queue(&pod.metadata))?.queue);
         let queue = matched.and_then(|queue| names::queue(queue).ok());
         let (labels, mut shape) = (pod.metadata.labels.clone(), Shape::of(&pod.spec));
         shape.preempts = serde_json::from_str::<Object<Manners>>(raw)?.spec.preemption_policy != "Never";

@@ -18,9 +18,11 @@ pub struct Judged {
     /// Which rule of the mapping matched, from 1.
     pub rule: Option<u32>,
     pub placement: Option<Arc<Placement>>,
-    /// The owner that gets the Workload in the pod's stead.
+    /// The owner that gets the Workload in the pod's stead, or the group that its gang is formed into.
     pub taken_with: Option<Arc<Gang>>,
     pub is_imported: bool,
+    /// Whether a plan shows it with a holder of its own.
+    pub is_planned_alone: bool,
     /// Of the verdict on the pod alone, to tell just before a write whether that still holds.
     pub fingerprint: u64,
 }
@@ -38,6 +40,11 @@ impl Judged {
     /// Whether its owners can still change its verdict. They cannot if it is skipped for what it is.
     pub fn needs_owners(&self) -> bool {
         self.verdict.blocker().is_none_or(|problem| problem.code > Code::DaemonSetPod)
+    }
+
+    /// Whether it is taken with a group that the import forms of a gang.
+    pub fn is_in_formed_gang(&self) -> bool {
+        self.taken_with.as_ref().is_some_and(|gang| gang.kind == Gang::GROUP)
     }
 
     /// The queue that the mapping named, if it named one.

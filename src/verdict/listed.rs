@@ -1,6 +1,7 @@
 //! What is kept of a pod as it was listed. Its spec is not, so a whole cluster fits in memory.
 
 use std::fmt;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use super::pool::Pool;
@@ -36,6 +37,25 @@ impl fmt::Display for Gang {
     }
 }
 
+/// Which Volcano PodGroup a pod is in, and whether it is shielded from Volcano. It is packed, as every pod has room for one.
+#[derive(Clone, Copy, Debug)]
+pub struct TieRef(NonZeroU32);
+
+impl TieRef {
+    /// `position` is that of the PodGroup among all that were read.
+    pub fn new(position: usize, is_shielded: bool) -> Option<Self> {
+        NonZeroU32::new(u32::try_from(2 * (position + 1) + usize::from(is_shielded)).ok()?).map(Self)
+    }
+
+    pub fn position(self) -> usize {
+        self.0.get() as usize / 2 - 1
+    }
+
+    pub fn is_shielded(self) -> bool {
+        self.0.get() % 2 == 1
+    }
+}
+
 /// Facts only: nothing here changes once the pod has been read.
 #[derive(Clone, Debug, Default)]
 pub struct Listed {
@@ -48,6 +68,8 @@ pub struct Listed {
     pub group: Option<Arc<Gang>>,
     /// What its labels call its pod set, where its owner has several.
     pub role: Option<Arc<String>>,
+    /// Only where the target is Kueue.
+    pub tie: Option<TieRef>,
     pub ready: bool,
     /// Whether it carries the mark that hands it to the scheduler.
     pub armed: bool,

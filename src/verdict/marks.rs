@@ -29,6 +29,8 @@ pub const GROUP_SERVING: &str = "kueue.x-k8s.io/pod-group-serving";
 pub const FAST_ADMISSION: &str = "kueue.x-k8s.io/pod-group-fast-admission";
 pub const INDEX_LABEL: &str = "kueue.x-k8s.io/pod-group-pod-index-label";
 pub const PREBUILT: &str = "kueue.x-k8s.io/prebuilt-workload-name";
+/// With `false`, a group is finished once none of its members runs.
+pub const RETRIABLE: &str = "kueue.x-k8s.io/retriable-in-group";
 /// All that makes a pod a member of a group that its owner's pods are formed into.
 pub const OF_FORMED_GROUP: [&str; 6] = [GROUP_NAME, PREBUILT, GROUP_TOTAL, GROUP_SERVING, FAST_ADMISSION, INDEX_LABEL];
 /// Kueue's annotation on the pods of an owner that it queues through them. It names that owner's integration.
@@ -39,6 +41,8 @@ pub const GATES: [&str; 2] = ["kueue.x-k8s.io/admission", "kueue.x-k8s.io/topolo
 /// The annotation that arms a pod for Volcano, and the only one that its scheduler reads.
 pub const VOLCANO_GROUP: &str = "scheduling.k8s.io/group-name";
 pub const VOLCANO_QUEUE: &str = "scheduling.volcano.sh/queue-name";
+/// With `false`, the annotation that shields a pod from Volcano's preempt and reclaim. It may be a label too.
+pub const VOLCANO_SHIELD: &str = "volcano.sh/preemptable";
 
 const ID_TIME: &str = "%Y%m%d-%H%M%S";
 

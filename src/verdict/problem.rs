@@ -59,11 +59,11 @@ codes! {
         RolloutInProgress, Unsupported, PlanChanged, WebhookRefuses, WebhookRewrites, CannotWrite, WriteFailed;
     Error, allowable: true => QueueClosed, QueueTerminating, FlavorTerminating, NamespaceNotSelected, AdmissionChecks,
         ResourceClaims, TopologyRequest, IntegrationOff, SyncMayInterfere, Preemptible, WouldBePreempted,
-        WouldPreemptOthers, NothingInScope, MisspeltField, HarmfulChange;
+        WouldPreemptOthers, EvictableByVolcano, NothingInScope, MisspeltField, HarmfulChange;
     Error, allowable: false => WouldBeDeleted, WrongCharge, OrphanWorkload, HandOverUnfinished;
     Error, allowable: true => Stuck;
     Warning, allowable: true => CatchAllFlavor, OverQuota, QuotaBeyondNodes, PreemptibleByPriority, PreemptibleByCohort, PreemptibleOnceBorrowing,
-        ExposesOthers, FreesBusyQuota, SplitsGang, ReplacementsEscape,
+        ExposesOthers, FreesBusyQuota, SplitsGang, MemberLossEvicts, TiedToVolcano, ReplacementsEscape,
         ReplacementWouldWait, TopologyBroken, NodeLossEvicts, ReplacementMisplaced, ScalesOnlyFromZero, SourceNeedsChange, DefaultQueueBlocksEdits, FinishedMembers,
         TimeLimit, UnusedRule, LeftOut, LabelLeftBehind, Unmanaged, Paused, Unschedulable, Evicted, ExemptionLeft;
 }

@@ -94,6 +94,11 @@ impl Row {
         }
     }
 
+    /// Whether an import makes it a member of a group that it does not name.
+    pub fn forms_gang(&self) -> bool {
+        self.pod.group.is_none() && self.gang.as_ref().is_some_and(|gang| gang.kind == Gang::GROUP)
+    }
+
     pub fn importable(&self) -> bool {
         self.outcome() == Outcome::Importable
     }

@@ -51,6 +51,10 @@ pub struct Sighting {
     /// Whether it has the annotation by which Kueue finds it on its node.
     pub is_tagged: bool,
     pub max_seconds: Option<i32>,
+    /// For a pod of a Volcano PodGroup, a label by which the others may be found.
+    pub job_label: Option<Box<(&'static str, String)>>,
+    /// What could not be checked for it, should it be queued.
+    pub caveat: Option<&'static str>,
     pub membership: Option<Box<Membership>>,
 }
 
@@ -115,7 +119,10 @@ impl Sighting {
 
     /// Whether the verdict on other pods may depend on this one.
     pub fn bears_on_gangs(&self) -> bool {
-        self.pod.group.is_some() || self.contested || (!self.selected && self.pod.controller.is_some())
+        self.pod.group.is_some()
+            || self.pod.tie.is_some()
+            || self.contested
+            || (!self.selected && self.pod.controller.is_some())
     }
 
     /// Why no command has anything to do with the pod.

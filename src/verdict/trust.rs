@@ -4,8 +4,8 @@
 //! has to pass the checks that a flag would, and one that fails them is never acted on.
 
 use super::marks::{
-    GROUP_NAME, MANAGED, OF_FORMED_GROUP, PREBUILT, PREVIOUS, PRIORITY_CLASS, QUEUE, ROLE_HASH, VOLCANO_GROUP,
-    VOLCANO_QUEUE,
+    GROUP_NAME, MANAGED, OF_FORMED_GROUP, PREBUILT, PREVIOUS, PRIORITY_CLASS, QUEUE, RETRIABLE, ROLE_HASH,
+    VOLCANO_GROUP, VOLCANO_QUEUE, VOLCANO_SHIELD,
 };
 use super::problem::{Code, Problem};
 use super::record::{Record, Unreadable};
@@ -51,7 +51,8 @@ fn flaw(record: &Record) -> Option<String> {
             GROUP_NAME | PREBUILT => record.forms_group() && former.is_none(),
             key if record.forms_group() && (key == ROLE_HASH || OF_FORMED_GROUP.contains(&key)) => true,
             ROLE_HASH | VOLCANO_GROUP => former.as_deref().unwrap_or_default().is_empty(),
-            key => key == VOLCANO_QUEUE,
+            RETRIABLE => record.forms_group(),
+            key => key == VOLCANO_QUEUE || key == VOLCANO_SHIELD,
         };
         if !is_possible {
             return Some(format!("no import changes the annotation {key} like that"));

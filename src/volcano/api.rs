@@ -1,15 +1,20 @@
 //! The parts of Volcano's objects that are read, and its annotations.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
-use crate::k8s::object::{Meta, Object};
+use crate::k8s::object::Object;
 use crate::k8s::quantity::{Amounts, Quantities, amounts};
 use crate::k8s::resource::Resource;
 use crate::k8s::spelling::Schema;
-use crate::verdict::marks::{RUN, VOLCANO_GROUP};
+pub use crate::scheduler::ties::group_name;
+use crate::verdict::marks::RUN;
 
 pub const API_VERSION: &str = "scheduling.volcano.sh/v1beta1";
 pub const CONFIG_KEY: &str = "volcano-scheduler.conf";
+/// The annotation by which the drf plugin arranges queues in a tree of its own.
+pub const HIERARCHY: &str = "volcano.sh/hierarchy";
 pub const ROOT: &str = "root";
 
 /// The fields of a Queue, up to Volcano 1.15.
@@ -33,10 +38,6 @@ pub fn queues() -> Resource {
 
 pub fn pod_groups() -> Resource {
     Resource::new(API_VERSION, "PodGroup", "podgroups")
-}
-
-pub fn group_name(meta: &Meta) -> Option<&str> {
-    meta.annotation(VOLCANO_GROUP).filter(|name| !name.is_empty())
 }
 
 /// Volcano's controller may overwrite or delete PodGroups that are named as its own are, so ours are not.
@@ -84,6 +85,8 @@ pub enum QueueState {
 struct GroupSpec {
     queue: Option<String>,
     min_resources: Quantities,
+    min_member: Option<u32>,
+    min_task_member: BTreeMap<String, u32>,
 }
 
 #[derive(Default, Deserialize)]
@@ -96,6 +99,9 @@ struct GroupStatus {
 pub struct PodGroup {
     pub namespace: String,
     pub name: String,
+    pub uid: String,
+    /// How many of its pods have to run together.
+    pub min_members: Option<u32>,
     /// The import that made it.
     pub run: Option<String>,
     /// The name and UID of the pod that owns it.
@@ -109,11 +115,14 @@ impl PodGroup {
     pub fn parse(raw: &str) -> serde_json::Result<Self> {
         let Object::<GroupSpec, GroupStatus> { metadata, spec, status } = serde_json::from_str(raw)?;
         let pod = metadata.owner_references.iter().find(|owner| owner.is("", "Pod"));
+        let of_tasks = spec.min_task_member.into_values().reduce(u32::saturating_add);
         Ok(Self {
+            min_members: spec.min_member.max(of_tasks),
             run: metadata.label(RUN).map(String::from),
             pod: pod.map(|owner| (owner.name.clone(), owner.uid.clone())),
             namespace: metadata.namespace,
             name: metadata.name,
+            uid: metadata.uid,
             queue: spec.queue.unwrap_or("default".into()),
             phase: if status.phase.is_empty() { "Pending".into() } else { status.phase },
             reserved: amounts(&spec.min_resources),

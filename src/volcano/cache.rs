@@ -10,7 +10,7 @@ use super::api::{
     CONFIG_KEY, PodGroup, Queue, SchedulerConfig, {self},
 };
 use crate::k8s::node::{Node, Nodes};
-use crate::k8s::object::ConfigMap;
+use crate::k8s::object::{ConfigMap, Meta};
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
 use crate::k8s::quantity::{Amounts, add_to, amounts};
@@ -23,6 +23,7 @@ use crate::k8s::webhook::{
 use crate::scheduler::Cache;
 use crate::scheduler::need::{Gaps, Need, Reach, Stage};
 use crate::scheduler::options::Options;
+use crate::scheduler::ties::GroupQueue;
 use crate::text::{Spellings, yaml};
 use crate::verdict::listed::Listed;
 use crate::verdict::target::Target;
@@ -193,6 +194,10 @@ impl Cache for Volcano {
         }
         self.children = children;
         Ok(())
+    }
+
+    fn group_queue(&self, pod: &Meta) -> GroupQueue<'_> {
+        GroupQueue::of(pod, |name| Some(&*self.group(&pod.namespace, name)?.queue))
     }
 
     fn doubted(&self, pods: &[&Listed], _: &Owners) -> BTreeSet<String> {

@@ -10,9 +10,10 @@ mod judge;
 mod queues;
 mod quota;
 mod share;
+mod ties;
 mod undo;
 mod verify;
 mod waiting;
 
-pub use api::{API_VERSION, CONFIG_KEY, QUEUE_SCHEMA};
+pub use api::{API_VERSION, CONFIG_KEY, HIERARCHY, QUEUE_SCHEMA};
 pub use cache::Volcano;

@@ -14,12 +14,13 @@ use super::check::judge::list;
 use super::check::refusals::{already_managed, drops_repeated_env};
 use super::install::settings::Settings;
 use super::owners::group::role::role_hash;
+use super::owners::tied::members::job_label;
 use super::preemption::running::Threats;
 use super::queues::catch_all::CatchAlls;
 use super::queues::status;
 use super::topology::audit::Census;
 use super::topology::request;
-use super::{Kueue, keys, next_pods};
+use super::{Kueue, keys, next_pods, ties};
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::{Phase, Pod};
 use crate::k8s::trouble::Trouble;
@@ -38,7 +39,12 @@ fn audit<'a>(inquiry: &Inquiry<'a>, threats: &Threats, census: &mut Census<'a>, 
     let Inquiry { kueue, seen, .. } = inquiry;
     let served = kueue.workloads.formed_for(&seen.pod).and(inquiry.chain.last().copied());
     row.gang = served.or(inquiry.imported_owner()).map(|owner| Gang::of(owner.reference)).or(row.gang.take());
-    match inquiry.standing() {
+    let standing = inquiry.standing();
+    if matches!(standing, Standing::Under(_) | Standing::Twice { .. }) {
+        ties::flag_queued(kueue, &seen.pod, &mut row.verdict);
+        row.verdict.caveats.extend(seen.caveat);
+    }
+    match standing {
         Standing::Waiting => row.verdict.queued(already_managed()),
         Standing::Doomed { why, hint, is_reconciled: true } => {
             row.verdict.insist(Code::WouldBeDeleted.problem(format!("Kueue would delete the pod: {why}"), hint));
@@ -87,7 +93,7 @@ impl Auditor for Kueue {
         let (settings, meta, charge) = (&self.settings, &pod.metadata, self.tariff().charge(&pod.spec, &claimed));
         let queue = settings.queue_of(meta).unwrap_or_default().into();
         let asks = Placement { queue, lines: flavorless(charge.amounts), ..Placement::default() };
-        let mut seen = Sighting::of(&pod, list(settings, &pod, raw)?, asks);
+        let mut seen = Sighting::of(&pod, list(self, &pod, raw)?, asks);
         seen.readings = charge.readings;
         seen.unmatchable = drops_repeated_env(settings, &pod.spec).is_some_and(|drops| !drops.surely());
         seen.annotated_group = meta.annotation(keys::GROUP_NAME).map(String::from);
@@ -99,6 +105,8 @@ impl Auditor for Kueue {
         seen.claims = claims::sight(self.tariff(), &pod, claimed);
         seen.wish = request::wish(meta).map(Box::new);
         seen.is_tagged = meta.annotation(keys::WORKLOAD).is_some();
+        seen.job_label = seen.pod.tie.and_then(|_| job_label(meta));
+        seen.caveat = ties::unseen(&pod, &seen.pod);
         seen.max_seconds = keys::max_seconds(meta);
         if seen.pod.group.is_some() {
             seen.membership = Some(Box::new(membership(settings, pod, raw)?));

@@ -10,20 +10,21 @@ use crate::kueue::install::behaviour::{Answer, Behaviour};
 use crate::kueue::install::settings::Settings;
 use crate::kueue::owners::{group, kinds};
 use crate::kueue::workload::template;
-use crate::kueue::{Kueue, keys, topology};
+use crate::kueue::{Kueue, keys, ties, topology};
 use crate::verdict::judged::Judged;
 use crate::verdict::listed::Listed;
 use crate::verdict::placement::Placement;
 use crate::verdict::problem::{Code, Problem};
 
 /// Reads Kueue's marks on a pod.
-pub fn list(settings: &Settings, pod: &Pod, raw: &str) -> serde_json::Result<Listed> {
+pub fn list(Kueue { settings, ties, .. }: &Kueue, pod: &Pod, raw: &str) -> serde_json::Result<Listed> {
     let meta = &pod.metadata;
     let (group, armed) = (group::named_by(meta, settings).map(Arc::new), keys::is_managed(meta));
     Ok(Listed {
         containers: if armed && group.is_none() { template::pod_digest(raw)? } else { 0 },
         role: kinds::ALL.iter().find_map(|kind| kind.role_of(meta)).map(|role| Arc::new(role.to_lowercase())),
         lacks_queue_label: keys::queue(meta).is_none(),
+        tie: ties.reference(meta),
         group,
         armed,
         ..Listed::of(pod)
@@ -59,6 +60,7 @@ pub fn judge(kueue: &Kueue, pod: &Pod, queue: Option<&str>, judged: &mut Judged)
     verdict.flag_each(kueue.tariff().unchargeable(&pod.spec));
     verdict.flag_each(keys::max_seconds(&pod.metadata).map(|seconds| time_limit("the pod", seconds)));
     verdict.flag_each(shortcomings(settings, pod));
+    verdict.caveats.extend(ties::unseen(pod, listed));
     let has_pod_resources = !pod.spec.resources.requests.is_empty();
     if listed.group.is_some() && has_pod_resources && settings.has(Behaviour::HashesPodResources) == Answer::Unknown {
         verdict.caveats.push(

@@ -8,13 +8,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::owners::adapter::{Around, Work};
-use super::owners::{ADAPTERS, adapter_of, kinds, pod};
+use super::owners::{ADAPTERS, adapter_of, kinds, pod, tied};
 use super::preemption::importing;
 use super::queues::catch_all::CatchAlls;
 use super::queues::quota;
 use super::topology::warnings;
 use super::workload::Workload;
-use super::{Kueue, keys};
+use super::{Kueue, keys, ties};
 use crate::k8s::object::OwnerRef;
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
@@ -34,7 +34,7 @@ impl Judge for Kueue {
     }
 
     fn list(&self, pod: &Pod, raw: &str) -> serde_json::Result<Listed> {
-        judge::list(&self.settings, pod, raw)
+        judge::list(self, pod, raw)
     }
 
     fn judge(&self, pod: &Pod, queue: Option<&str>, judged: &mut Judged) {
@@ -61,7 +61,8 @@ impl Judge for Kueue {
         let mut namespaces = BTreeSet::new();
         for Judged { pod, .. } in pods.iter().filter(|judged| !judged.verdict.has(Code::AlreadyManaged)) {
             let may_have_hidden_siblings = filtered && pod.controller.as_ref().is_some_and(is_wanted);
-            if pod.group.is_some() || may_have_hidden_siblings || self.ledger().is_contested(pod) {
+            let may_be_in_gang = pod.group.is_some() || tied::members::may_be_member(self, pod);
+            if may_be_in_gang || may_have_hidden_siblings || self.ledger().is_contested(pod) {
                 namespaces.insert(pod.namespace.to_string());
             }
         }
@@ -76,6 +77,7 @@ impl Judge for Kueue {
         }
         let families = families::by_controller(pods);
         let around = Around { others, owners, claims: families::settle(self, &families, pods, others, owners) };
+        tied::members::claim(self, pods, others);
         let mut units = Vec::new();
         for (position, adapter) in (0..).zip(ADAPTERS.iter()) {
             let mut gathered = adapter.gather(self, pods, &around);
@@ -88,6 +90,7 @@ impl Judge for Kueue {
             }
             units.append(&mut gathered);
         }
+        ties::flag_planned(self, pods, &units);
         units
     }
 

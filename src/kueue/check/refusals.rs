@@ -17,7 +17,7 @@ pub fn already_managed() -> Problem {
 /// For a pod that an import has made a member of its owner's group. The same import, run again, takes this back.
 pub fn half_formed() -> Problem {
     Code::WorkloadConflict.problem(
-        "an import of the pod's owner with --whole was interrupted",
+        "an import of the pod's owner with --whole, or of its gang, was interrupted",
         "finish it by running that import again, or undo it",
     )
 }

@@ -8,13 +8,14 @@ use super::arming::Arming;
 use crate::k8s::blueprint::Ranks;
 use crate::k8s::object::{Labels, Meta};
 use crate::k8s::owner::{Link, Owners};
+use crate::k8s::pod::Pod;
 use crate::k8s::resource::{Resource, group_of};
 use crate::kueue::install::behaviour::Behaviours;
 use crate::kueue::protocol::writes;
 use crate::kueue::topology::flavors_with_topology;
 use crate::kueue::topology::request::Request;
 use crate::kueue::workload::{Workload, template};
-use crate::kueue::{Kueue, keys};
+use crate::kueue::{Kueue, keys, ties};
 use crate::scheduler::protocol::{Locator, Subject};
 use crate::scheduler::writer::Run;
 use crate::verdict::judged::Judged;
@@ -104,6 +105,13 @@ impl<'a> Intent<'a> {
             labels.insert(keys::PRIORITY_CLASS.into(), class.clone());
         }
         Edit { labels, ..Edit::default() }
+    }
+
+    /// The same for a pod, which may also have to be shielded from Volcano.
+    pub fn pod_edit(&self, pod: &Pod) -> Edit {
+        let mut edit = self.edit();
+        ties::shield(self.kueue, pod, &mut edit);
+        edit
     }
 
     /// One entry of a Workload's `podSets`, for pods with this spec and these annotations, which are numbered by `ranks`.

@@ -6,6 +6,7 @@
 //! | `group` | the pods that name one pod group | each member |
 //! | `whole` | all pods of an owner that Kueue can suspend | the owner |
 //! | `serving` | the pods of a StatefulSet, or of one replica of a LeaderWorkerSet | each pod; then the owner is handed over |
+//! | `tied` | the pods of a Volcano PodGroup that is a gang | each pod |
 //!
 //! Owners that Kueue can suspend differ only in how they are read, so a new kind is a short file in `kinds`.
 
@@ -16,6 +17,7 @@ pub mod group;
 pub mod kinds;
 pub mod pod;
 pub mod serving;
+pub mod tied;
 pub mod whole;
 
 use std::sync::LazyLock;
@@ -31,6 +33,7 @@ pub static ADAPTERS: LazyLock<Vec<Box<dyn Adapter>>> = LazyLock::new(|| {
     }
     adapters.push(Box::new(group::GroupOfPods));
     adapters.push(Box::new(serving::FormedGroup));
+    adapters.push(Box::new(tied::TiedGang));
     adapters
 });
 

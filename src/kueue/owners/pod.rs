@@ -86,7 +86,7 @@ impl Adapter for LonePod {
         let changed = (intent.run.recheck)(&pod, raw, intent.unit.parts[0].fingerprint)?;
         // Kueue's own pod keeps its own labels; only one that has our record is ours to complete.
         let is_kueues = keys::is_managed(&pod.metadata) && !has_record(&pod.metadata);
-        let arm = armed(intent.edit()).patch(&pod.metadata, intent.run.id).filter(|_| !is_kueues);
+        let arm = armed(intent.pod_edit(&pod)).patch(&pod.metadata, intent.run.id).filter(|_| !is_kueues);
         Ok(Some(Subject { changed, arm, ..Subject::new(pod.metadata, raw) }))
     }
 

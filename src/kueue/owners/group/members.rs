@@ -34,12 +34,12 @@ pub struct Group<'a> {
 }
 
 impl<'a> Group<'a> {
-    /// Each group that has a pod in scope, but for those that are being formed for an owner.
+    /// Each group that has a pod in scope, but for those that are being formed for an owner or a gang of Volcano's.
     pub fn all(pods: &[Judged], &Around { others, ref claims, .. }: &Around<'a>) -> Vec<Self> {
         let claimed: BTreeSet<usize> = claims.iter().flat_map(|claim| &claim.members).map(|&(at, _)| at).collect();
         let mut found = BTreeMap::<_, (Vec<usize>, Vec<&Sighting>)>::new();
-        for (at, Judged { pod, .. }) in pods.iter().enumerate() {
-            if let Some(gang) = pod.group.as_ref().filter(|_| !claimed.contains(&at)) {
+        for (at, judged @ Judged { pod, .. }) in pods.iter().enumerate() {
+            if let Some(gang) = pod.group.as_ref().filter(|_| !claimed.contains(&at) && !judged.is_in_formed_gang()) {
                 found.entry((&*pod.namespace, gang)).or_default().0.push(at);
             }
         }

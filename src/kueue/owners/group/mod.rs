@@ -91,7 +91,7 @@ impl Adapter for GroupOfPods {
         let is_ours = !is_newcomer && (!keys::is_managed(meta) || has_record(meta));
 
         // Failed members are labelled too: Kueue judges a group by whichever member it lists first.
-        let mut edit = intent.edit();
+        let mut edit = intent.pod_edit(&pod);
         edit.annotations.insert(keys::ROLE_HASH.into(), role.clone());
         let prepare = edit.patch(meta, intent.run.id).filter(|_| is_ours);
         let edit = armed(Edit { finalizer: is_counted.then_some(keys::MANAGED), ..edit });

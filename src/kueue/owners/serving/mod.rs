@@ -71,7 +71,7 @@ impl Adapter for FormedGroup {
             Some(part) if !(is_named && has_record(meta)) => (intent.run.recheck)(&pod, raw, part.fingerprint)?,
             _ => None,
         };
-        let mut edit = intent.edit();
+        let mut edit = intent.pod_edit(&pod);
         edit.labels.extend([keys::GROUP_NAME, keys::PREBUILT].map(|key| (key.into(), name.clone())));
         edit.annotations.extend(formed.annotations.clone());
         edit.annotations.insert(keys::ROLE_HASH.into(), role.clone());

@@ -127,6 +127,9 @@ fn fields_of(resource: &Resource) -> Fields {
             ("spec", Part(&[("taints", Part(&[("key value effect", Whole)])), ("unschedulable", Whole)])),
             ("status", Part(&[("allocatable", Whole), ("conditions", CONDITIONS)])),
         ],
+        "ResourceQuota" => {
+            &[("spec", Part(&[("hard scopes scopeSelector", Whole)])), ("status", Part(&[("used", Whole)]))]
+        }
         "PriorityClass" | "WorkloadPriorityClass" => &[("value globalDefault", Whole)],
         kind if resource.api_version.starts_with("resource.k8s.io/") => device::fields(kind),
         // Without its times, an unchanged cluster gives an unchanged snapshot.

@@ -8,7 +8,7 @@ rules:
     resources: [namespaces, pods]
     verbs: [get, list]
   - apiGroups: [""]
-    resources: [nodes]
+    resources: [nodes, resourcequotas]
     verbs: [list]
   # Events are all that is left of a pod that was preempted.
   - apiGroups: [""]

@@ -8,7 +8,7 @@ use super::session::{
 };
 use super::{Exit, check};
 use crate::cli::SuggestArgs;
-use crate::cli::flags::TargetFlags;
+use crate::cli::flags::{Predecessor, TargetFlags};
 use crate::k8s::floor::Floor;
 use crate::k8s::owner::Owners;
 use crate::k8s::query::{Detail, Query};
@@ -17,9 +17,11 @@ use crate::k8s::selector::Selector;
 use crate::mapping::Mapping;
 use crate::policy::{Policy, Settled};
 use crate::scheduler::draft::{Drafted, Sizing};
+use crate::scheduler::grant::Inheritance;
 use crate::scheduler::need::{Gaps, Reach};
 use crate::stop::Stop;
 use crate::suggest::patches::Outlook;
+use crate::suggest::resource_quotas::Estate;
 use crate::suggest::sample::{Sample, Schedule};
 use crate::suggest::{Draft, failures, family, print};
 use crate::terminal;
@@ -79,12 +81,32 @@ impl Scene {
     }
 }
 
+/// What the queues take over from the predecessor that `--from` names.
+fn inheritance(session: &Session, scene: &Scene, policy: &Policy, args: &SuggestArgs) -> Result<Inheritance> {
+    match args.from {
+        None => Ok(Inheritance::default()),
+        Some(Predecessor::ResourceQuota) => {
+            let estate = Estate {
+                scheduler: &*session.scheduler,
+                mapping: policy.mapping.as_ref(),
+                namespaces: &session.namespaces,
+                samples: &scene.samples,
+                schedules: &scene.schedules,
+                headroom: args.headroom,
+            };
+            estate.inheritance()
+        }
+    }
+}
+
 /// Drafts the queues that are lacking, and has the scheduler take them for real from here on.
-fn draft_queues(session: &mut Session, scene: &Scene, args: &SuggestArgs) -> Result<Drafted> {
+fn draft_queues(session: &mut Session, scene: &Scene, policy: &Policy, args: &SuggestArgs) -> Result<Drafted> {
+    let Inheritance { grants, notes } = inheritance(session, scene, policy, args)?;
     let families = family::gather(&scene.samples, &scene.schedules, &scene.owners);
-    let demands = family::demands(&*session.scheduler, &scene.samples, &families);
+    let demands = family::demands(&*session.scheduler, &scene.samples, &families, &grants);
     let sizing = Sizing { headroom: args.headroom, autoscales: &args.autoscales, floor: &scene.floor };
     let mut drafted = session.scheduler.manifests(&demands, &sizing)?;
+    drafted.notes.splice(..0, notes);
     let nodes = session.scheduler.nodes();
     if !demands.is_empty() && (nodes.is_empty() || nodes.values().any(|node| node.allocatable.is_empty())) {
         drafted.notes.push("Not checked: what some nodes hold is unknown, so the quota may be more than that.".into());
@@ -128,12 +150,15 @@ pub async fn run(args: &SuggestArgs, stop: &Stop) -> Result<Exit> {
     let mut scene = Scene::read(&mut session, &policy, !args.owners).await?;
 
     let label = args.mapping.queuelabel.as_deref();
-    let mut draft = policy.mapping.is_none().then(|| Draft::of(&*session.scheduler, &scene.samples, label));
+    let mut draft = policy.mapping.is_none().then(|| match (args.from, label) {
+        (Some(Predecessor::ResourceQuota), None) => Draft::by_namespace(&*session.scheduler, &scene.samples),
+        _ => Draft::of(&*session.scheduler, &scene.samples, label),
+    });
     if let Some(draft) = &draft {
         policy.mapping = Some(Mapping::parse(&print::mapping(draft), "the draft", None)?);
         scene.follow(|sample| draft.queue_of(sample));
     }
-    let drafted = if args.owners { Drafted::default() } else { draft_queues(&mut session, &scene, args)? };
+    let drafted = if args.owners { Drafted::default() } else { draft_queues(&mut session, &scene, &policy, args)? };
     let listing = session.source.start(&Query::unfinished_pods(policy.selector.clone()), &session.namespaces, stop);
     let Settled { rows, quota, .. } = check::decide(&mut session, &policy, listing, None).await?;
     if let Some(draft) = &mut draft {

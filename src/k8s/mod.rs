@@ -17,6 +17,7 @@ pub mod pod;
 pub mod quantity;
 pub mod query;
 pub mod resource;
+pub mod resource_quota;
 pub mod selector;
 pub mod shape;
 pub mod spelling;

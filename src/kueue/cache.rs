@@ -25,6 +25,7 @@ use crate::k8s::object::{Bare, Meta};
 use crate::k8s::owner::Owners;
 use crate::k8s::query::Query;
 use crate::k8s::resource::Resource;
+use crate::k8s::resource_quota::{self, ResourceQuota, ResourceQuotas};
 use crate::k8s::webhook::VALIDATING;
 use crate::scheduler::Cache;
 use crate::scheduler::need::{Gaps, Need, Reach, Stage, is_forbidden};
@@ -35,10 +36,11 @@ use crate::verdict::listed::Listed;
 use crate::verdict::target::Target;
 
 /// What a report has to admit for each kind that may not be read.
-const LOST: [(&str, &str); 5] = [
+const LOST: [(&str, &str); 6] = [
     ("Cohort", "Cohorts could not be read, so their own quota and reclaim across nested cohorts were not checked"),
     ("Node", "Nodes could not be read, so flavors were told from each pod's own selectors"),
     ("PriorityClass", "PriorityClasses could not be read, so each pod's own priority was used"),
+    (resource_quota::KIND, "ResourceQuotas could not be read, so whether one is in Kueue's way is unknown"),
     ("WorkloadPriorityClass", "WorkloadPriorityClasses could not be read"),
     (VALIDATING, "webhook configurations could not be read, so whether Kueue runs was told from its other signs"),
 ];
@@ -53,6 +55,7 @@ pub struct Kueue {
     pub gaps: Gaps,
     pub context: Context,
     pub devices: Inventory,
+    pub resource_quotas: ResourceQuotas,
     pub ties: Ties,
     measured: Measured,
     /// When the reading began, by which a Lease is judged.
@@ -125,6 +128,11 @@ impl Cache for Kueue {
             "WorkloadPriorityClass" => self.priorities.add_workload_class(from_str(raw)?),
             "Node" => self.nodes.extend([Node::parse(raw)?]),
             "Namespace" => self.settings.add_namespace(from_str::<Bare>(raw)?.metadata),
+            resource_quota::KIND => {
+                let quota: ResourceQuota = from_str(raw)?;
+                let in_namespace = self.resource_quotas.entry(quota.metadata.namespace.clone()).or_default();
+                in_namespace.insert(quota.metadata.name.clone(), quota);
+            }
             "Configuration" => self.settings.add_configuration(raw)?,
             "Lease" => return Ok(self.settings.add_lease(from_str(raw)?)),
             "Deployment" => return Ok(self.settings.add_deployment(from_str(raw)?)),

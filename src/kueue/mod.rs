@@ -17,6 +17,7 @@ pub mod owners;
 pub mod preemption;
 pub mod protocol;
 pub mod queues;
+pub mod resource_quotas;
 pub mod schemas;
 mod ties;
 pub mod topology;

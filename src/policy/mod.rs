@@ -162,6 +162,8 @@ impl Policy {
         keep_importable(&mut units, &mut pods);
         let quota = scheduler.weigh(&mut pods, &units);
         keep_importable(&mut units, &mut pods);
+        let conflicts = scheduler.quota_conflicts(namespaces, &pods, &units);
+        findings.extend(conflicts.into_iter().filter(|finding| !self.allow.has(finding.problem.code)));
 
         let into_row = |judged| {
             let mut row = Row::of_judged(judged, owners);

@@ -1,21 +1,34 @@
 //! Shares what the nodes have to spare between drafted queues.
 //!
 //! Each queue gets what runs in it. Then comes the least that lets each of its owners bring in its next pods, then
-//! room for pods that may move in from other pools, and last the headroom, in proportion.
+//! room for pods that may move in from other pools, and last the headroom, in proportion. A grant takes the place of the headroom.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::draft::{Demand, Renewal, Work};
 use crate::k8s::quantity::{is_bytes, spell};
 use crate::text::{count, some_of};
+use crate::verdict::placement::Line;
 
 /// A pool of nodes, by its position, and a resource.
 pub type Supply = (usize, String);
 
+/// What a grant means for one share.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Allowance {
+    #[default]
+    Headroom,
+    /// This much, unless its pods need more.
+    Limit(i64),
+    /// This much, unless the headroom comes to more.
+    AtLeast(i64),
+}
+
 /// One queue's part of one supply.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Share {
-    running: i64,
+    pub running: i64,
+    pub allowance: Allowance,
     /// With this much more, its owners can bring in their next pods one after the other.
     least: i64,
     /// What all of its scheduled work adds, and what its largest rollout does.
@@ -40,7 +53,11 @@ impl Share {
 
     /// How much it needs from other queues, at times.
     pub fn shortfall(&self) -> i64 {
-        (self.running.saturating_add(self.least).saturating_add(self.allowed) - self.quota).max(0)
+        let granted = match self.allowance {
+            Allowance::Headroom => 0,
+            Allowance::Limit(amount) | Allowance::AtLeast(amount) => amount,
+        };
+        (self.running.saturating_add(self.least).saturating_add(self.allowed).max(granted) - self.quota).max(0)
     }
 }
 
@@ -49,14 +66,17 @@ pub type Shares = BTreeMap<Supply, Share>;
 /// `pool_of` says which pool the work takes a resource from, if it needs room for so many extra pods.
 pub fn shares(demand: &Demand, pool_of: impl Fn(Work, &str, i64) -> usize) -> Shares {
     let mut shares = Shares::new();
+    // A queue that has quota for pods charges each for its place.
+    let counts_pods = demand.grant.is_some_and(|grant| grant.amounts.contains_key("pods"));
+    let place = counts_pods.then(|| Line { resource: "pods".into(), flavor: String::new(), amount: 1 });
     for &pod in &demand.pods {
-        for line in pod.asks() {
+        for line in pod.asks().chain(&place) {
             let share = shares.entry((pool_of(pod, &line.resource, 0), line.resource.clone())).or_default();
             share.running = share.running.saturating_add(line.amount);
         }
     }
     for next in &demand.next {
-        for line in next.like.asks() {
+        for line in next.like.asks().chain(&place) {
             let share =
                 shares.entry((pool_of(next.like, &line.resource, next.extra()), line.resource.clone())).or_default();
             let extra = line.amount.saturating_mul(next.extra());
@@ -84,7 +104,25 @@ fn step(resource: &str, amount: u128) -> u128 {
     }
 }
 
-fn with_headroom(resource: &str, amount: i64, percent: u32) -> i64 {
+pub fn rounded_down(resource: &str, amount: i64) -> i64 {
+    amount - amount % i64::try_from(step(resource, amount.unsigned_abs().into())).unwrap_or(1)
+}
+
+/// Splits an amount in proportion to the weights, or evenly if all are zero. The parts add up to it.
+pub fn apportion(resource: &str, mut amount: i64, weights: &[i64]) -> Vec<i64> {
+    let is_even = weights.iter().all(|&weight| weight == 0);
+    let weights = Vec::from_iter(weights.iter().map(|&weight| if is_even { 1 } else { i128::from(weight) }));
+    let (mut rest, mut parts) = (weights.iter().sum::<i128>(), Vec::new());
+    for weight in weights {
+        let exact = i64::try_from(i128::from(amount) * weight / rest.max(1)).unwrap_or(amount);
+        let part = if weight == rest { exact } else { rounded_down(resource, exact) };
+        parts.push(part);
+        (amount, rest) = (amount - part, rest - weight);
+    }
+    parts
+}
+
+pub fn with_headroom(resource: &str, amount: i64, percent: u32) -> i64 {
     let wanted = (u128::from(amount.unsigned_abs()) * (100 + u128::from(percent))).div_ceil(100);
     i64::try_from(wanted.next_multiple_of(step(resource, wanted))).unwrap_or(i64::MAX)
 }
@@ -128,7 +166,13 @@ pub fn allot(queues: &mut [Shares], headroom: u32, spare: impl Fn(&Supply, i64) 
         let mut shares: Vec<&mut Share> = queues.iter_mut().filter_map(|shares| shares.get_mut(supply)).collect();
         for share in &mut shares {
             let next = share.scheduled.saturating_add(share.surge).max(share.least).saturating_add(share.contested());
-            share.wished = with_headroom(resource, share.running, headroom).max(share.running.saturating_add(next));
+            let usual = with_headroom(resource, share.running, headroom).max(share.running.saturating_add(next));
+            let needed = share.running.saturating_add(share.least).saturating_add(share.contested());
+            share.wished = match share.allowance {
+                Allowance::Headroom => usual,
+                Allowance::Limit(amount) => amount.max(needed),
+                Allowance::AtLeast(amount) => amount.max(usual),
+            };
             share.quota = share.wished;
         }
         let running = shares.iter().fold(0_i64, |sum, share| sum.saturating_add(share.running));
@@ -143,6 +187,19 @@ pub fn account(demand: &Demand, shares: &Shares, headroom: u32, name: impl Fn(&S
     let allows = shares.values().any(|share| share.scheduled > 0 || share.surge > 0);
     let more = if allows { ", or what a rollout and the next Jobs of CronJobs add if that is more" } else { "" };
     let mut lines = vec![format!("The requests of {}, plus {headroom}%{more}.", count(demand.pods.len(), "pod"))];
+    if let Some(grant) = demand.grant {
+        let rest = format!("Any other resource has quota only if its pods ask for some now: that, plus {headroom}%.");
+        lines = [&grant.comment[..], &[rest]].concat();
+    }
+    let mut raised = Vec::new();
+    for (supply, share) in shares {
+        if matches!(share.allowance, Allowance::Limit(amount) if share.quota > amount) {
+            raised.push(format!("{} to {}", name(supply), spell(&supply.1, share.quota)));
+        }
+    }
+    if !raised.is_empty() {
+        lines.push(format!("Raised for what runs and for its owners' next pods: {}.", some_of(raised, 6)));
+    }
     let contested = shares.iter().filter(|(_, share)| share.contested() > 0);
     let contested = Vec::from_iter(
         contested.map(|(supply, share)| format!("{} {}", spell(&supply.1, share.arriving), name(supply))),
@@ -191,6 +248,14 @@ mod tests {
             if total(|share| share.wished - share.running) <= spare {
                 prop_assert_eq!(total(|share| share.quota), total(|share| share.wished));
             }
+        }
+
+        #[test]
+        fn the_parts_of_an_amount_add_up_to_it(amount in 0..1_i64 << 40, weights in prop::collection::vec(0..4_i64, 1..5)) {
+            let parts = apportion("memory", amount, &weights);
+            prop_assert_eq!(parts.iter().sum::<i64>(), amount);
+            let is_even = weights.iter().all(|&weight| weight == 0);
+            prop_assert!(parts.iter().zip(&weights).all(|(&part, &weight)| part >= 0 && (is_even || weight > 0 || part == 0)));
         }
 
         #[test]

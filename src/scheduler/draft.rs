@@ -6,10 +6,12 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::Toleration;
 use serde_json::Value;
 
+use super::grant::{Equivalent, Grant};
 use crate::k8s::floor::Floor;
 use crate::k8s::node::Nodes;
 use crate::k8s::object::Labels;
 use crate::k8s::quantity::{Amounts, add_to};
+use crate::k8s::resource_quota::{ResourceQuota, Subject};
 use crate::k8s::shape::Shape;
 use crate::verdict::placement::{Line, Placement};
 use crate::verdict::problem::{Finding, Problem};
@@ -84,6 +86,8 @@ pub struct Demand<'a> {
     pub queue: &'a str,
     pub pods: Vec<Work<'a>>,
     pub next: Vec<&'a Next<'a>>,
+    /// What it inherits, in a draft that has `--from`.
+    pub grant: Option<&'a Grant>,
 }
 
 impl Demand<'_> {
@@ -92,7 +96,8 @@ impl Demand<'_> {
     }
 
     pub fn namespaces(&self) -> BTreeSet<&str> {
-        self.work().map(|work| &*work.seen.pod.namespace).collect()
+        let granted = self.grant.iter().flat_map(|grant| &grant.namespaces).map(String::as_str);
+        self.work().map(|work| &*work.seen.pod.namespace).chain(granted).collect()
     }
 }
 
@@ -157,6 +162,16 @@ pub trait Drafter {
     /// Takes the devices that are claimed in these namespaces to be counted from here on, and says how to have them be.
     fn count_devices(&mut self, _namespaces: &[String]) -> Vec<String> {
         Vec::new()
+    }
+
+    /// Those of one namespace. `None` if they could not be read.
+    fn resource_quotas(&self, _namespace: &str) -> Option<Vec<&ResourceQuota>> {
+        None
+    }
+
+    /// What a queue would charge for something that a ResourceQuota limits, if anything.
+    fn equivalent(&self, _subject: Subject) -> Option<Equivalent> {
+        None
     }
 
     /// The objects that `demands` need.

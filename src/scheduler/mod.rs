@@ -5,6 +5,7 @@
 pub mod allot;
 pub mod draft;
 pub mod explanation;
+pub mod grant;
 pub mod need;
 pub mod options;
 pub mod overview;
@@ -151,6 +152,11 @@ pub trait Auditor {
         namespaces: &[String],
         allowed: Codes,
     ) -> (Vec<Row>, Vec<Finding>);
+
+    /// The ResourceQuotas of `namespaces` that would be in its way, once these units of `pods` are imported.
+    fn quota_conflicts(&self, _namespaces: &[String], _pods: &[Judged], _units: &[Unit]) -> Vec<Finding> {
+        Vec::new()
+    }
 
     /// What its holders in `namespaces` still tell of evictions.
     fn recall(&self, _namespaces: &[String]) -> Recollection {

@@ -9,6 +9,7 @@ use crate::k8s::loose::Loose;
 use crate::k8s::owner::{Owner, Owners};
 use crate::scheduler::Scheduler;
 use crate::scheduler::draft::{Demand, Next, Renewal};
+use crate::scheduler::grant::Grant;
 use crate::text::count;
 use crate::verdict::marks::{QUEUE, VOLCANO_QUEUE};
 
@@ -135,7 +136,12 @@ pub fn gather<'a>(samples: &'a [Sample], schedules: &'a [Schedule], owners: &'a 
 }
 
 /// The work whose queue does not exist yet. Pods that are on no node are not imported, so need no quota.
-pub fn demands<'a>(scheduler: &dyn Scheduler, samples: &'a [Sample], families: &'a [Family<'a>]) -> Vec<Demand<'a>> {
+pub fn demands<'a>(
+    scheduler: &dyn Scheduler,
+    samples: &'a [Sample],
+    families: &'a [Family<'a>],
+    grants: &'a BTreeMap<String, Grant>,
+) -> Vec<Demand<'a>> {
     let mut by_queue = BTreeMap::<&str, Demand>::new();
     for sample in samples.iter().filter(|sample| sample.is_work() && !sample.seen.pod.node.is_empty()) {
         if let Some(queue) =
@@ -147,6 +153,9 @@ pub fn demands<'a>(scheduler: &dyn Scheduler, samples: &'a [Sample], families: &
     for next in families.iter().filter_map(Family::next).filter(|next| !scheduler.has_queue(next.namespace, next.queue))
     {
         by_queue.entry(next.queue).or_default().next.push(next);
+    }
+    for (queue, grant) in grants {
+        by_queue.entry(queue).or_default().grant = Some(grant);
     }
     by_queue.into_iter().map(|(queue, demand)| Demand { queue, ..demand }).collect()
 }

@@ -3,6 +3,7 @@
 pub mod family;
 pub mod patches;
 pub mod print;
+pub mod resource_quotas;
 mod rollout;
 pub mod sample;
 
@@ -122,12 +123,22 @@ impl Draft {
             Some((key, false)) => format!("Queues follow the label {key}. That is a guess from its name; --queuelabel chooses another."),
             None => "Not decided: no label names queues or looks like a team's, so each namespace gets a queue. --queuelabel chooses a label.".into(),
         };
+        Self::by(scheduler, pods, chosen.map(|(key, _)| key), basis)
+    }
+
+    /// With a queue for each namespace, as ResourceQuotas have it.
+    pub fn by_namespace(scheduler: &dyn Scheduler, samples: &[Sample]) -> Self {
+        let basis = "Each namespace gets a queue. Pass --from resourcequota both for the mapping and with --queues.";
+        Self::by(scheduler, samples.iter().filter(|sample| sample.is_work()).collect(), None, basis.into())
+    }
+
+    fn by(scheduler: &dyn Scheduler, pods: Vec<&Sample>, chosen: Option<&str>, basis: String) -> Self {
         // By precedence: the queue that a pod names itself, then the chosen label, then its namespace.
         let mut found = BTreeMap::<_, (BTreeSet<String>, usize)>::new();
         for pod in pods {
             let namespace = &*pod.seen.pod.namespace;
             let by = |key: Option<&str>| pod.labels.get_key_value(key?).filter(|(_, value)| !slug(value).is_empty());
-            let rule = match (by(scheduler.queue_label()), by(chosen.map(|(key, _)| key))) {
+            let rule = match (by(scheduler.queue_label()), by(chosen)) {
                 (Some(own), _) => {
                     (0, Some(own), Some(own.1.clone()).filter(|name| *name == queue_name(scheduler, namespace, name)))
                 }
@@ -141,7 +152,7 @@ impl Draft {
         let rules = found.into_iter().map(|((_, label, queue), (namespaces, pods))| {
             let why = match (&queue, label, chosen) {
                 (None, ..) => ". Not decided: they name a queue that should not be created; relabel them".into(),
-                (_, None, Some((key, _))) => {
+                (_, None, Some(key)) => {
                     format!(". Not decided: they lack {key}, so they get a queue named after their namespace")
                 }
                 _ => String::new(),

@@ -18,6 +18,7 @@ pub struct Sample {
     pub seen: Sighting,
     pub labels: Labels,
     pub shape: Shape,
+    pub priority_class: String,
     /// Where the mapping sends it.
     pub queue: Option<String>,
 }
@@ -41,7 +42,8 @@ impl Sample {
         let queue = matched.and_then(|queue| names::queue(queue).ok());
         let (labels, mut shape) = (pod.metadata.labels.clone(), Shape::of(&pod.spec));
         shape.preempts = serde_json::from_str::<Object<Manners>>(raw)?.spec.preemption_policy != "Never";
-        Ok(Some(Self { labels, shape, queue, seen: scheduler.sight(pod, raw)? }))
+        let priority_class = pod.spec.priority_class_name.clone();
+        Ok(Some(Self { labels, shape, priority_class, queue, seen: scheduler.sight(pod, raw)? }))
     }
 
     /// Whether the pod is one that queues are for.

@@ -62,7 +62,8 @@ codes! {
         WouldPreemptOthers, EvictableByVolcano, NothingInScope, MisspeltField, HarmfulChange;
     Error, allowable: false => WouldBeDeleted, WrongCharge, OrphanWorkload, HandOverUnfinished;
     Error, allowable: true => Stuck;
-    Warning, allowable: true => CatchAllFlavor, OverQuota, QuotaBeyondNodes, PreemptibleByPriority, PreemptibleByCohort, PreemptibleOnceBorrowing,
+    Warning, allowable: true => CatchAllFlavor, OverQuota, QuotaBeyondNodes, ResourceQuotaConflict, WorkloadCountLimited,
+        PreemptibleByPriority, PreemptibleByCohort, PreemptibleOnceBorrowing,
         ExposesOthers, FreesBusyQuota, SplitsGang, MemberLossEvicts, TiedToVolcano, ReplacementsEscape,
         ReplacementWouldWait, TopologyBroken, NodeLossEvicts, ReplacementMisplaced, ScalesOnlyFromZero, SourceNeedsChange, DefaultQueueBlocksEdits, FinishedMembers,
         TimeLimit, UnusedRule, LeftOut, LabelLeftBehind, Unmanaged, Paused, Unschedulable, Evicted, ExemptionLeft;

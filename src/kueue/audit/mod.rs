@@ -18,6 +18,7 @@ use super::owners::tied::members::job_label;
 use super::preemption::running::Threats;
 use super::queues::catch_all::CatchAlls;
 use super::queues::status;
+use super::resource_quotas::conflicts;
 use super::topology::audit::Census;
 use super::topology::request;
 use super::{Kueue, keys, next_pods, ties};
@@ -27,12 +28,14 @@ use crate::k8s::trouble::Trouble;
 use crate::scheduler::Auditor;
 use crate::scheduler::overview::Overview;
 use crate::verdict::history::Recollection;
+use crate::verdict::judged::Judged;
 use crate::verdict::listed::Gang;
 use crate::verdict::placement::{Placement, flavorless};
 use crate::verdict::problem::{Code, Codes, Finding};
 use crate::verdict::row::Row;
 use crate::verdict::sighting::{Membership, Sighting};
 use crate::verdict::totals::{undo_and_import, unmanaged};
+use crate::verdict::unit::Unit;
 
 /// `at` is the position that the `row` will have.
 fn audit<'a>(inquiry: &Inquiry<'a>, threats: &Threats, census: &mut Census<'a>, at: usize, row: &mut Row) {
@@ -147,8 +150,13 @@ impl Auditor for Kueue {
         let mut findings = orphans::abandoned(self, pods, owners, namespaces);
         findings.extend(next_pods::unfinished(self, pods, owners));
         findings.extend(waiting::stalls(self, pods, owners, namespaces));
+        findings.extend(self.quota_conflicts(namespaces, &[], &[]));
         findings.extend(self.settings.install.exemptions());
         (rows, findings)
+    }
+
+    fn quota_conflicts(&self, namespaces: &[String], pods: &[Judged], units: &[Unit]) -> Vec<Finding> {
+        conflicts::find(self, namespaces, pods, units)
     }
 
     fn recall(&self, namespaces: &[String]) -> Recollection {

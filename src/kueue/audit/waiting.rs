@@ -11,6 +11,7 @@ use crate::k8s::owner::{Link, Owners};
 use crate::kueue::Kueue;
 use crate::kueue::api::ClusterQueue;
 use crate::kueue::queues::route::check_namespace;
+use crate::kueue::resource_quotas::refused;
 use crate::kueue::workload::Workload;
 use crate::text::{count, shell, some_of};
 use crate::verdict::Verdict;
@@ -224,5 +225,6 @@ pub fn stalls(kueue: &Kueue, pods: &[Sighting], owners: &Owners, namespaces: &[S
         }
     }
     findings.extend(overlooked(kueue, owners));
+    findings.extend(refused::find(kueue, pods, owners, namespaces));
     findings
 }

@@ -7,6 +7,7 @@ use super::parts::LEASE;
 use super::settings::Settings;
 use crate::k8s::query::Query;
 use crate::k8s::resource::Resource;
+use crate::k8s::resource_quota;
 use crate::k8s::webhook::{
     MUTATING, VALIDATING, {self},
 };
@@ -48,6 +49,7 @@ impl Settings {
             Reach::Cluster(Query::all(Resource::of::<scheduling::v1::PriorityClass>())).optional(),
             Reach::Cluster(Query::all(Resource::nodes())).optional(),
             Reach::Cluster(Query::all(Resource::of::<resource::v1::DeviceClass>())).optional(),
+            Reach::Scope(Query::all(resource_quota::resource())).optional(),
             Reach::One(self.manager_key()).optional(),
         ];
         if !self.config_known() {

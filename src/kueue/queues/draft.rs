@@ -7,14 +7,17 @@ use serde_json::{Value, json};
 
 use super::devices::Stock;
 use super::pools::{GENERAL, Pool, Pools, unused};
-use super::{devices, hardware, landing, roaming};
+use super::{devices, grants, hardware, landing, roaming};
 use crate::k8s::node::{Nodes, held_by};
 use crate::k8s::quantity::spell;
-use crate::kueue::{Kueue, Version, keys};
+use crate::k8s::resource_quota::{self, ResourceQuota, Subject};
+use crate::kueue::{Kueue, Version, keys, resource_quotas};
 use crate::scheduler::allot::{self, Shares, Supply};
 use crate::scheduler::draft::{
     AUTOSCALES, Available, Demand, Drafted, Drafter, Landing, Manifest, Next, Roaming, Sizing, Work,
 };
+use crate::scheduler::grant::Equivalent;
+use crate::scheduler::need::is_forbidden;
 use crate::text::{shell, some_of};
 use crate::verdict::problem::Finding;
 use crate::verdict::totals::Quota;
@@ -136,7 +139,7 @@ impl Sketch<'_> {
         (!flavors.is_empty()).then(|| json!({"coveredResources": covered, "flavors": flavors}))
     }
 
-    fn add_cluster_queue(&mut self, demand: &Demand, shares: &Shares, in_cohort: bool) {
+    fn add_cluster_queue(&mut self, demand: &Demand, shares: &Shares, in_cohort: bool, remarks: Vec<String>) {
         let admitted = json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": demand.namespaces()});
         let groups = [true, false].into_iter().filter_map(|general| self.resource_group(shares, general, in_cohort));
         let mut spec = json!({
@@ -146,6 +149,7 @@ impl Sketch<'_> {
         });
         let name = |(at, resource): &Supply| format!("{resource} on {}", self.pools.0[*at].name);
         let mut comment = allot::account(demand, shares, self.sizing.headroom, name);
+        comment.extend(remarks);
         if in_cohort {
             let queues = &self.kueue.queues;
             let is_taken = |name: &String| {
@@ -154,10 +158,10 @@ impl Sketch<'_> {
             };
             let field = if self.kueue.settings.version == Version::V1beta1 { "cohort" } else { "cohortName" };
             spec[field] = unused("spare", is_taken).into();
-            comment.push(
-                "Too little is spare for each queue to have its own, so its cohort shares that for rollouts and Jobs."
-                    .into(),
-            );
+            comment.push(match demand.grant {
+                Some(_) => "It may borrow what was cut from its cohort, while the other queues leave that idle.".into(),
+                None => "Too little is spare for each queue to have its own, so its cohort shares that for rollouts and Jobs.".into(),
+            });
         }
         comment.push("No preemption, so nothing is evicted.".into());
         self.add(comment, "ClusterQueue", json!({"name": demand.queue}), spec);
@@ -209,6 +213,15 @@ impl Drafter for Kueue {
         instructions
     }
 
+    fn resource_quotas(&self, namespace: &str) -> Option<Vec<&ResourceQuota>> {
+        let quotas = self.resource_quotas.get(namespace).into_iter().flat_map(BTreeMap::values);
+        (!is_forbidden(&self.gaps, resource_quota::KIND)).then(|| quotas.collect())
+    }
+
+    fn equivalent(&self, subject: Subject) -> Option<Equivalent> {
+        resource_quotas::equivalent(self, subject)
+    }
+
     fn manifests(&self, demands: &[Demand], sizing: &Sizing) -> Result<Drafted> {
         let new: Vec<&Demand> =
             demands.iter().filter(|demand| !self.queues.cluster.contains_key(demand.queue)).collect();
@@ -219,7 +232,10 @@ impl Drafter for Kueue {
 
         let pool_of = |work: Work, resource: &str, extra| sketch.pools.serving(work, resource, extra, sizing.floor);
         let mut queues: Vec<Shares> = new.iter().map(|demand| allot::shares(demand, pool_of)).collect();
+        let mut remarks = Vec::new();
         for (demand, shares) in new.iter().zip(&mut queues) {
+            let spread = demand.grant.map(|grant| grants::spread(&sketch.pools, &self.nodes, grant, shares));
+            remarks.push(spread.unwrap_or_default());
             sketch.count_arrivals(demand, shares);
         }
         allot::allot(&mut queues, sizing.headroom, |supply, running| sketch.spare(supply, running));
@@ -232,8 +248,8 @@ impl Drafter for Kueue {
             }
         }
         let shared = shared(&queues);
-        for (demand, shares) in new.into_iter().zip(&queues) {
-            sketch.add_cluster_queue(demand, shares, shares.keys().any(|supply| shared.contains(supply)));
+        for ((demand, shares), remarks) in new.into_iter().zip(&queues).zip(remarks) {
+            sketch.add_cluster_queue(demand, shares, shares.keys().any(|supply| shared.contains(supply)), remarks);
         }
         for demand in demands {
             for namespace in demand.namespaces() {

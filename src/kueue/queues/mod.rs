@@ -4,6 +4,7 @@ pub mod catch_all;
 pub mod checks;
 mod devices;
 pub mod draft;
+mod grants;
 mod hardware;
 mod landing;
 mod pools;
@@ -56,6 +57,10 @@ impl Queues {
 
     pub fn local(&self, namespace: &str, name: &str) -> Option<&LocalQueue> {
         self.local.get(namespace)?.get(name)
+    }
+
+    pub fn locals_in(&self, namespace: &str) -> impl Iterator<Item = &LocalQueue> {
+        self.local.get(namespace).into_iter().flat_map(BTreeMap::values)
     }
 
     pub fn check_limits(&self) -> Result<()> {

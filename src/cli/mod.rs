@@ -45,6 +45,8 @@ pub enum Command {
     Explain(ExplainArgs),
     /// Take imported pods out of their queues again, alive
     Undo(UndoArgs),
+    /// Take running work out of Kueue's queues alive, whoever admitted it
+    Release(ReleaseArgs),
     /// Show queues, capacity, use by team, what is stuck or was evicted, and past runs
     Status(StatusArgs),
     /// Let a queue admit new work, or stop that
@@ -176,6 +178,21 @@ pub struct UndoArgs {
     pub gate: Gate,
     #[command(flatten)]
     pub connection: ConnectionFlags,
+}
+
+#[derive(Args)]
+#[command(mut_arg("run", |arg| arg.help("Release only what this run imported; `status` lists the IDs")))]
+pub struct ReleaseArgs {
+    /// Only work in these LocalQueues
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = names::queue, help_heading = "Scope")]
+    pub from_queue: Vec<String>,
+
+    /// Release only what this output of `release --dry-run -o json` shows
+    #[arg(long, value_name = "FILE", help_heading = "Writing")]
+    pub plan: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub undo: UndoArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

@@ -14,6 +14,7 @@ mod next_pods;
 mod plan;
 mod probes;
 mod queue;
+mod release;
 mod scope;
 mod session;
 mod snapshot;
@@ -65,6 +66,7 @@ pub async fn run(command: Command) -> Result<Exit> {
         Command::Verify(args) => verify::run(&args, stop).await,
         Command::Explain(args) => stop.abandoning(explain::run(args, stop), terminal::clear_progress).await,
         Command::Undo(args) => undo::run(&args, stop).await,
+        Command::Release(args) => release::run(&args, stop).await,
         Command::Status(args) => stop.abandoning(status::run(&args, stop), terminal::clear_progress).await,
         Command::Queue(QueueCommand::Open(args)) => queue::run(&args, Position::Open, stop).await,
         Command::Queue(QueueCommand::Close(args)) => queue::run(&args, Position::Closed, stop).await,

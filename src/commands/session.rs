@@ -301,7 +301,9 @@ impl Session {
             let Bare { metadata } = serde_json::from_str(raw)?;
             if self.namespaces.contains(&metadata.namespace) && wanted(resource, &metadata, raw) {
                 let owner = Owner::parse(&resource.api_version, raw, self.scheduler.blueprint(resource, raw)?)?;
-                found.push((resource.clone(), Owner { raw: has_record(&metadata).then(|| raw.into()), ..owner }));
+                let is_maker = self.scheduler.makers().iter().any(|maker| maker.resource() == *resource);
+                let is_kept = has_record(&metadata) || (is_maker && metadata.owner_references.is_empty());
+                found.push((resource.clone(), Owner { raw: is_kept.then(|| raw.into()), ..owner }));
             }
             Ok(())
         };

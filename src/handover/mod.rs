@@ -22,6 +22,8 @@ pub enum Goal {
     Give(Marks),
     /// Takes off the marks that its record lists. The record stays, so that an undo can still find the pods that they queued.
     TakeBack,
+    /// The same, having first added these marks, which someone else put there, to its record.
+    Release(Marks),
     /// Removes the record of an owner that has been taken back.
     Forget,
 }

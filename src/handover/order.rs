@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::kinds::{Brake, Maker};
-use super::marks::{Direction, unmarked};
+use super::marks::{Direction, Marks, unmarked};
 use super::record::{Hold, Record};
 use super::step::{Change, Family, Move, Step};
 use super::{Goal, HandOver};
@@ -124,6 +124,11 @@ pub fn next(hand_over: &HandOver, family: &Family, run: &str, has_written: bool)
         (Goal::Forget, stored) => return forget(hand_over, family, stored.as_ref()),
         (Goal::TakeBack, None) => return Step::Done,
         (Goal::TakeBack, Some(record)) => (Direction::Off, record.marks.clone(), record),
+        (Goal::Release(marks), stored) => {
+            let mut record = stored.unwrap_or(Record::new(run, queue, Marks::default()));
+            marks.iter().for_each(|(place, key, value)| record.marks.add(place, key, value));
+            (Direction::Off, record.marks.clone(), record)
+        }
         (Goal::Give(marks), _) if marks.clash(&family.owner).is_some() => {
             return Step::Stop(
                 Code::PlanChanged.problem("its labels changed after the check", "run the same command again"),
@@ -152,6 +157,7 @@ pub fn rehearsal(hand_over: &HandOver, family: &Family) -> Vec<Change> {
         Meta::deserialize(&family.owner["metadata"]).ok().and_then(|meta| hand_over.kind.record(&meta).ok()?);
     let due = match (&hand_over.goal, stored) {
         (Goal::Give(marks), _) => marks.changes(Direction::On, &family.owner),
+        (Goal::Release(marks), _) => marks.changes(Direction::Off, &family.owner),
         (_, stored) => stored.and_then(|record| record.marks.changes(Direction::Off, &family.owner)),
     };
     let mut patch = due.unwrap_or_default();

@@ -24,6 +24,10 @@ pub const WORKLOAD: &str = "kueue.x-k8s.io/workload";
 pub const GROUP_INDEX: &str = "kueue.x-k8s.io/pod-group-pod-index";
 /// The same, for the pods of a LeaderWorkerSet and of a StatefulSet. The first kind has both.
 pub const ORDINALS: [&str; 2] = ["leaderworkerset.sigs.k8s.io/worker-index", "apps.kubernetes.io/pod-index"];
+/// The annotation that says where the ranks of a pod set start.
+pub const INDEX_OFFSET: &str = "kueue.x-k8s.io/pod-index-offset";
+/// The label on what MultiKueue has made on a worker cluster.
+pub const ORIGIN: &str = "kueue.x-k8s.io/multikueue-origin";
 pub const IN_USE: &str = "kueue.x-k8s.io/resource-in-use";
 /// The label of a Workload that is only a fence.
 pub const FENCE: &str = "pod-importer/fence";

@@ -4,6 +4,7 @@ pub mod adoption;
 pub mod harm;
 pub mod left_out;
 pub mod plan;
+pub mod release_plan;
 
 use std::collections::BTreeSet;
 

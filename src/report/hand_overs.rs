@@ -46,7 +46,7 @@ impl<'a> From<&'a Proposal> for HandOverLine<'a> {
 }
 
 fn wording(report: &Report, state: State) -> &'static str {
-    match (state, report.command == Command::Undo) {
+    match (state, matches!(report.command, Command::Undo | Command::Release)) {
         (State::Planned, _) if report.executed => "not reached",
         (State::Planned, false) => "planned",
         (State::Planned, true) => "to take back",

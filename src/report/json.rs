@@ -89,6 +89,9 @@ struct Document<'a> {
     not_checked: Vec<&'a str>,
     owners: Vec<OwnerLine<'a>>,
     hand_overs: Vec<HandOverLine<'a>>,
+    /// Only where a release has some.
+    #[serde(skip_serializing_if = "<[String]>::is_empty")]
+    leftovers: &'a [String],
     pods: Pods<'a>,
 }
 
@@ -231,6 +234,7 @@ pub fn write_report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         not_checked: report.unchecked().into_iter().collect(),
         owners: owners::of(&report.rows),
         hand_overs: report.hand_overs.iter().map(HandOverLine::from).collect(),
+        leftovers: &report.leftovers,
         pods: Pods(report),
     };
     write(&document, out)

@@ -30,7 +30,7 @@ use crate::policy::harm::{Impact, Victim};
 use crate::policy::left_out::LeftOut;
 use crate::scheduler::options::Options;
 use crate::scheduler::presence::Installation;
-use crate::text::count;
+use crate::text::{clean, count, some_of};
 use crate::verdict::problem::{Code, Finding, Problem, Severity};
 use crate::verdict::row::{Outcome, Row};
 use crate::verdict::target::Target;
@@ -54,6 +54,7 @@ pub enum Command {
     HandOver,
     Verify,
     Undo,
+    Release,
 }
 
 impl Command {
@@ -64,6 +65,7 @@ impl Command {
             Self::HandOver => "hand-over",
             Self::Verify => "verify",
             Self::Undo => "undo",
+            Self::Release => "release",
         }
     }
 }
@@ -85,6 +87,8 @@ pub struct Report {
     pub rows: Vec<Row>,
     /// In an undo, those that are taken back.
     pub hand_overs: Vec<Proposal>,
+    /// What a release removes that has no running pod.
+    pub leftovers: Vec<String>,
     pub findings: Vec<Finding>,
     /// What the files that are laid over a snapshot do to running work.
     pub change: Option<Impact>,
@@ -257,7 +261,14 @@ impl Report {
     /// The lines under the headline, each of which is there only if it has something to count.
     fn sublines(&self) -> impl Iterator<Item = String> {
         let change = self.change_line().filter(|_| !self.rows.is_empty());
-        [self.owners_line(), hand_overs::line(self), change].into_iter().flatten()
+        let leftovers = (!self.leftovers.is_empty()).then(|| {
+            format!(
+                "{} with no running pod: {}",
+                count(self.leftovers.len(), "leftover"),
+                clean(&some_of(&self.leftovers, 3))
+            )
+        });
+        [self.owners_line(), hand_overs::line(self), leftovers, change].into_iter().flatten()
     }
 
     /// The headline for the owners that are taken whole, if there are any.
@@ -270,12 +281,14 @@ impl Report {
         let Summary { total, importable, imported, already_imported, undoable, undone, skipped, queued, failed } =
             summary;
         let by_scheduler = format!("queued by {}", self.target);
+        let (to_undo, was_undone) =
+            if self.command == Command::Release { ("to release", "released") } else { ("to undo", "undone") };
         let verifying = self.command == Command::Verify;
         let parts = [
             (imported, "imported"),
-            (undone, "undone"),
+            (undone, was_undone),
             (importable, if self.executed { "not reached" } else { "importable" }),
-            (undoable, if self.executed { "not reached" } else { "to undo" }),
+            (undoable, if self.executed { "not reached" } else { to_undo }),
             (already_imported, if verifying { "imported and sound" } else { "already imported" }),
             (queued, &by_scheduler),
             (skipped - queued, if verifying { "not imported" } else { "skipped" }),

@@ -1,4 +1,4 @@
-//! What `import` and `undo` ask of a scheduler: a protocol for each unit, which the executor then performs.
+//! What `import`, `undo` and `release` ask of a scheduler: a protocol for each unit, which the executor then performs.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use crate::k8s::pod::Pod;
 use crate::k8s::resource::{Key, Resource};
 use crate::verdict::listed::Gang;
 use crate::verdict::placement::Placement;
-use crate::verdict::problem::Problem;
+use crate::verdict::problem::{Finding, Problem};
 use crate::verdict::row::Row;
 use crate::verdict::sighting::Sighting;
 use crate::verdict::totals::Quota;
@@ -50,6 +50,31 @@ pub struct Imported {
     pub protocol: Result<Box<dyn Protocol>, Problem>,
 }
 
+/// One unit that a release takes out, whoever queued it.
+pub struct Departure {
+    pub unit: Imported,
+    /// The queue that it is in. One that is half-way out may name none.
+    pub queue: Option<String>,
+    /// Whether the owner that it follows cannot leave without it.
+    pub is_formed: bool,
+    /// What has to be done before it can leave.
+    pub first: Vec<Box<dyn Protocol>>,
+    /// What stands against it unless the user allows that.
+    pub risk: Option<Problem>,
+    /// What stays with the scheduler once it has left.
+    pub note: Option<Finding>,
+}
+
+#[derive(Default)]
+pub struct Departures {
+    pub units: Vec<Departure>,
+    /// The owners that are to lose their queue.
+    pub take_backs: Vec<Proposal>,
+    pub notes: Vec<Finding>,
+    /// The names of the queues in scope.
+    pub queues: Vec<String>,
+}
+
 /// A holder that an undo is about to take out.
 pub struct Leaving<'a> {
     pub holder: &'a Key,
@@ -68,6 +93,11 @@ pub trait Writer {
     fn import<'a>(&'a self, run: Run<'a>, unit: &'a Unit, rows: &'a [Row]) -> (Box<dyn Protocol + 'a>, bool);
 
     fn imported(&self, found: &Found) -> Vec<Imported>;
+
+    /// All that is in its queues, for the release that has the ID `run`.
+    fn departures(&self, _found: &Found, _run: &str) -> Departures {
+        Departures::default()
+    }
 
     fn freed(&self, leaving: &[Leaving]) -> Freed;
 

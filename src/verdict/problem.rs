@@ -58,7 +58,7 @@ codes! {
         PriorityClassNotFound, QueueConflict, WorkloadConflict, TemplateMismatch, GroupIncomplete, OwnerQueued,
         RolloutInProgress, Unsupported, PlanChanged, WebhookRefuses, WebhookRewrites, CannotWrite, WriteFailed;
     Error, allowable: true => QueueClosed, QueueTerminating, FlavorTerminating, NamespaceNotSelected, AdmissionChecks,
-        ResourceClaims, TopologyRequest, IntegrationOff, SyncMayInterfere, Preemptible, WouldBePreempted,
+        ResourceClaims, TopologyRequest, IntegrationOff, SyncMayInterfere, NextPodsHeld, Preemptible, WouldBePreempted,
         WouldPreemptOthers, EvictableByVolcano, NothingInScope, MisspeltField, HarmfulChange;
     Error, allowable: false => WouldBeDeleted, WrongCharge, OrphanWorkload, HandOverUnfinished;
     Error, allowable: true => Stuck;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::marks::{LEAVING, OF_FORMED_GROUP, PREVIOUS};
+use super::marks::{GROUP_NAME, LEAVING, MANAGED, OF_FORMED_GROUP, PREBUILT, PREVIOUS, PRIORITY_CLASS, QUEUE};
 use crate::k8s::object::{Labels, Meta};
 
 /// Version 2 may also list what forms a group. Only a record that does has it, so that the first release reads all others.
@@ -96,18 +96,32 @@ impl Record {
         self.version == 2
     }
 
-    /// The patch that records those of `keys` that the object has as added by `run`, so that an undo takes them off.
+    /// The object's record, which also lists those of `keys` that the object has as added, so that an undo takes them off.
+    /// `None` if it has none that is not listed yet. `run` is for an object that has no record.
+    pub fn claiming(meta: &Meta, run: &str, keys: &[&str]) -> Option<String> {
+        let before = Self::of(meta).ok()?.unwrap_or(Self { run: run.into(), ..Self::default() });
+        let mut record = before.clone();
+        for &key in keys {
+            // A record is trusted only with each key in the place where an import may write it.
+            let is_label = [MANAGED, QUEUE, PRIORITY_CLASS].contains(&key);
+            if (is_label || [GROUP_NAME, PREBUILT].contains(&key)) && meta.label(key).is_some() {
+                record.labels.entry(key.into()).or_default();
+            }
+            if !is_label && meta.annotation(key).is_some() {
+                record.annotations.entry(key.into()).or_default();
+            }
+            let is_listed = |names: &[String]| names.iter().any(|name| name == key);
+            if is_listed(&meta.finalizers) && !is_listed(&record.finalizers) {
+                record.finalizers.push(key.into());
+            }
+        }
+        (record != before).then(|| record.to_text())
+    }
+
+    /// The patch that gives the object that record.
     pub fn claim(meta: &Meta, run: &str, keys: &[&str]) -> Value {
-        let listed = |have: &Labels| {
-            have.keys().filter(|key| keys.contains(&key.as_str())).map(|key| (key.clone(), None)).collect()
-        };
-        let record = Self {
-            run: run.into(),
-            labels: listed(&meta.labels),
-            annotations: listed(&meta.annotations),
-            ..Self::default()
-        };
-        annotate(meta, PREVIOUS, Some(&record.to_text()))
+        let record = Self::claiming(meta, run, keys);
+        annotate(meta, PREVIOUS, record.as_deref().or(meta.annotation(PREVIOUS)))
     }
 
     fn to_text(&self) -> String {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::layout::Wish;
 use super::listed::Listed;
-use super::marks::LEAVING;
+use super::marks::{LEAVING, MANAGED};
 use super::placement::{Placement, flavorless};
 use super::pool::Pool;
 use super::problem::Problem;
@@ -28,6 +28,8 @@ pub struct Sighting {
     pub terminating: bool,
     /// Held back by the scheduler, so not running yet.
     pub gated: bool,
+    /// Whether it has Kueue's finalizer.
+    pub pinned: bool,
     pub run: Option<String>,
     /// The labels and annotations that its record lists as changed.
     changed_keys: Vec<String>,
@@ -95,6 +97,7 @@ impl Sighting {
             terminating: pod.metadata.terminating(),
             changed_keys: record.iter().flat_map(Record::keys).cloned().collect(),
             damage: trust::read("pod", &pod.metadata).err().map(Box::new),
+            pinned: pod.metadata.finalizers.iter().any(|name| name == MANAGED),
             sealed: pod.metadata.annotation(LEAVING).is_some(),
             run: record.map(|record| record.run),
             ..Self::default()

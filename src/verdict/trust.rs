@@ -4,7 +4,7 @@
 //! has to pass the checks that a flag would, and one that fails them is never acted on.
 
 use super::marks::{
-    GROUP_NAME, MANAGED, OF_FORMED_GROUP, PREBUILT, PREVIOUS, PRIORITY_CLASS, QUEUE, RETRIABLE, ROLE_HASH,
+    GROUP_NAME, MANAGED, OF_FORMED_GROUP, PARENT, PREBUILT, PREVIOUS, PRIORITY_CLASS, QUEUE, RETRIABLE, ROLE_HASH,
     VOLCANO_GROUP, VOLCANO_QUEUE, VOLCANO_SHIELD,
 };
 use super::problem::{Code, Problem};
@@ -49,6 +49,7 @@ fn flaw(record: &Record) -> Option<String> {
     for (key, former) in &record.annotations {
         let is_possible = match key.as_str() {
             GROUP_NAME | PREBUILT => record.forms_group() && former.is_none(),
+            PARENT => former.is_none(),
             key if record.forms_group() && (key == ROLE_HASH || OF_FORMED_GROUP.contains(&key)) => true,
             ROLE_HASH | VOLCANO_GROUP => former.as_deref().unwrap_or_default().is_empty(),
             RETRIABLE => record.forms_group(),

@@ -44,16 +44,24 @@ pub struct Surveyed {
     pub left: Option<String>,
 }
 
+/// The kinds of owner that can be in a queue, or name one for their pods.
+pub fn owner_kinds(session: &Session) -> Vec<Resource> {
+    let makers = session.scheduler.makers().iter().map(|kind| kind.resource());
+    session.scheduler.whole_kinds().into_iter().chain(makers).collect()
+}
+
+pub fn has_our_mark(owner: &Meta) -> bool {
+    has_record(owner) || hand_over::has_record(owner) || owner.annotation(LEAVING).is_some()
+}
+
 /// The owners that carry a record or a mark of ours. One that has lost its Workload can be found in no other way.
 /// The same lists show which owners are `left` in a queue.
 async fn marked_owners(session: &mut Session, selector: &Selector, left: &mut Left) -> Result<Vec<(Resource, Owner)>> {
-    let makers = session.scheduler.makers().iter().map(|kind| kind.resource());
-    let kinds = session.scheduler.whole_kinds().into_iter().chain(makers).collect();
     let is_marked = |kind: &Resource, meta: &Meta, raw: &str| {
         left.note_owner(kind, meta, raw, selector);
-        has_record(meta) || hand_over::has_record(meta) || meta.annotation(LEAVING).is_some()
+        has_our_mark(meta)
     };
-    session.owners_that(kinds, is_marked, "was handed over or has lost its Workload").await
+    session.owners_that(owner_kinds(session), is_marked, "was handed over or has lost its Workload").await
 }
 
 /// Refuses each undo whose patch a webhook would rewrite. A mere refusal is met later, and may only leave a label behind.
@@ -69,7 +77,7 @@ async fn rehearse(session: &Session, mutators: &Mutators, all: &mut [Imported]) 
 
 impl Surveyed {
     /// Adds what the removals free, and what may come of that.
-    fn weigh(&mut self, allowed: Codes) {
+    pub fn weigh(&mut self, allowed: Codes) {
         let pairs = self.protocols.iter().zip(&self.removals);
         let leaving =
             pairs.map(|(way, removal)| Leaving { holder: way.holder(), still_runs: !removal.rows.is_empty() });
@@ -81,7 +89,7 @@ impl Surveyed {
     }
 
     /// Gives each running pod a row, and keeps the way out if there is one.
-    fn add(&mut self, imported: Imported, pods: &[Sighting], allowed: Codes) {
+    pub fn add(&mut self, imported: Imported, pods: &[Sighting], allowed: Codes) {
         let Imported { title, owner, mut protocol, follows, .. } = imported;
         let first_out =
             follows.and_then(|uid| self.report.hand_overs.iter().position(|proposal| proposal.hand_over.uid == uid));

@@ -1,6 +1,6 @@
 //! `undo`: takes hand-overs back, then takes the pods out of their queues, alive, and last removes the owners' records.
 
-mod find;
+pub mod find;
 mod left;
 
 use std::time::Duration;
@@ -56,9 +56,12 @@ async fn take_back(surveyed: &mut Surveyed, args: &UndoArgs, id: &str) -> Result
     Ok(executed)
 }
 
-async fn take_out(surveyed: &mut Surveyed, args: &UndoArgs, id: &str) -> Result<Executed> {
+pub async fn take_out(surveyed: &mut Surveyed, args: &UndoArgs, id: &str) -> Result<Executed> {
     let Surveyed { session, report, removals, protocols, mutators, .. } = surveyed;
-    let bar = terminal::progress("Undoing", Some(report.summary().undoable));
+    let bar = terminal::progress(
+        if report.command == Command::Undo { "Undoing" } else { "Releasing" },
+        Some(report.summary().undoable),
+    );
     let executor = Executor {
         cluster: session.cluster()?,
         workers: session.workers,
@@ -85,7 +88,7 @@ async fn take_out(surveyed: &mut Surveyed, args: &UndoArgs, id: &str) -> Result<
 }
 
 /// An owner's record is how another undo finds the pods that Kueue queued for it, so it stays while any of those does.
-async fn forget(
+pub async fn forget(
     Surveyed { session, report, .. }: &mut Surveyed,
     args: &UndoArgs,
     id: &str,

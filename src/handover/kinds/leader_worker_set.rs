@@ -91,7 +91,9 @@ impl<'a> Parts<'a> {
     /// makes new Workloads for it. So they name the owner only while that has its label.
     fn tie_workloads(&self, direction: Direction) -> Vec<Change> {
         let (Some(workloads), owner) = (&self.work.hand_over.workloads, self.work.owner()) else { return Vec::new() };
-        let is_named = |name: &Value| self.pods.iter().any(|pod| pod["metadata"]["labels"][GROUP_NAME] == *name);
+        let groups =
+            self.pods.iter().flat_map(|pod| ["labels", "annotations"].map(|field| &pod["metadata"][field][GROUP_NAME]));
+        let is_named = |name: &Value| groups.clone().any(|group| group == name);
         let mut changes = Vec::new();
         for workload in self.work.family.all(&workloads.kind) {
             let mut owners = workload["metadata"]["ownerReferences"].items().to_vec();

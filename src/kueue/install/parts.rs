@@ -24,6 +24,7 @@ pub fn guards() -> impl Iterator<Item = String> {
         .into_iter()
         .chain(of_owners)
         .chain(serving_kinds::ALL.iter().map(|kind| format!("v{}.kb.io", kind.word())))
+        .chain(["vdeployment.kb.io".into()])
 }
 
 fn guards_workloads(hook: &Webhook) -> bool {

@@ -2,6 +2,7 @@
 
 mod give;
 pub mod obstacles;
+pub mod release;
 mod room;
 
 use std::collections::BTreeMap;
@@ -87,14 +88,19 @@ fn take_back(kueue: &Kueue, kind: &'static dyn Maker, owner: &Owner, pods: Vec<u
     proposal
 }
 
-pub fn take_backs(kueue: &Kueue, found: &Found) -> Vec<Proposal> {
+/// The positions of the pods, by their top owner's UID.
+fn pods_by_top_owner<'a>(found: &Found<'a>) -> BTreeMap<&'a str, Vec<usize>> {
     let mut pods = BTreeMap::<&str, Vec<usize>>::new();
     for (at, seen) in found.pods.iter().enumerate() {
         if let Some(top) = seen.pod.chain(found.owners).pop() {
             pods.entry(&top.reference.uid).or_default().push(at);
         }
     }
-    let mut proposals = BTreeMap::new();
+    pods
+}
+
+pub fn take_backs(kueue: &Kueue, found: &Found) -> Vec<Proposal> {
+    let (mut pods, mut proposals) = (pods_by_top_owner(found), BTreeMap::new());
     for (resource, owner) in found.marked.iter().filter(|(_, owner)| has_record(&owner.metadata)) {
         let meta = &owner.metadata;
         // A controller copies its owner's record to what it makes. Where only the copy is left, that still has to go.

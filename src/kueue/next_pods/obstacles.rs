@@ -8,6 +8,7 @@ use crate::kueue::install::behaviour::{Answer, Behaviour};
 use crate::kueue::install::settings::Settings;
 use crate::kueue::owners::serving::kinds::{self as serving, Serving};
 use crate::kueue::{Kueue, keys};
+use crate::text::shell;
 use crate::verdict::marks::HAND_OVER;
 use crate::verdict::problem::{Code, Problem};
 
@@ -98,4 +99,23 @@ pub fn to_leaving(kueue: &Kueue, key: &Key) -> Option<Problem> {
         return None;
     };
     Some(Code::OwnerQueued.problem(format!("{why} queue {key} again, and stop its pods"), hint))
+}
+
+/// Whether Kueue may give the LocalQueue `default` to work in the namespace that names none.
+pub fn has_default_queue(kueue: &Kueue, namespace: &str) -> bool {
+    kueue.queues.local(namespace, "default").is_some() && kueue.settings.has(Behaviour::DefaultLocalQueue).maybe()
+}
+
+/// Kueue's webhook for an owner that rolls out gives it that queue at any edit, and then changes its templates.
+pub fn to_editing(kueue: &Kueue, key: &Key) -> Option<Problem> {
+    let (settings, namespace) = (&kueue.settings, &key.namespace);
+    let kind = serving::ALL.iter().find(|kind| kind.resource() == key.resource);
+    let is_on = !settings.config_known() || settings.config.runs(kind.map_or("deployment", |kind| kind.integration()));
+    (is_on && has_default_queue(kueue, namespace)).then(|| {
+        let problem = Code::OwnerQueued.problem(
+            format!("Kueue would put {key} into the LocalQueue default as soon as it named no queue"),
+            "delete that LocalQueue first: what runs in it goes on running, and can be released, but what waits in it cannot start",
+        );
+        problem.with_remedies([format!("kubectl -n {} delete localqueue default", shell(namespace))])
+    })
 }

@@ -5,6 +5,7 @@ use serde_json::{Value, from_str};
 use super::kinds::Suspendable;
 use crate::k8s::blueprint::Life;
 use crate::k8s::object::Meta;
+use crate::k8s::pod::Pod;
 use crate::k8s::resource::Resource;
 use crate::kueue::install::behaviour::{Behaviour, Behaviours};
 use crate::kueue::install::settings::Settings;
@@ -38,11 +39,13 @@ fn disarm_owner(owner: &Meta) -> Option<Value> {
 
 /// Kueue's reconciler for the owner arms each such pod that names its parent, so the owner has to leave first.
 fn still_with_parent(pod: &Meta) -> Option<Problem> {
-    ((is_formed(pod) || !has_record(pod)) && pod.annotation(keys::PARENT).is_some() && !pod.terminating()).then(|| {
+    let record = Record::of(pod).ok().flatten();
+    let is_its = record.is_none_or(|record| record.forms_group() && !record.lists_any(&[keys::PARENT]));
+    (is_its && pod.annotation(keys::PARENT).is_some() && !pod.terminating()).then(|| {
         Code::OwnerQueued.problem(
             "the pod's owner is still in the queue, so Kueue would take the pod up again",
             format!(
-"undo again; if the owner has gone or names no queue, first remove the pod's annotation {}. One that has lost its annotation {HAND_OVER} can leave only by being created anew", keys::PARENT),
+"run the same command again; if the owner has gone or names no queue, first remove the pod's annotation {}. One that has lost its annotation {HAND_OVER} can leave only by being created anew", keys::PARENT),
         )
     })
 }
@@ -68,7 +71,7 @@ pub fn names_own_queue(kind: &str, namespace: &str, name: &str, verb: &str) -> P
     );
     let command =
         format!("kubectl -n {} {verb} {} {} {}-", shell(namespace), kind.to_lowercase(), shell(name), keys::QUEUE);
-    Code::OwnerQueued.problem(message, format!("run `{command}`, then undo again"))
+    Code::OwnerQueued.problem(message, format!("run `{command}`, then the same command again"))
 }
 
 /// Why an owner that has not ended cannot be taken out of its queue.
@@ -102,6 +105,15 @@ impl Arming {
 
     pub fn is_of_owner(self) -> bool {
         matches!(self, Self::Owner(_))
+    }
+
+    /// A pod that Kueue holds back counts as suspended.
+    pub fn life(self, subject: &Subject) -> serde_json::Result<Life> {
+        if let Self::Owner(kind) = self {
+            return kind.life(&subject.raw);
+        }
+        let pod: Pod = from_str(&subject.raw)?;
+        Ok(Life::of(pod.finished() || pod.metadata.terminating(), keys::is_gated(&pod)))
     }
 
     /// During an import: whether a step back would now stop the subject. `is_sound` is whether our Workload is.

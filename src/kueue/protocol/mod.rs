@@ -2,11 +2,14 @@
 
 pub mod controller;
 mod create;
+pub mod departures;
 pub mod import;
 pub mod order;
 mod remains;
 mod tags;
+mod ties;
 pub mod undo;
+mod unlabel;
 pub mod writes;
 
 use self::controller::KueueController;
@@ -19,7 +22,7 @@ use crate::handover::proposal::Proposal;
 use crate::k8s::owner::Owners;
 use crate::k8s::resource::Key;
 use crate::scheduler::protocol::{Controller, Protocol};
-use crate::scheduler::writer::{Found, Freed, Imported, Leaving, Run, Writer};
+use crate::scheduler::writer::{Departures, Found, Freed, Imported, Leaving, Run, Writer};
 use crate::verdict::problem::Problem;
 use crate::verdict::row::Row;
 use crate::verdict::unit::Unit;
@@ -34,6 +37,10 @@ impl Writer for Kueue {
 
     fn imported(&self, found: &Found) -> Vec<Imported> {
         remains::find(self, found)
+    }
+
+    fn departures(&self, found: &Found, run: &str) -> Departures {
+        departures::find(self, found, run)
     }
 
     fn freed(&self, leaving: &[Leaving]) -> Freed {

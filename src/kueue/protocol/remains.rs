@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::undo::{Freeing, Undo};
+use super::undo::{Freeing, Reach, Undo};
 use crate::k8s::blueprint::Life;
 use crate::k8s::object::{Meta, OwnerRef};
 use crate::k8s::owner::{Link, Owner, Owners};
 use crate::k8s::resource::Key;
 use crate::kueue::owners::adapter::{Adapter, Work};
 use crate::kueue::owners::arming::{Arming, cannot_leave, names_own_queue};
+use crate::kueue::owners::serving::kinds as serving;
 use crate::kueue::owners::{ADAPTERS, kinds};
 use crate::kueue::workload::Workload;
 use crate::kueue::{Kueue, keys, next_pods};
@@ -25,7 +26,7 @@ use crate::verdict::trust;
 
 /// What one Workload was made for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum MadeFor {
+pub enum MadeFor {
     /// Work of the kind that has this position among the adapters.
     Known(usize, Work),
     /// Work that a newer release imported, by its Workload's name.
@@ -34,19 +35,22 @@ enum MadeFor {
 
 /// All that is left of one import of one unit.
 #[derive(Default)]
-struct Remains<'a> {
-    workload: Option<&'a Workload>,
-    /// Absent unless it is what was armed, and still has our record or mark.
-    owner: Option<&'a Owner>,
+pub struct Remains<'a> {
+    pub workload: Option<&'a Workload>,
+    /// Absent unless it is what was armed, and still has our record or mark or, in a release, names a queue.
+    pub owner: Option<&'a Owner>,
     /// Positions among the sightings.
-    pods: Vec<usize>,
+    pub pods: Vec<usize>,
     /// The UID of an owner whose hand-over has to be taken back first.
-    follows: Option<&'a str>,
-    frees: Option<Freeing>,
+    pub follows: Option<&'a str>,
+    pub frees: Option<Freeing>,
 }
 
+/// By namespace, and what each is for.
+pub type Units<'a> = BTreeMap<(&'a str, MadeFor), Remains<'a>>;
+
 /// `None` for a fence, which has no owner.
-fn made_for(workload: &Workload) -> Option<MadeFor> {
+pub fn made_for(workload: &Workload) -> Option<MadeFor> {
     let known = ADAPTERS
         .iter()
         .enumerate()
@@ -106,7 +110,7 @@ fn native_unit<'a>(
 }
 
 /// Adds the work that came from templates which were handed over, and ties to each owner what cannot leave before it.
-fn add_offspring<'a>(kueue: &'a Kueue, all: &Found<'a>, found: &mut BTreeMap<(&'a str, MadeFor), Remains<'a>>) {
+fn add_offspring<'a>(kueue: &'a Kueue, all: &Found<'a>, found: &mut Units<'a>) {
     for seen in all.pods.iter().filter(|seen| !seen.finished() && !seen.terminating) {
         let (namespace, chain) = (&*seen.pod.namespace, seen.pod.chain(all.owners));
         let Some((top, Ok(record))) = next_pods::handed_over(&chain) else { continue };
@@ -116,19 +120,32 @@ fn add_offspring<'a>(kueue: &'a Kueue, all: &Found<'a>, found: &mut BTreeMap<(&'
             let mut keys = trust::keys_of(Target::Kueue).to_vec();
             keys.extend(record.marks.has(keys::PRIORITY_CLASS).then_some(keys::PRIORITY_CLASS));
             keys.extend(OF_FORMED_GROUP.into_iter().filter(|_| record.marks.are_whole()));
+            keys.extend(
+                (record.marks.has(keys::PARENT) && serving::of(top.reference).is_none()).then_some(keys::PARENT),
+            );
             let remains = found.entry((namespace, unit)).or_default();
             remains.workload = remains.workload.or(workload);
             (remains.follows, remains.frees) =
-                (Some(top.reference.uid.as_str()), Some(Freeing { run: record.run, keys }));
+                (Some(top.reference.uid.as_str()), Some(Freeing { run: record.run, keys, reach: Reach::Offspring }));
         } else if let Some(remains) = present_unit(seen).and_then(|unit| found.get_mut(&(namespace, unit))) {
             remains.follows = remains.follows.or(record.marks.are_whole().then_some(&top.reference.uid));
         }
     }
 }
 
-pub fn find(kueue: &Kueue, all: &Found) -> Vec<Imported> {
-    let &Found { namespaces, pods, owners, marked } = all;
-    let mut found = BTreeMap::<(&str, MadeFor), Remains>::new();
+/// Adds the unit that the pod would be armed in today, unless the pod is in one that has been found.
+pub fn add_unit_of<'a>(seen: &'a Sighting, found: &mut Units<'a>) {
+    let namespace = &*seen.pod.namespace;
+    let is_found = own_candidates(seen).into_iter().any(|unit| found.contains_key(&(namespace, unit)));
+    if let Some(unit) = present_unit(seen).filter(|_| !is_found) {
+        found.entry((namespace, unit)).or_default();
+    }
+}
+
+/// The units that carry a label, a record or a mark of ours, as yet without their pods.
+pub fn gather<'a>(kueue: &'a Kueue, all: &Found<'a>) -> Units<'a> {
+    let &Found { namespaces, pods, marked, .. } = all;
+    let mut found = Units::new();
     for workload in kueue.workloads.within(namespaces).filter(|workload| workload.run.is_some()) {
         if let Some(unit) = made_for(workload) {
             found.entry((&workload.namespace, unit)).or_default().workload = Some(workload);
@@ -144,26 +161,32 @@ pub fn find(kueue: &Kueue, all: &Found) -> Vec<Imported> {
     }
     // A pod with a record is undone even if its Workload has gone.
     for seen in pods.iter().filter(|seen| seen.imported_with(trust::keys_of(Target::Kueue)) || seen.sealed) {
-        let namespace = &*seen.pod.namespace;
-        let is_found = own_candidates(seen).into_iter().any(|unit| found.contains_key(&(namespace, unit)));
-        if let Some(unit) = present_unit(seen).filter(|_| !is_found) {
-            found.entry((namespace, unit)).or_default();
-        }
+        add_unit_of(seen, &mut found);
     }
-    add_offspring(kueue, all, &mut found);
-    for (at, seen) in pods.iter().enumerate() {
+    found
+}
+
+/// Puts each pod into the likeliest of the units that have been found.
+pub fn assign_pods<'a>(all: &Found<'a>, found: &mut Units<'a>) {
+    for (at, seen) in all.pods.iter().enumerate() {
         let mut keys = own_candidates(seen)
             .into_iter()
-            .chain(candidates(seen, &seen.pod.chain(owners), true))
+            .chain(candidates(seen, &seen.pod.chain(all.owners), true))
             .map(|unit| (&*seen.pod.namespace, unit));
         if let Some(key) = keys.find(|key| found.contains_key(key)) {
             found.entry(key).or_default().pods.push(at);
         }
     }
+}
+
+pub fn find(kueue: &Kueue, all: &Found) -> Vec<Imported> {
+    let mut found = gather(kueue, all);
+    add_offspring(kueue, all, &mut found);
+    assign_pods(all, &mut found);
     found.into_iter().map(|((namespace, unit), remains)| describe(kueue, namespace, unit, remains, all)).collect()
 }
 
-fn describe(kueue: &Kueue, namespace: &str, unit: MadeFor, remains: Remains, all: &Found) -> Imported {
+pub fn describe(kueue: &Kueue, namespace: &str, unit: MadeFor, remains: Remains, all: &Found) -> Imported {
     let members: Vec<&Sighting> = remains.pods.iter().map(|&at| &all.pods[at]).collect();
     let of_owner = remains.owner.and_then(|owner| Record::run_of(&owner.metadata));
     let mut runs: Vec<String> = members.iter().filter_map(|seen| seen.run.clone()).chain(of_owner).collect();
@@ -182,7 +205,9 @@ fn describe(kueue: &Kueue, namespace: &str, unit: MadeFor, remains: Remains, all
         MadeFor::Known(kind, work) => {
             let child = members.iter().find_map(|seen| queued_child(kueue, seen, &work, all.owners));
             let (title, protocol) = way_out(kueue, namespace, &*ADAPTERS[kind], work, &remains, &members);
-            (title, child.filter(|_| owner.is_some()).map_or(protocol, Err))
+            // A release takes the label off such a child first.
+            let is_undo = remains.frees.as_ref().is_none_or(|frees| frees.reach == Reach::Offspring);
+            (title, child.filter(|_| owner.is_some() && is_undo).map_or(protocol, Err))
         }
         MadeFor::Unknown(name) => {
             let refusal =
@@ -236,7 +261,7 @@ fn way_out(
         Arming::Owner(kind) => {
             let (owner, has_pods) =
                 (kind.resource().key(namespace, &work.name), members.iter().any(|seen| !seen.finished()));
-            (owner.to_string(), must_stay(kueue, &owner, remains.owner, has_pods))
+            (owner.to_string(), must_stay(kueue, &owner, remains, has_pods))
         }
     };
     if let Some(problem) = refusal {
@@ -258,9 +283,9 @@ fn way_out(
     )
 }
 
-/// Kueue suspends an owner that it is asked to queue and that has no Workload. `owner` is absent if it has no record of ours.
-fn must_stay(kueue: &Kueue, key: &Key, owner: Option<&Owner>, has_pods: bool) -> Option<Problem> {
-    let (settings, kind) = (&kueue.settings, &key.resource.kind);
+/// Kueue suspends an owner that it is asked to queue and that has no Workload.
+fn must_stay(kueue: &Kueue, key: &Key, remains: &Remains, has_pods: bool) -> Option<Problem> {
+    let (settings, kind, owner) = (&kueue.settings, &key.resource.kind, remains.owner);
     if let Some(damage) = owner.and_then(|owner| trust::read(&kind.to_lowercase(), &owner.metadata).err()) {
         return Some(damage);
     }
@@ -283,5 +308,7 @@ fn must_stay(kueue: &Kueue, key: &Key, owner: Option<&Owner>, has_pods: bool) ->
             "pass --kueue-config",
         );
     }
-    cannot_leave(kind, &owner?.metadata, life?, settings.behaviours)
+    let meta = &owner?.metadata;
+    let claimed = remains.frees.as_ref().map(|frees| frees.claimed(meta));
+    cannot_leave(kind, claimed.as_ref().unwrap_or(meta), life?, settings.behaviours)
 }

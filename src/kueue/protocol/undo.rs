@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 
 use k8s_openapi::jiff::Timestamp;
-use serde_json::{Value, from_str};
+use serde_json::{Value, from_str, json};
 
 use super::order::{Action, Facts, Finish, Member, State};
 use super::{order, tags, writes};
+use crate::k8s::blueprint::Life;
 use crate::k8s::object::{Bare, Meta};
 use crate::k8s::resource::Key;
 use crate::k8s::write::{Verb, Write};
@@ -15,7 +16,7 @@ use crate::kueue::keys;
 use crate::kueue::owners::adapter::{Adapter, Work};
 use crate::kueue::workload::{Workload, seal};
 use crate::scheduler::protocol::{Ending, Locator, Observed, Protocol, Step, Subject};
-use crate::verdict::marks::{LEAVING, OWNER_RUN};
+use crate::verdict::marks::{LEAVING, OWNER_RUN, PREVIOUS};
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::record::{self, Record, has_record};
 use crate::verdict::row::Outcome;
@@ -38,14 +39,49 @@ pub struct Undo {
     pub tagged: Vec<Box<str>>,
 }
 
-/// For work that Kueue has queued itself, from a template that was handed over. It is first made to look imported, so that
-/// it leaves by the same steps, and so that a run which is killed can tell that it had begun.
+/// For work that no import queued: what came from a template that was handed over, or what a release takes out. It is first
+/// made to look imported, so that it leaves by the same steps, and so that a run which is killed can tell that it had begun.
 #[derive(Clone)]
 pub struct Freeing {
-    /// The run that handed the template over.
+    /// The run that handed the template over, or the release.
     pub run: String,
-    /// The labels and annotations that the work has only because of that.
+    /// The labels, annotations and finalizers that the work is to lose.
     pub keys: Vec<&'static str>,
+    pub reach: Reach,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// Whatever is armed and has no record. Its imported siblings get back just what they had.
+    Offspring,
+    /// Every subject, unless all of them only wait.
+    Running,
+    /// Every subject. Those that wait are let go.
+    All,
+}
+
+impl Freeing {
+    /// A subject's metadata as it is once it has been claimed.
+    pub fn claimed(&self, meta: &Meta) -> Meta {
+        let mut claimed = meta.clone();
+        let record = Record::claiming(meta, &self.run, &self.keys);
+        claimed.annotations.extend(record.map(|record| (PREVIOUS.into(), record)));
+        claimed
+    }
+}
+
+pub fn only_waits() -> Problem {
+    Code::Waiting.problem(
+        "the work only waits in its queue, so it stays there, and may start as quota is freed",
+        "release again once it runs, or delete it and submit it with no queue",
+    )
+}
+
+pub fn label_left_behind() -> Problem {
+    Code::LabelLeftBehind.problem(
+        format!("a webhook does not let the label {} go; without the managed label it does nothing", keys::QUEUE),
+        "exempt your user from Kueue's webhook, as for an import, and run the same command again",
+    )
 }
 
 /// The patch that takes away what is left of an import, but for the labels in `kept`.
@@ -62,12 +98,8 @@ fn restore(subject: &Meta, record: Option<&Record>, kept: &[&str]) -> Option<Val
 }
 
 fn undone(records: &[Option<Record>]) -> Step {
-    let left = Code::LabelLeftBehind.problem(
-        format!("a webhook refused to let the label {} go; without the managed label it does nothing", keys::QUEUE),
-        "exempt your user from Kueue's webhook, as for the import, and run undo again",
-    );
     let is_left = records.iter().flatten().any(|record| record.lists_any(&GUARDED));
-    Step::End(Ending { outcome: Outcome::Undone, problem: is_left.then_some(left) })
+    Step::End(Ending { outcome: Outcome::Undone, problem: is_left.then(label_left_behind) })
 }
 
 impl Undo {
@@ -114,30 +146,66 @@ impl Undo {
         })
     }
 
+    /// The subject as it will be once it has been claimed, if that is due.
+    fn to_claim(&self, subject: &Subject) -> serde_json::Result<Option<Subject>> {
+        let (Some(frees), arming) = (&self.frees, self.adapter.arming()) else { return Ok(None) };
+        let is_held = arming.is_held(subject, self.behaviours, true)?;
+        let is_due = match frees.reach {
+            Reach::Offspring => is_held && !has_record(&subject.meta),
+            // A pod that is not managed may still have the finalizer, or name the group.
+            Reach::Running | Reach::All => is_held || !arming.is_of_owner(),
+        };
+        let meta = frees.claimed(&subject.meta);
+        Ok((is_due && meta.annotations != subject.meta.annotations).then(|| Subject { meta, ..subject.clone() }))
+    }
+
+    /// Why the work is not to be claimed after all. It may have changed since it was planned.
+    fn bar_to_claim(&self, observed: &Observed, has_workload: bool) -> serde_json::Result<Option<Problem>> {
+        let (arming, mut lives) = (self.adapter.arming(), Vec::new());
+        for subject in &observed.subjects {
+            lives.push(arming.life(subject)?);
+        }
+        let waits = lives.contains(&Life::Suspended) && !lives.contains(&Life::Running);
+        if waits && self.frees.as_ref().is_some_and(|frees| frees.reach == Reach::Running) {
+            return Ok(Some(only_waits()));
+        }
+        if waits && !has_workload && observed.live && !observed.subjects.iter().any(|it| has_record(&it.meta)) {
+            let message =
+                "Kueue has not made its Workload yet, and one made after the undo would hold quota for nothing";
+            return Ok(Some(Code::WorkloadConflict.problem(message, "run the same command again")));
+        }
+        for subject in &observed.subjects {
+            let claimed = self.to_claim(subject)?.filter(|_| keys::is_managed(&subject.meta) || arming.is_of_owner());
+            if let Some(problem) = claimed.map_or(Ok(None), |claimed| arming.refusal(&claimed, self.behaviours))? {
+                return Ok(Some(problem));
+            }
+        }
+        Ok(None)
+    }
+
     /// The next write that makes Kueue's own work look imported, if one is due.
     fn claim(&self, observed: &Observed, workload: Option<&Workload>) -> serde_json::Result<Option<Step>> {
-        let Some(Freeing { run, keys: added }) = self.frees.as_ref().filter(|_| observed.failure.is_none()) else {
+        let Some(Freeing { run, keys: added, .. }) = self.frees.as_ref().filter(|_| observed.failure.is_none()) else {
             return Ok(None);
         };
+        let mut write = None;
         if let Some((holder, workload)) =
             observed.holder.as_ref().zip(workload).filter(|(_, workload)| workload.run.is_none())
         {
             let label = if workload.is_group { OWNER_RUN } else { self.adapter.run_label() };
             let patch = record::patch(&holder.meta, [(label.into(), Some(run.clone()))].into(), [].into(), None);
-            return Ok(Some(Step::Write(Write::new(&self.key, Verb::Patch, patch))));
+            write = Some(Write::new(&self.key, Verb::Patch, patch));
         }
-        for subject in observed.subjects.iter().filter(|subject| !has_record(&subject.meta)) {
-            if !self.adapter.arming().is_held(subject, self.behaviours, true)? {
-                continue;
+        for subject in &observed.subjects {
+            if write.is_none() && self.to_claim(subject)?.is_some() {
+                write = Some(self.patch(subject, Record::claim(&subject.meta, run, added)));
             }
-            if workload.is_none() && observed.live && !subject.meta.terminating() {
-                let message =
-                    "Kueue has not made its Workload yet, and one made after the undo would hold quota for nothing";
-                return Ok(Some(Step::stop(Code::WorkloadConflict.problem(message, "run the same command again"))));
-            }
-            return Ok(Some(Step::Write(self.patch(subject, Record::claim(&subject.meta, run, added)))));
         }
-        Ok(None)
+        let Some(write) = write else { return Ok(None) };
+        // Once the first subject has its record, the rest follow.
+        let is_begun = observed.touched && observed.subjects.iter().any(|subject| has_record(&subject.meta));
+        let bar = if is_begun { None } else { self.bar_to_claim(observed, workload.is_some())? };
+        Ok(Some(bar.map_or(Step::Write(write), Step::stop)))
     }
 
     fn disarm(&self, subject: &Subject, workload: Option<&Workload>) -> serde_json::Result<Step> {
@@ -215,13 +283,37 @@ impl Protocol for Undo {
         })
     }
 
+    /// The write that the first subject cannot leave without, and one to the Workload.
+    fn rehearsal(&self, subjects: &[Subject]) -> serde_json::Result<Option<(Write, Write)>> {
+        let Some(first) = subjects.iter().find(|subject| !subject.meta.terminating()).or(subjects.first()) else {
+            return Ok(None);
+        };
+        let (subject, arming) = (self.to_claim(first)?.unwrap_or_else(|| first.clone()), self.adapter.arming());
+        let mut body = json!({"metadata": subject.meta.preconditions()});
+        if arming.is_held(&subject, self.behaviours, true)? {
+            body = arming.disarm(&subject, None)?.unwrap_or(body);
+        }
+        // A lone pod may keep its queue's name, but not a member that of its group.
+        let record = Record::of(&subject.meta).ok().flatten().filter(Record::forms_group);
+        let body = record.and_then(|record| record.restore(&subject.meta, &[])).unwrap_or(body);
+        let mark = json!({"metadata": {"annotations": {LEAVING: "dry-run"}}});
+        Ok(Some((self.patch(&subject, body), Write::new(&self.key, Verb::Patch, mark))))
+    }
+
     fn patches(&self, subjects: &[Subject]) -> serde_json::Result<Vec<Write>> {
-        let mut writes = Vec::new();
-        for (subject, record) in subjects.iter().zip(self.records(subjects).unwrap_or_default()) {
+        let (mut writes, mut claimed) = (Vec::new(), Vec::new());
+        for subject in subjects {
+            claimed.push(self.to_claim(subject)?.unwrap_or_else(|| subject.clone()));
+        }
+        for (subject, record) in claimed.iter().zip(self.records(&claimed).unwrap_or_default()) {
             let disarm = self.adapter.arming().disarm(subject, None)?;
             let bodies = disarm.into_iter().chain(restore(&subject.meta, record.as_ref(), &[]));
             writes.extend(bodies.map(|body| self.patch(subject, body)));
         }
         Ok(writes)
+    }
+
+    fn later_verbs(&self) -> &'static [Verb] {
+        &[Verb::PatchStatus, Verb::Delete]
     }
 }

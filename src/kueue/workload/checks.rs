@@ -35,6 +35,10 @@ impl CheckStates {
         self.0.iter().any(|check| matches!(check.state, CheckState::Retry | CheckState::Rejected))
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|check| check.name.as_str())
+    }
+
     pub fn unready(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter(|check| check.state != CheckState::Ready).map(|check| check.name.as_str())
     }

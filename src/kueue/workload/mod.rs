@@ -16,7 +16,7 @@ use self::checks::CheckStates;
 use self::rank::Rank;
 use self::story::{Stats, Story};
 use self::template::Containers;
-use super::keys::{FENCE, GROUP, IMPORTED, IS_GROUP, WITHDRAWN};
+use super::keys::{FENCE, GROUP, IMPORTED, IN_USE, IS_GROUP, ORIGIN, WITHDRAWN};
 use super::protocol::order::{Checks, Custody, Eviction, Finish, Reservation, Seal, State};
 use super::topology::assignment::Written;
 use crate::k8s::object::{Condition, Labels, Meta, Object, OwnerRef, holding, nullable};
@@ -75,6 +75,7 @@ struct WrittenTemplate {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     admission: Option<WrittenAdmission>,
+    cluster_name: Option<String>,
     #[serde(deserialize_with = "nullable")]
     admission_checks: CheckStates,
     conditions: Vec<Condition>,
@@ -150,6 +151,10 @@ pub struct Workload {
     pub story: Option<Box<Story>>,
     pub finish: Finish,
     pub deleting: bool,
+    /// Whether it has Kueue's finalizer.
+    pub in_use: bool,
+    /// Whether MultiKueue has sent it to another cluster, or from one.
+    pub is_dispatched: bool,
 }
 
 fn set(position: usize, written: WrittenSet, status: &Status) -> Set {
@@ -203,6 +208,8 @@ impl Workload {
             is_fence: metadata.label(FENCE).is_some(),
             is_group: metadata.annotation(IS_GROUP) == Some("true"),
             deleting: metadata.terminating(),
+            in_use: metadata.finalizers.iter().any(|name| name == IN_USE),
+            is_dispatched: status.cluster_name.is_some() || metadata.label(ORIGIN).is_some(),
             namespace: metadata.namespace,
             name: metadata.name,
             owners: metadata.owner_references,

@@ -39,6 +39,13 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [admissionchecks, provisioningrequestconfigs]
     verbs: [list]
+  # Where Volcano is installed too. Its configuration is read with the Role in volcano-reader.yaml.
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [queues, podgroups]
+    verbs: [list]
+  - apiGroups: [batch.volcano.sh]
+    resources: [jobs]
+    verbs: [get, list]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [list]

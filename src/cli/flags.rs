@@ -160,6 +160,7 @@ impl TargetFlags {
 pub enum Predecessor {
     #[value(name = "resourcequota", alias = "resourcequotas")]
     ResourceQuota,
+    Volcano,
 }
 
 #[derive(Args)]

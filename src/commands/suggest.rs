@@ -6,7 +6,7 @@ use super::installed::Wishes;
 use super::session::{
     Session, unrecorded, {self},
 };
-use super::{Exit, check};
+use super::{Exit, beside, check};
 use crate::cli::SuggestArgs;
 use crate::cli::flags::{Predecessor, TargetFlags};
 use crate::k8s::floor::Floor;
@@ -19,11 +19,12 @@ use crate::policy::{Policy, Settled};
 use crate::scheduler::draft::{Drafted, Sizing};
 use crate::scheduler::grant::Inheritance;
 use crate::scheduler::need::{Gaps, Reach};
+use crate::scheduler::queue_tree::QueueTree;
 use crate::stop::Stop;
 use crate::suggest::patches::Outlook;
 use crate::suggest::resource_quotas::Estate;
 use crate::suggest::sample::{Sample, Schedule};
-use crate::suggest::{Draft, failures, family, print};
+use crate::suggest::{Draft, failures, family, heirs, print};
 use crate::terminal;
 use crate::verdict::listed::Listed;
 use crate::verdict::target::Target;
@@ -84,7 +85,7 @@ impl Scene {
 /// What the queues take over from the predecessor that `--from` names.
 fn inheritance(session: &Session, scene: &Scene, policy: &Policy, args: &SuggestArgs) -> Result<Inheritance> {
     match args.from {
-        None => Ok(Inheritance::default()),
+        None | Some(Predecessor::Volcano) => Ok(Inheritance::default()),
         Some(Predecessor::ResourceQuota) => {
             let estate = Estate {
                 scheduler: &*session.scheduler,
@@ -99,12 +100,25 @@ fn inheritance(session: &Session, scene: &Scene, policy: &Policy, args: &Suggest
     }
 }
 
+/// Volcano's queues, if the draft is to follow those, each with the queue that takes over from it.
+async fn queue_tree(session: &Session, scene: &Scene, args: &SuggestArgs) -> Result<Option<QueueTree>> {
+    if args.from != Some(Predecessor::Volcano) {
+        return Ok(None);
+    }
+    let volcano = beside::volcano(&session.source, &session.namespaces, &mut unrecorded).await?;
+    let mut tree = volcano.queue_tree(&session.namespaces)?;
+    heirs::name(&mut tree, &*session.scheduler, &scene.samples);
+    Ok(Some(tree))
+}
+
 /// Drafts the queues that are lacking, and has the scheduler take them for real from here on.
-fn draft_queues(session: &mut Session, scene: &Scene, policy: &Policy, args: &SuggestArgs) -> Result<Drafted> {
+async fn draft_queues(session: &mut Session, scene: &Scene, policy: &Policy, args: &SuggestArgs) -> Result<Drafted> {
     let Inheritance { grants, notes } = inheritance(session, scene, policy, args)?;
+    let tree = queue_tree(session, scene, args).await?;
     let families = family::gather(&scene.samples, &scene.schedules, &scene.owners);
     let demands = family::demands(&*session.scheduler, &scene.samples, &families, &grants);
-    let sizing = Sizing { headroom: args.headroom, autoscales: &args.autoscales, floor: &scene.floor };
+    let sizing =
+        Sizing { headroom: args.headroom, autoscales: &args.autoscales, floor: &scene.floor, tree: tree.as_ref() };
     let mut drafted = session.scheduler.manifests(&demands, &sizing)?;
     drafted.notes.splice(..0, notes);
     let nodes = session.scheduler.nodes();
@@ -152,13 +166,15 @@ pub async fn run(args: &SuggestArgs, stop: &Stop) -> Result<Exit> {
     let label = args.mapping.queuelabel.as_deref();
     let mut draft = policy.mapping.is_none().then(|| match (args.from, label) {
         (Some(Predecessor::ResourceQuota), None) => Draft::by_namespace(&*session.scheduler, &scene.samples),
+        (Some(Predecessor::Volcano), _) => Draft::by_pod_group(&*session.scheduler, &scene.samples, label),
         _ => Draft::of(&*session.scheduler, &scene.samples, label),
     });
     if let Some(draft) = &draft {
         policy.mapping = Some(Mapping::parse(&print::mapping(draft), "the draft", None)?);
         scene.follow(|sample| draft.queue_of(sample));
     }
-    let drafted = if args.owners { Drafted::default() } else { draft_queues(&mut session, &scene, &policy, args)? };
+    let drafted =
+        if args.owners { Drafted::default() } else { draft_queues(&mut session, &scene, &policy, args).await? };
     let listing = session.source.start(&Query::unfinished_pods(policy.selector.clone()), &session.namespaces, stop);
     let Settled { rows, quota, .. } = check::decide(&mut session, &policy, listing, None).await?;
     if let Some(draft) = &mut draft {

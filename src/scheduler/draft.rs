@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Toleration;
 use serde_json::Value;
 
 use super::grant::{Equivalent, Grant};
+use super::queue_tree::QueueTree;
 use crate::k8s::floor::Floor;
 use crate::k8s::node::Nodes;
 use crate::k8s::object::Labels;
@@ -108,6 +109,8 @@ pub struct Sizing<'a> {
     /// The flavors that autoscale, or `all`.
     pub autoscales: &'a [String],
     pub floor: &'a Floor,
+    /// The queues that a draft with `--from volcano` takes over.
+    pub tree: Option<&'a QueueTree>,
 }
 
 pub struct Manifest {

@@ -11,6 +11,7 @@ pub mod options;
 pub mod overview;
 pub mod presence;
 pub mod protocol;
+pub mod queue_tree;
 pub mod release;
 pub mod ties;
 pub mod writer;

@@ -1,6 +1,7 @@
 //! Drafts a mapping from the pods that run, and says what it could not decide.
 
 pub mod family;
+pub mod heirs;
 pub mod patches;
 pub mod print;
 pub mod resource_quotas;
@@ -37,9 +38,17 @@ const OF_THE_POD: [Code; 8] = [
     Code::TopologyRequest,
 ];
 
+/// What a rule picks out pods of its namespaces by.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Mark {
+    Label(String, String),
+    /// The queue of their Volcano PodGroup.
+    GroupQueue(String),
+}
+
 struct Rule {
     namespaces: BTreeSet<String>,
-    label: Option<(String, String)>,
+    mark: Option<Mark>,
     /// `None` skips.
     queue: Option<String>,
     comment: String,
@@ -49,8 +58,8 @@ pub struct Draft {
     /// What the queues were chosen by, and what could not be decided.
     pub notes: Vec<String>,
     rules: Vec<Rule>,
-    /// The position of the first rule for each namespace and label.
-    first_rules: HashMap<(String, Option<(String, String)>), usize>,
+    /// The position of the first rule for each namespace and mark.
+    first_rules: HashMap<(String, Option<Mark>), usize>,
 }
 
 /// The label to go by, and whether its values name queues that exist.
@@ -123,46 +132,52 @@ impl Draft {
             Some((key, false)) => format!("Queues follow the label {key}. That is a guess from its name; --queuelabel chooses another."),
             None => "Not decided: no label names queues or looks like a team's, so each namespace gets a queue. --queuelabel chooses a label.".into(),
         };
-        Self::by(scheduler, pods, chosen.map(|(key, _)| key), basis)
+        Self::by(scheduler, pods, chosen.map(|(key, _)| key), false, basis)
     }
 
     /// With a queue for each namespace, as ResourceQuotas have it.
     pub fn by_namespace(scheduler: &dyn Scheduler, samples: &[Sample]) -> Self {
         let basis = "Each namespace gets a queue. Pass --from resourcequota both for the mapping and with --queues.";
-        Self::by(scheduler, samples.iter().filter(|sample| sample.is_work()).collect(), None, basis.into())
+        Self::by(scheduler, samples.iter().filter(|sample| sample.is_work()).collect(), None, false, basis.into())
     }
 
-    fn by(scheduler: &dyn Scheduler, pods: Vec<&Sample>, chosen: Option<&str>, basis: String) -> Self {
-        // By precedence: the queue that a pod names itself, then the chosen label, then its namespace.
+    /// With a queue for each of Volcano's. The pods that are in none go by `label`, or else by their namespace.
+    pub fn by_pod_group(scheduler: &dyn Scheduler, samples: &[Sample], label: Option<&str>) -> Self {
+        let basis =
+            "Queues follow those of the pods' PodGroups. Pass --from volcano both for the mapping and with --queues.";
+        Self::by(scheduler, samples.iter().filter(|sample| sample.is_work()).collect(), label, true, basis.into())
+    }
+
+    fn by(scheduler: &dyn Scheduler, pods: Vec<&Sample>, chosen: Option<&str>, by_group: bool, basis: String) -> Self {
+        // By precedence: the queue that a pod names itself, then that of its PodGroup, then the chosen label, then its namespace.
         let mut found = BTreeMap::<_, (BTreeSet<String>, usize)>::new();
         for pod in pods {
             let namespace = &*pod.seen.pod.namespace;
             let by = |key: Option<&str>| pod.labels.get_key_value(key?).filter(|(_, value)| !slug(value).is_empty());
-            let rule = match (by(scheduler.queue_label()), by(chosen)) {
-                (Some(own), _) => {
-                    (0, Some(own), Some(own.1.clone()).filter(|name| *name == queue_name(scheduler, namespace, name)))
-                }
-                (None, Some(label)) => (1, Some(label), Some(queue_name(scheduler, namespace, label.1))),
-                (None, None) => (2, None, Some(queue_name(scheduler, namespace, namespace))),
+            let label = |(key, value): (&String, &String)| Some(Mark::Label(key.clone(), value.clone()));
+            let named = |text: &str| Some(queue_name(scheduler, namespace, text));
+            let rule = match (by(scheduler.queue_label()), pod.group_queue.as_ref().filter(|_| by_group), by(chosen)) {
+                (Some(own), ..) => (0, label(own), named(own.1).filter(|name| name == own.1)),
+                (None, Some(queue), _) => (1, Some(Mark::GroupQueue(queue.clone())), named(queue)),
+                (None, None, Some(chosen)) => (2, label(chosen), named(chosen.1)),
+                (None, None, None) => (3, None, named(namespace)),
             };
             let (namespaces, pods) = found.entry(rule).or_default();
             namespaces.insert(namespace.into());
             *pods += 1;
         }
-        let rules = found.into_iter().map(|((_, label, queue), (namespaces, pods))| {
-            let why = match (&queue, label, chosen) {
+        let rules = found.into_iter().map(|((_, mark, queue), (namespaces, pods))| {
+            let why = match (&queue, &mark, chosen) {
                 (None, ..) => ". Not decided: they name a queue that should not be created; relabel them".into(),
                 (_, None, Some(key)) => {
                     format!(". Not decided: they lack {key}, so they get a queue named after their namespace")
                 }
+                (_, None, None) if by_group => {
+                    ". Not decided: they are in no PodGroup, so they get a queue named after their namespace".into()
+                }
                 _ => String::new(),
             };
-            Rule {
-                namespaces,
-                label: label.map(|(key, value)| (key.clone(), value.clone())),
-                queue,
-                comment: count(pods, "pod") + &why,
-            }
+            Rule { namespaces, mark, queue, comment: count(pods, "pod") + &why }
         });
         let mut draft = Self { notes: vec![basis], rules: rules.collect(), first_rules: HashMap::new() };
         draft.index();
@@ -174,14 +189,15 @@ impl Draft {
         self.first_rules.clear();
         for (position, rule) in self.rules.iter().enumerate() {
             for namespace in &rule.namespaces {
-                self.first_rules.entry((namespace.clone(), rule.label.clone())).or_insert(position);
+                self.first_rules.entry((namespace.clone(), rule.mark.clone())).or_insert(position);
             }
         }
     }
 
     fn rule_of(&self, sample: &Sample) -> Option<usize> {
-        let labels = sample.labels.clone().into_iter().map(Some).chain([None]);
-        labels.filter_map(|label| self.first_rules.get(&(sample.seen.pod.namespace.to_string(), label))).min().copied()
+        let labels = sample.labels.clone().into_iter().map(|(key, value)| Mark::Label(key, value));
+        let marks = labels.chain(sample.group_queue.clone().map(Mark::GroupQueue)).map(Some).chain([None]);
+        marks.filter_map(|mark| self.first_rules.get(&(sample.seen.pod.namespace.to_string(), mark))).min().copied()
     }
 
     pub fn queue_of(&self, sample: &Sample) -> Option<String> {
@@ -218,7 +234,7 @@ impl Draft {
         }
         let skips = skips.into_iter().map(|((namespace, key, value), problem)| Rule {
             namespaces: [namespace.into()].into(),
-            label: Some((key.clone(), value.clone())),
+            mark: Some(Mark::Label(key.clone(), value.clone())),
             queue: None,
             comment: format!("Not decided, so skipped. {}", explained(problem)),
         });

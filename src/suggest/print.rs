@@ -3,8 +3,8 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::Draft;
 use super::patches::Patches;
+use super::{Draft, Mark};
 use crate::scheduler::draft::Manifest;
 use crate::text::{clean, json_line};
 use crate::verdict::target::Target;
@@ -44,9 +44,19 @@ pub fn mapping(draft: &Draft) -> String {
     for rule in &draft.rules {
         let namespaces: Vec<String> = rule.namespaces.iter().map(|name| scalar(name)).collect();
         text += &format!("\n{}- match:\n    namespaces: [{}]\n", comment(&rule.comment), namespaces.join(", "));
-        text.extend(
-            rule.label.iter().map(|(key, value)| format!("    labels: {{{}: {}}}\n", scalar(key), scalar(value))),
-        );
+        text.extend(rule.mark.iter().map(|mark| match mark {
+            Mark::Label(key, value) => format!(
+                "    labels: {{{}: {}}}
+",
+                scalar(key),
+                scalar(value)
+            ),
+            Mark::GroupQueue(queue) => format!(
+                "    podGroupQueues: [{}]
+",
+                scalar(queue)
+            ),
+        }));
         text += &rule.queue.as_ref().map_or("  skip: true\n".into(), |queue| format!("  toQueue: {}\n", scalar(queue)));
     }
     if draft.rules.is_empty() {

@@ -19,6 +19,8 @@ pub struct Sample {
     pub labels: Labels,
     pub shape: Shape,
     pub priority_class: String,
+    /// The queue of its Volcano PodGroup.
+    pub group_queue: Option<String>,
     /// Where the mapping sends it.
     pub queue: Option<String>,
 }
@@ -35,15 +37,20 @@ impl Sample {
         if pod.finished() || !policy.selector.matches(&pod.metadata.labels) {
             return Ok(None);
         }
-        let matched = policy
-            .mapping
-            .as_ref()
-            .and_then(|mapping| mapping.first_match(&pod, scheduler.group_queue(&pod.metadata))?.queue);
+        let group = scheduler.group_queue(&pod.metadata);
+        let matched = policy.mapping.as_ref().and_then(|mapping| mapping.first_match(&pod, group)?.queue);
         let queue = matched.and_then(|queue| names::queue(queue).ok());
         let (labels, mut shape) = (pod.metadata.labels.clone(), Shape::of(&pod.spec));
         shape.preempts = serde_json::from_str::<Object<Manners>>(raw)?.spec.preemption_policy != "Never";
         let priority_class = pod.spec.priority_class_name.clone();
-        Ok(Some(Self { labels, shape, priority_class, queue, seen: scheduler.sight(pod, raw)? }))
+        Ok(Some(Self {
+            group_queue: group.name().map(String::from),
+            labels,
+            shape,
+            priority_class,
+            queue,
+            seen: scheduler.sight(pod, raw)?,
+        }))
     }
 
     /// Whether the pod is one that queues are for.

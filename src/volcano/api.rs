@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::k8s::object::Object;
 use crate::k8s::quantity::{Amounts, Quantities, amounts};
@@ -56,6 +57,12 @@ pub struct QueueSpec {
     pub capability: Quantities,
     pub deserved: Quantities,
     pub guarantee: Guarantee,
+    pub priority: i64,
+    pub affinity: Option<IgnoredAny>,
+    #[serde(rename = "dequeueStrategy")]
+    pub dequeue_strategy: String,
+    #[serde(rename = "extendClusters")]
+    pub extend_clusters: Vec<IgnoredAny>,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -10,6 +10,7 @@ mod judge;
 mod queues;
 mod quota;
 mod share;
+mod succession;
 mod ties;
 mod undo;
 mod verify;

@@ -132,5 +132,8 @@ pub fn all(kueue: &Kueue, case: &Case, queue: Option<&ClusterQueue>, workload: O
     let mut dangers = Vec::from_iter(causes.into_iter().map(|cause| [cause, fate.clone()]));
     let excess = ["more join it than its Workload counts", "Kueue deletes the newest pods of a group"];
     dangers.extend(case.row.pod.group.as_ref().map(|_| excess.map(String::from)));
+    let by_volcano =
+        ["its shuffle action runs, or preempt or reclaim while the pod has no shield", "Volcano deletes the pod"];
+    dangers.extend(case.row.pod.tie.map(|_| by_volcano.map(String::from)));
     dangers
 }

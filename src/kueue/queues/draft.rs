@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::devices::Stock;
 use super::pools::{GENERAL, Pool, Pools, unused};
+use super::succession::Succession;
 use super::{devices, grants, hardware, landing, roaming};
 use crate::k8s::node::{Nodes, held_by};
 use crate::k8s::quantity::spell;
@@ -18,6 +19,7 @@ use crate::scheduler::draft::{
 };
 use crate::scheduler::grant::Equivalent;
 use crate::scheduler::need::is_forbidden;
+use crate::scheduler::queue_tree::QueueTree;
 use crate::text::{shell, some_of};
 use crate::verdict::problem::Finding;
 use crate::verdict::totals::Quota;
@@ -180,6 +182,34 @@ impl Sketch<'_> {
         }
         self.add(comment, "LocalQueue", json!({"name": name, "namespace": namespace}), json!({"clusterQueue": name}));
     }
+
+    /// The draft that follows Volcano's queues. `new` are those of the `demands` that have no ClusterQueue.
+    fn take_over(mut self, tree: &QueueTree, demands: &[Demand], new: &[&Demand]) -> Drafted {
+        let mut succession = Succession::new(self.kueue, &self.pools, self.sizing, tree, new);
+        let used = succession.allot(|supply, running| self.spare(supply, running));
+        let (manifests, notes) = (succession.manifests(), succession.notes());
+        for at in 0..self.pools.0.len() {
+            if used.contains(&at) || (!used.is_empty() && self.is_flagged(&self.pools.0[at].name)) {
+                self.add_flavor(at);
+            }
+        }
+        self.drafted.manifests.extend(manifests);
+        self.drafted.notes.extend(notes);
+        let mut ways_in = BTreeSet::new();
+        for demand in demands {
+            ways_in.extend(demand.namespaces().into_iter().map(|namespace| (demand.queue, namespace)));
+        }
+        for branch in &tree.branches {
+            ways_in
+                .extend(branch.namespaces.iter().filter_map(|namespace| Some((branch.heir.as_deref()?, &**namespace))));
+        }
+        for (name, namespace) in ways_in {
+            if self.kueue.queues.local(namespace, name).is_none() {
+                self.add_local_queue(name, namespace);
+            }
+        }
+        self.drafted
+    }
 }
 
 /// The supplies of which one queue has less than it needs at times, and another has some.
@@ -229,6 +259,9 @@ impl Drafter for Kueue {
         let mut sketch = Sketch { kueue: self, sizing, pools: Pools::of(self, &work), drafted: Drafted::default() };
         sketch.check_flag()?;
         sketch.note_unmarked_flavors();
+        if let Some(tree) = sizing.tree {
+            return Ok(sketch.take_over(tree, demands, &new));
+        }
 
         let pool_of = |work: Work, resource: &str, extra| sketch.pools.serving(work, resource, extra, sizing.floor);
         let mut queues: Vec<Shares> = new.iter().map(|demand| allot::shares(demand, pool_of)).collect();

@@ -12,6 +12,7 @@ pub mod quota;
 mod roaming;
 pub mod route;
 pub mod status;
+mod succession;
 mod switch;
 
 use std::collections::BTreeMap;

@@ -16,6 +16,7 @@ use crate::k8s::resource::Resource;
 use crate::policy::harm::{Complaints, Impact};
 use crate::survey::Source;
 use crate::text::some_of;
+use crate::verdict::problem::{Code, Codes};
 
 /// The change is a row of steps: each changed object in the order of the files, and last the file of `--kueue-config`.
 struct Trial<'a> {
@@ -52,6 +53,12 @@ impl Trial<'_> {
         Ok(Complaints::of(&rows, findings, queues.into_iter().flat_map(|queue| queue.quota)))
     }
 
+    /// A check with a mapping tells of ResourceQuotas itself, and knows which pods are about to be queued.
+    fn untold(&self) -> Codes {
+        let told = [Code::ResourceQuotaConflict, Code::WorkloadCountLimited].into_iter();
+        told.filter(|_| self.args.mapping.is_given()).fold(self.args.gate.allowed(), Codes::with)
+    }
+
     /// Halves the steps until each new problem is down to the one that brings it about.
     async fn judge(&self) -> Result<Impact> {
         let (before, after) = (self.after(0).await?, self.after(self.steps.len()).await?);
@@ -59,7 +66,7 @@ impl Trial<'_> {
         let mut open = vec![(0..self.steps.len(), after.since(&before))];
         while let Some((steps, complaints)) = open.pop() {
             if steps.len() == 1 {
-                impact.blame(&self.steps[steps.start], complaints, &after, self.args.gate.allowed());
+                impact.blame(&self.steps[steps.start], complaints, &after, self.untold());
             } else if !complaints.is_empty() {
                 let middle = steps.start.midpoint(steps.end);
                 let halfway = self.after(middle).await?;

@@ -1,5 +1,7 @@
 //! `suggest`: drafts, tries the draft out with a check of its own, and prints it.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 
 use super::installed::Wishes;
@@ -13,6 +15,7 @@ use crate::k8s::floor::Floor;
 use crate::k8s::owner::Owners;
 use crate::k8s::query::{Detail, Query};
 use crate::k8s::resource::Resource;
+use crate::k8s::resource_quota;
 use crate::k8s::selector::Selector;
 use crate::mapping::Mapping;
 use crate::policy::{Policy, Settled};
@@ -25,6 +28,7 @@ use crate::suggest::patches::Outlook;
 use crate::suggest::resource_quotas::Estate;
 use crate::suggest::sample::{Sample, Schedule};
 use crate::suggest::{Draft, failures, family, heirs, print};
+use crate::survey::Source;
 use crate::terminal;
 use crate::verdict::listed::Listed;
 use crate::verdict::target::Target;
@@ -89,7 +93,7 @@ fn inheritance(session: &Session, scene: &Scene, policy: &Policy, args: &Suggest
         Some(Predecessor::ResourceQuota) => {
             let estate = Estate {
                 scheduler: &*session.scheduler,
-                mapping: policy.mapping.as_ref(),
+                mapping: policy.mapping.as_ref().filter(|_| is_spelt_out(args)),
                 namespaces: &session.namespaces,
                 samples: &scene.samples,
                 schedules: &scene.schedules,
@@ -131,10 +135,14 @@ async fn draft_queues(session: &mut Session, scene: &Scene, policy: &Policy, arg
     session.scheduler.index(Gaps::new()).map(|()| drafted)
 }
 
+fn is_spelt_out(args: &SuggestArgs) -> bool {
+    args.mapping.file.is_some() || !args.mapping.queuemapping.is_empty()
+}
+
 /// The user's mapping, if there is one.
 fn policy(args: &SuggestArgs) -> Result<Policy> {
     let flags = &args.mapping;
-    let is_spelt_out = flags.file.is_some() || !flags.queuemapping.is_empty();
+    let is_spelt_out = is_spelt_out(args);
     ensure!(
         args.queues || args.owners || !is_spelt_out,
         "with a mapping given, there is none to draft; add --queues or --owners"
@@ -155,12 +163,27 @@ fn target(args: &SuggestArgs) -> Result<TargetFlags> {
     Ok(TargetFlags { kind: Some(Target::Kueue), ..args.target.clone() })
 }
 
+/// In manifests, a namespace may be known only by its ResourceQuota. A snapshot has a scope of its own.
+fn take_in_quotas(session: &mut Session, args: &SuggestArgs, policy: &Policy) {
+    let Source::Dump(dump) = &session.source else { return };
+    let is_implied = !args.scope.all_namespaces && policy.mapping.as_ref().and_then(Mapping::namespaces).is_some();
+    if args.scope.namespaces.is_empty() && !is_implied && !dump.cluster.is_known() {
+        let is_own = |name: &String| name == "kube-system" || name == session.scheduler.own_namespace();
+        let found = dump.namespaces_of(&resource_quota::resource()).into_iter().filter(|name| !is_own(name));
+        let all: BTreeSet<String> = found.chain(session.namespaces.clone()).collect();
+        session.namespaces = Vec::from_iter(all);
+    }
+}
+
 pub async fn run(args: &SuggestArgs, stop: &Stop) -> Result<Exit> {
     let mut policy = policy(args)?;
     let namespaces = policy.mapping.as_ref().and_then(Mapping::namespaces);
     let wishes = Wishes { target: target(args)?, namespaces, before_install: true, ..Wishes::default() };
     let source = session::open(&args.connection, &args.files.paths).await?;
     let mut session = Session::start(source, &args.connection, &args.scope, &wishes, stop, &mut unrecorded).await?;
+    if args.from == Some(Predecessor::ResourceQuota) {
+        take_in_quotas(&mut session, args, &policy);
+    }
     let mut scene = Scene::read(&mut session, &policy, !args.owners).await?;
 
     let label = args.mapping.queuelabel.as_deref();

@@ -286,8 +286,8 @@ mod tests {
         let class = |operator: &str, values: &[&str]| json!({"scopeSelector": {"matchExpressions": [{"scopeName": PRIORITY_CLASS, "operator": operator, "values": values}]}});
         let (all, ends, lasts) = (json!({}), scope("Terminating"), scope("NotTerminating"));
         let (high, low, rest) = (class("In", &["high"]), class("In", &["low"]), class("NotIn", &["high"]));
-        let cases: [(&str, &[(&Value, i64)], i64, bool); 10] = [
-            ("memory", &[(&all, 9), (&all, 7)], 7, true),
+        let cases = [
+            ("memory", &[(&all, 9), (&all, 7)][..], 7, true),
             ("memory", &[(&ends, 8), (&lasts, 4)], 12, true),
             ("memory", &[(&ends, 8), (&lasts, 4), (&all, 10)], 10, true),
             ("memory", &[(&ends, 3), (&lasts, 4), (&all, 10)], 7, true),

@@ -26,6 +26,7 @@ const AFTERWARDS: [&str; 2] = [
 /// What is drafted from.
 pub struct Estate<'a> {
     pub scheduler: &'a dyn Scheduler,
+    /// The user's. One that is drafted knows only of namespaces that have pods.
     pub mapping: Option<&'a Mapping>,
     pub namespaces: &'a [String],
     pub samples: &'a [Sample],

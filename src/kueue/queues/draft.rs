@@ -161,7 +161,7 @@ impl Sketch<'_> {
             let field = if self.kueue.settings.version == Version::V1beta1 { "cohort" } else { "cohortName" };
             spec[field] = unused("spare", is_taken).into();
             comment.push(match demand.grant {
-                Some(_) => "It may borrow what was cut from its cohort, while the other queues leave that idle.".into(),
+                Some(_) => "Each queue of its cohort may borrow what was cut, while the others leave that idle.".into(),
                 None => "Too little is spare for each queue to have its own, so its cohort shares that for rollouts and Jobs.".into(),
             });
         }

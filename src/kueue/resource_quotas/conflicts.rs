@@ -157,9 +157,9 @@ fn over_pods(kueue: &Kueue, quota: &ResourceQuota, intake: &Intake, load: &Load)
     if binding.is_empty() {
         return None;
     }
-    let figures = binding.iter().map(|(limit, reach)| {
-        format!("{} {} of the {} allowed", limit.key, limit.spell(*reach), limit.spell(limit.hard))
-    });
+    let figures = binding
+        .iter()
+        .map(|(limit, reach)| format!("{} {} (limit {})", limit.spell(*reach), limit.key, limit.spell(limit.hard)));
     let scope = if quota.is_scoped() { format!(" for pods in the scope {}", quota.scope()) } else { String::new() };
     let mut harms = Vec::new();
     if is_exceeded {

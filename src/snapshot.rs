@@ -17,7 +17,9 @@ use crate::kueue::topology::request;
 use crate::mapping::veil::veiled;
 use crate::scheduler::draft::AUTOSCALES;
 use crate::text::yaml;
-use crate::verdict::marks::{HAND_OVER, JOINED, LEAVING, PREVIOUS, VOLCANO_GROUP, VOLCANO_QUEUE, VOLCANO_SHIELD};
+use crate::verdict::marks::{
+    HAND_OVER, JOINED, LEAVING, MOVED_FROM, PREVIOUS, UNDOES, VOLCANO_GROUP, VOLCANO_QUEUE, VOLCANO_SHIELD,
+};
 use crate::volcano;
 
 const METADATA: Fields = &[
@@ -106,7 +108,7 @@ const VOLCANO_CONFIG: Fields =
 
 #[rustfmt::skip]
 const ANNOTATIONS: &[&str] = &[
-    PREVIOUS, JOINED, LEAVING, HAND_OVER, AUTOSCALES, "kubernetes.io/config.mirror", VOLCANO_GROUP, VOLCANO_QUEUE,
+    PREVIOUS, JOINED, LEAVING, HAND_OVER, MOVED_FROM, UNDOES, AUTOSCALES, "kubernetes.io/config.mirror", VOLCANO_GROUP, VOLCANO_QUEUE,
     VOLCANO_SHIELD, volcano::HIERARCHY,
     keys::QUEUE, keys::PREBUILT, keys::GATED_BY, keys::ELASTIC, keys::MIN_PARALLELISM, keys::PRIORITY_BOOST,
     keys::GROUP_NAME, keys::GROUP_TOTAL, keys::GROUP_SERVING, keys::IS_GROUP, keys::ROLE_HASH, keys::INDEX_LABEL,

@@ -47,6 +47,10 @@ pub enum Command {
     Undo(UndoArgs),
     /// Take running work out of Kueue's queues alive, whoever admitted it
     Release(ReleaseArgs),
+    /// Put running work into another queue, with no restart
+    Move(MoveArgs),
+    /// Mend what `verify` finds, and adopt what Kueue's own importer left, with no restart
+    Repair(Rebuild),
     /// Show queues, capacity, use by team, what is stuck or was evicted, and past runs
     Status(StatusArgs),
     /// Let a queue admit new work, or stop that
@@ -160,7 +164,7 @@ pub struct UndoArgs {
     #[command(flatten)]
     pub consent: Consent,
 
-    /// Undo only this run; every import prints its ID, and `status` lists them
+    /// Undo only this run, which for a move means moving back; every import prints its ID, and `status` lists them
     #[arg(long, value_name = "ID", value_parser = names::label_value, help_heading = "Writing")]
     pub run: Option<String>,
 
@@ -193,6 +197,50 @@ pub struct ReleaseArgs {
 
     #[command(flatten)]
     pub undo: UndoArgs,
+}
+
+#[derive(Args)]
+pub struct MoveArgs {
+    /// The LocalQueue that the work goes to, in its own namespace
+    #[arg(long, value_name = "NAME", value_parser = names::queue, conflicts_with_all = ["file", "queuelabel"])]
+    pub to_queue: Option<String>,
+
+    /// Move only what is in these LocalQueues
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = names::queue)]
+    pub from_queue: Vec<String>,
+
+    #[command(flatten)]
+    pub mapping: MappingFlags,
+    #[command(flatten)]
+    pub rebuild: Rebuild,
+}
+
+/// What `move` and `repair` have in common.
+#[derive(Args)]
+pub struct Rebuild {
+    #[command(flatten)]
+    pub scope: Scope,
+    #[command(flatten)]
+    pub consent: Consent,
+
+    /// Do only what this command's saved `-o json` shows, and only as it shows it
+    #[arg(long, value_name = "FILE", help_heading = "Writing")]
+    pub plan: Option<PathBuf>,
+
+    /// How long Kueue's controller gets to notice that work has left its old Workload [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, help_heading = "Writing")]
+    pub wait: Option<Duration>,
+
+    /// How long to wait for Kueue's controller to answer, or to come back if it goes down [default: 2m]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, help_heading = "Writing")]
+    pub fence_timeout: Option<Duration>,
+
+    #[command(flatten)]
+    pub target: TargetFlags,
+    #[command(flatten)]
+    pub gate: Gate,
+    #[command(flatten)]
+    pub connection: ConnectionFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

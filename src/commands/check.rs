@@ -144,7 +144,8 @@ pub async fn decide(
     if session.scheduler.options().may_hand_over() {
         open = pods.iter().map(|judged| &judged.pod).chain(others.iter().map(|seen| &seen.pod)).collect();
     }
-    let owners = session.follow(&open, &mut unrecorded).await?;
+    let mut owners = session.follow(&open, &mut unrecorded).await?;
+    owners.iter_mut().for_each(|owner| session.scheduler.unqueue(&mut owner.metadata));
     Ok(policy.settle(&*session.scheduler, pods, &others, &owners, &session.namespaces))
 }
 

@@ -30,7 +30,13 @@ use crate::verdict::target::Target;
 use crate::verdict::unit::Unit;
 
 /// Lists the pods again rather than keeping their specs, and takes only those that were checked.
-async fn execute(checked: &Checked, chosen: &[usize], id: &str, fence_timeout: Option<Duration>) -> Result<Executed> {
+pub async fn execute(
+    checked: &Checked,
+    chosen: &[usize],
+    id: &str,
+    fence_timeout: Option<Duration>,
+    pause: Duration,
+) -> Result<Executed> {
     let Checked { session, policy, units, report, mutators } = checked;
     let (scheduler, rows) = (&*session.scheduler, &report.rows);
     let recheck = |pod: &_, raw: &_, fingerprint| policy.recheck(scheduler, pod, raw, fingerprint);
@@ -60,13 +66,16 @@ async fn execute(checked: &Checked, chosen: &[usize], id: &str, fence_timeout: O
         .map(|unit| Ok(Task::new(unit, protocol(unit).0)));
 
     let pods_of = |unit: usize| units[unit].parts.len();
-    let bar = terminal::progress("Importing", Some(chosen.iter().copied().map(pods_of).sum()));
+    let bar = terminal::progress(
+        if policy.routes.is_some() { "Moving" } else { "Importing" },
+        Some(chosen.iter().copied().map(pods_of).sum()),
+    );
     let executor = Executor {
         cluster: session.cluster()?,
         workers: session.workers,
         lookout: session.lookout(id, fence_timeout),
         mutators,
-        pause: GRACE,
+        pause,
         stop: &session.stop,
         bar: &bar,
     };
@@ -77,7 +86,7 @@ async fn execute(checked: &Checked, chosen: &[usize], id: &str, fence_timeout: O
 }
 
 /// The units that the dry runs and `--strict` have left standing.
-fn choose(units: &[Unit], report: &Report) -> Vec<usize> {
+pub fn choose(units: &[Unit], report: &Report) -> Vec<usize> {
     let passes = |row: &Row| row.importable() && !report.row_fails(row);
     (0..units.len()).filter(|&unit| units[unit].parts.iter().all(|part| passes(&report.rows[part.row]))).collect()
 }
@@ -143,7 +152,7 @@ pub async fn run(args: &ImportArgs, stop: &Stop) -> Result<Exit> {
     let id = new_run_id();
     // Said before the first write, so that a run which is killed can still be undone by its ID.
     terminal::say(&format!("Run {id}"));
-    let mut executed = execute(&checked, &chosen, &id, args.fence_timeout).await?;
+    let mut executed = execute(&checked, &chosen, &id, args.fence_timeout, GRACE).await?;
     let mut next = next_steps(survey, &checked, &id);
     let Checked { session, units, mut report, .. } = checked;
     for (unit, ending) in &executed.endings {

@@ -10,6 +10,7 @@ mod history;
 mod import;
 mod installed;
 mod left_out;
+mod moves;
 mod next_pods;
 mod plan;
 mod probes;
@@ -67,6 +68,8 @@ pub async fn run(command: Command) -> Result<Exit> {
         Command::Explain(args) => stop.abandoning(explain::run(args, stop), terminal::clear_progress).await,
         Command::Undo(args) => undo::run(&args, stop).await,
         Command::Release(args) => release::run(&args, stop).await,
+        Command::Move(args) => moves::to_queue(&args, stop).await,
+        Command::Repair(args) => moves::repair(&args, stop).await,
         Command::Status(args) => stop.abandoning(status::run(&args, stop), terminal::clear_progress).await,
         Command::Queue(QueueCommand::Open(args)) => queue::run(&args, Position::Open, stop).await,
         Command::Queue(QueueCommand::Close(args)) => queue::run(&args, Position::Closed, stop).await,

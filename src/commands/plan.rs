@@ -7,13 +7,24 @@ use anyhow::{Context, Result};
 
 use crate::files;
 use crate::policy::plan::Plan;
-use crate::report::Report;
+use crate::report::{Command, Report};
 use crate::text::count;
 use crate::verdict::row::Outcome;
 
+/// The first of the `commands` is the usual one to make it with.
+fn read(path: &Path, commands: &[&str]) -> Result<Plan> {
+    Plan::read(BufReader::new(files::open(path)?), commands)
+        .with_context(|| format!("{} is not a whole plan from `{} -o json`", path.display(), commands[0]))
+}
+
+/// For an import or a hand-over.
 pub fn read_plan(path: &Path) -> Result<Plan> {
-    Plan::read(BufReader::new(files::open(path)?))
-        .with_context(|| format!("{} is not a whole plan from `check -o json`", path.display()))
+    read(path, &["check", "import", "hand-over"])
+}
+
+/// For a command that takes only its own report.
+pub fn read_plan_of(path: &Path, command: Command) -> Result<Plan> {
+    read(path, &[command.name()])
 }
 
 /// The closing lines of a check that was held to the `plan`. `import` is the command that carries it out.

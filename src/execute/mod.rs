@@ -57,6 +57,15 @@ pub struct Executed {
     pub cut_short: Option<anyhow::Error>,
 }
 
+impl Executed {
+    /// Takes in how a later round went, but for its endings.
+    pub fn add(&mut self, later: Self) {
+        self.wrote |= later.wrote;
+        self.not_checked.extend(later.not_checked);
+        self.cut_short = self.cut_short.take().or(later.cut_short);
+    }
+}
+
 type Passed<'a> = (Vec<Task<'a>>, Result<Barrier, Problem>);
 
 /// The tasks that wait at each kind of barrier.

@@ -88,6 +88,7 @@ async fn read(
 ) -> Result<(), Problem> {
     match place {
         Locator::One(key) => get(cluster, &key).await?.iter().try_for_each(|raw| take(raw)).map_err(odd_reply)?,
+        Locator::Nowhere(_) => {}
         Locator::Among(query, namespace) => {
             let mut pages = std::pin::pin!(cluster.list(&query, &namespace));
             while let Some(page) = pages.try_next().await.map_err(unreadable)? {

@@ -124,6 +124,10 @@ impl Owners {
         self.known.values().flatten().filter_map(|(reference, owner)| Some((reference, owner.as_ref()?)))
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Owner> {
+        self.known.values_mut().flat_map(BTreeMap::values_mut).flatten()
+    }
+
     /// From a pod's controller up to its top owner.
     pub fn chain<'a>(&'a self, namespace: &str, first: &'a OwnerRef) -> Vec<Link<'a>> {
         let known = self.known.get(namespace);

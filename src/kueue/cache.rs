@@ -11,6 +11,7 @@ use super::charge::priority::Priorities;
 use super::charge::usage::Tariff;
 use super::install::presence::Signs;
 use super::install::settings::Settings;
+use super::keys;
 use super::ledger::Ledger;
 use super::owners::kinds;
 use super::owners::kinds::Context;
@@ -33,6 +34,7 @@ use crate::scheduler::options::Options;
 use crate::scheduler::presence::Installation;
 use crate::scheduler::ties::{GroupQueue, Ties};
 use crate::verdict::listed::Listed;
+use crate::verdict::route::Lifted;
 use crate::verdict::target::Target;
 
 /// What a report has to admit for each kind that may not be read.
@@ -57,6 +59,7 @@ pub struct Kueue {
     pub devices: Inventory,
     pub resource_quotas: ResourceQuotas,
     pub ties: Ties,
+    pub lifted: Lifted,
     measured: Measured,
     /// When the reading began, by which a Lease is judged.
     read_at: Timestamp,
@@ -182,6 +185,17 @@ impl Cache for Kueue {
     fn forget_holders(&mut self, namespace: &str) -> Resource {
         self.workloads.forget(namespace);
         self.settings.version.workloads()
+    }
+
+    fn lift(&mut self, work: Lifted) {
+        work.trips.keys().for_each(|(namespace, name)| self.workloads.hide(namespace, name));
+        self.lifted = work;
+    }
+
+    fn unqueue(&self, object: &mut Meta) {
+        if self.lifted.has(&object.uid) {
+            object.labels.retain(|key, _| key != keys::QUEUE && key != keys::MANAGED);
+        }
     }
 
     fn own_namespace(&self) -> &str {

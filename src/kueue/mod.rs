@@ -12,6 +12,7 @@ mod explain;
 pub mod install;
 pub mod keys;
 pub mod ledger;
+mod moves;
 pub mod next_pods;
 pub mod owners;
 pub mod preemption;

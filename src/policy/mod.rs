@@ -22,9 +22,11 @@ use crate::scheduler::ties::GroupQueue;
 use crate::scheduler::{Judge, Scheduler};
 use crate::text::some_of;
 use crate::verdict::judged::{Judged, spread};
+use crate::verdict::listed::Listed;
 use crate::verdict::placement::Placement;
 use crate::verdict::pool::Pool;
 use crate::verdict::problem::{Code, Codes, Finding, Problem};
+use crate::verdict::route::{Destination, Route, Routes};
 use crate::verdict::row::Row;
 use crate::verdict::sighting::Sighting;
 use crate::verdict::totals::Quota;
@@ -41,6 +43,8 @@ pub struct Policy {
     pub selector: Selector,
     pub allow: Codes,
     pub adopters: Adopters,
+    /// For a move: the only pods in scope, each with its queue.
+    pub routes: Option<Routes>,
 }
 
 pub struct Settled {
@@ -67,6 +71,12 @@ impl Policy {
                     .problem("the plan does not have the pod as importable", "make a new plan to take it in"),
             ),
             None => {}
+        }
+        if let Some(route) = self.route(&judged.pod.uid) {
+            (judged.rule, verdict.allowed) = (route.rule, verdict.allowed.union(route.allowed));
+            judged.is_planned_alone = true;
+            verdict.flag_each(route.warning.clone());
+            return Some(&route.queue);
         }
         let Some(mapping) = &self.mapping else { return planned??.queue() };
         let Some(matched) = mapping.first_match(pod, group) else {
@@ -97,8 +107,32 @@ impl Policy {
         Some(queue)
     }
 
+    pub fn route(&self, uid: &str) -> Option<&Route> {
+        self.routes.as_ref()?.get(uid)
+    }
+
+    /// Where a move is to take the pod: into the queue `to`, or else where the mapping or the plan says.
+    pub fn destination(&self, scheduler: &dyn Judge, pod: &Pod, to: Option<&str>) -> Destination {
+        let mut judged = Judged { pod: Listed::of(pod), verdict: Verdict::allowing(self.allow), ..Judged::default() };
+        let own = self.queue(pod, scheduler.group_queue(&pod.metadata), &mut judged);
+        let queue = judged.verdict.pass().map(|()| to.or(own).unwrap_or_default().into());
+        Destination { queue, rule: judged.rule, allowed: judged.verdict.allowed }
+    }
+
     /// The verdict on one pod alone; `None` if it is out of scope.
     pub fn resolve(&self, scheduler: &dyn Judge, pod: &Pod, raw: &str) -> serde_json::Result<Option<Judged>> {
+        match &self.routes {
+            None => self.judge(scheduler, pod, raw),
+            Some(routes) if routes.contains_key(&*pod.metadata.uid) => {
+                let mut pod: Pod = serde_json::from_str(raw)?;
+                scheduler.unqueue(&mut pod.metadata);
+                self.judge(scheduler, &pod, raw)
+            }
+            Some(_) => Ok(None),
+        }
+    }
+
+    fn judge(&self, scheduler: &dyn Judge, pod: &Pod, raw: &str) -> serde_json::Result<Option<Judged>> {
         if pod.finished() || !self.selector.matches(&pod.metadata.labels) {
             return Ok(None);
         }

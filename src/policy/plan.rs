@@ -29,7 +29,15 @@ struct Document {
     cluster: Option<ClusterName>,
     #[serde(default)]
     hand_overs: Vec<Reviewed>,
+    #[serde(default)]
+    moves: Vec<Removed>,
     pods: Vec<Entry>,
+}
+
+/// The Workloads that a repair would remove.
+#[derive(Debug, Deserialize)]
+struct Removed {
+    workloads: Vec<String>,
 }
 
 /// A hand-over that the plan shows.
@@ -91,6 +99,8 @@ pub struct Plan {
     pods: BTreeMap<String, BTreeMap<String, Entry>>,
     /// By the owner's UID.
     hand_overs: BTreeMap<String, Reviewed>,
+    /// The holders that it would remove, as `namespace/name`.
+    removed: BTreeSet<String>,
 }
 
 /// A plan can be edited, so it passes the checks that the flags would.
@@ -144,17 +154,15 @@ impl Entry {
 }
 
 impl Plan {
-    pub fn read(json: impl std::io::Read) -> Result<Self> {
+    /// It has to be the report of one of these `commands`.
+    pub fn read(json: impl std::io::Read, commands: &[&str]) -> Result<Self> {
         let document: Document = serde_json::from_reader(json)?;
         ensure!(
             matches!(document.version, 1 | 2),
             "it has version {}, which only a later release reads",
             document.version
         );
-        ensure!(
-            matches!(document.command.as_str(), "check" | "import" | "hand-over"),
-            "it is the report of another command"
-        );
+        ensure!(commands.contains(&&*document.command), "it is the report of another command");
         document.options.as_ref().map_or(Ok(()), check_options).map_err(|cause| anyhow!("in its options, {cause}"))?;
         let (mut pods, mut refused) = (BTreeMap::<_, BTreeMap<_, _>>::new(), Vec::new());
         for entry in document.pods {
@@ -170,7 +178,8 @@ impl Plan {
             document.hand_overs.into_iter().filter(|owner| !matches!(owner.state, State::Failed | State::Skipped));
         let hand_overs = passed.map(|owner| (owner.uid.clone(), owner)).collect();
         let cluster = document.cluster.unwrap_or_default();
-        Ok(Self { target: document.target, options: document.options, cluster, refused, pods, hand_overs })
+        let removed = document.moves.into_iter().flat_map(|leg| leg.workloads).collect();
+        Ok(Self { removed, target: document.target, options: document.options, cluster, refused, pods, hand_overs })
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
@@ -185,7 +194,19 @@ impl Plan {
     }
 
     pub fn namespaces(&self) -> Vec<String> {
-        self.pods.keys().cloned().collect()
+        let of_holders = self.removed.iter().filter_map(|holder| Some(holder.split_once('/')?.0));
+        self.pods
+            .keys()
+            .map(String::as_str)
+            .chain(of_holders)
+            .map(String::from)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
+    }
+
+    pub fn removes(&self, holder: &str) -> bool {
+        self.removed.contains(holder)
     }
 
     /// A pod that has been replaced under its name is another pod.
@@ -200,7 +221,7 @@ impl Plan {
         let what = entry.difference(judged.placement.as_ref()?).or(is_split_off.then_some("gang"))?;
         Some(Code::PlanChanged.problem(
             format!("the pod's {what} would not be what the plan shows"),
-            "make a new plan with `importer check -o json`, and have it reviewed",
+            "make a new plan, and have it reviewed",
         ))
     }
 

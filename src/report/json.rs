@@ -10,6 +10,7 @@ use serde_json::ser::Formatter;
 
 use super::hand_overs::HandOverLine;
 use super::left_out::LeftOutLine;
+use super::moves::Leg;
 use super::owners::OwnerLine;
 use super::{Report, Summary, owners};
 use crate::k8s::cluster_name::ClusterName;
@@ -92,6 +93,8 @@ struct Document<'a> {
     /// Only where a release has some.
     #[serde(skip_serializing_if = "<[String]>::is_empty")]
     leftovers: &'a [String],
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    moves: &'a [Leg],
     pods: Pods<'a>,
 }
 
@@ -122,7 +125,7 @@ pub struct QuotaLine<'a> {
     deserved: Option<String>,
     used: String,
     adding: String,
-    /// Only where an undo frees some, so that plans stay as they were.
+    /// Only where a run frees some, so that plans stay as they were.
     #[serde(skip_serializing_if = "Option::is_none")]
     freeing: Option<String>,
 }
@@ -235,6 +238,7 @@ pub fn write_report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         owners: owners::of(&report.rows),
         hand_overs: report.hand_overs.iter().map(HandOverLine::from).collect(),
         leftovers: &report.leftovers,
+        moves: &report.moves,
         pods: Pods(report),
     };
     write(&document, out)

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::table::{Pen, quota_table};
-use super::{Report, hand_overs, left_out, topology};
+use super::{Report, hand_overs, left_out, moves, topology};
 use crate::scheduler::presence::Installation;
 use crate::text::{clean, some_of};
 
@@ -65,6 +65,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         problem.remedies.iter().try_for_each(|line| writeln!(out, "    {line}"))?;
     }
     table(&hand_overs::HEADER, &hand_overs::table(report, MOST_OWNERS), out)?;
+    table(&moves::HEADER, &moves::table(&report.moves, MOST_OWNERS), out)?;
     if !report.left_out.is_empty() {
         writeln!(out, "\n**Left out by the mapping**")?;
         table(&left_out::HEADER, &left_out::table(&report.left_out, MOST_OWNERS), out)?;

@@ -7,6 +7,7 @@ mod json;
 mod junit;
 mod left_out;
 mod markdown;
+pub mod moves;
 mod owners;
 pub mod plan;
 pub mod status;
@@ -24,6 +25,7 @@ use std::io::{
 use serde::Serialize;
 
 use self::address::Address;
+use self::moves::Leg;
 use crate::handover::proposal::Proposal;
 use crate::k8s::cluster_name::ClusterName;
 use crate::policy::harm::{Impact, Victim};
@@ -52,6 +54,8 @@ pub enum Command {
     Check,
     Import,
     HandOver,
+    Move,
+    Repair,
     Verify,
     Undo,
     Release,
@@ -63,6 +67,8 @@ impl Command {
             Self::Check => "check",
             Self::Import => "import",
             Self::HandOver => "hand-over",
+            Self::Move => "move",
+            Self::Repair => "repair",
             Self::Verify => "verify",
             Self::Undo => "undo",
             Self::Release => "release",
@@ -89,6 +95,7 @@ pub struct Report {
     pub hand_overs: Vec<Proposal>,
     /// What a release removes that has no running pod.
     pub leftovers: Vec<String>,
+    pub moves: Vec<Leg>,
     pub findings: Vec<Finding>,
     /// What the files that are laid over a snapshot do to running work.
     pub change: Option<Impact>,
@@ -284,12 +291,18 @@ impl Report {
         let (to_undo, was_undone) =
             if self.command == Command::Release { ("to release", "released") } else { ("to undo", "undone") };
         let verifying = self.command == Command::Verify;
+        let [done, due, already] = match self.command {
+            Command::Move => ["moved", "to move", "already there"],
+            Command::Repair => ["repaired", "to repair", "already there"],
+            Command::Verify => ["imported", "importable", "imported and sound"],
+            _ => ["imported", "importable", "already imported"],
+        };
         let parts = [
-            (imported, "imported"),
+            (imported, done),
             (undone, was_undone),
-            (importable, if self.executed { "not reached" } else { "importable" }),
+            (importable, if self.executed { "not reached" } else { due }),
             (undoable, if self.executed { "not reached" } else { to_undo }),
-            (already_imported, if verifying { "imported and sound" } else { "already imported" }),
+            (already_imported, already),
             (queued, &by_scheduler),
             (skipped - queued, if verifying { "not imported" } else { "skipped" }),
             (failed, "failed"),

@@ -35,12 +35,12 @@ impl Pen {
     /// What stays and what changes against the limit, then the percentage afterwards. Empty where there is no limit.
     fn bar(self, quota: &Quota) -> String {
         let Some(limit) = quota.nominal.or(quota.deserved).map(i128::from) else { return String::new() };
-        let after = i128::from(quota.after());
-        let whole = limit.max(after).max(1);
+        let staying = i128::from(quota.used) - i128::from(quota.freeing);
+        let (after, most) = (staying + i128::from(quota.adding), staying + i128::from(quota.adding.max(quota.freeing)));
+        let whole = limit.max(most).max(1);
         // Rounded up, so that anything at all shows.
         let cells = |amount: i128| ((amount.max(0) * BAR + whole - 1) / whole) as usize;
-        let (used, filled) = (cells(i128::from(quota.used) - i128::from(quota.freeing)), cells(after));
-        let after = after - i128::from(quota.freeing);
+        let (used, filled) = (cells(staying), cells(most));
         let style = if after > limit { Style::new().red() } else { Style::new().green() };
         let share = match limit {
             0 if after > 0 => "over".into(),

@@ -8,11 +8,12 @@ use std::io::{
 use console::Style;
 
 use super::table::{Pen, cell, quota_table, readable};
-use super::{Grouped, Report, hand_overs, left_out, topology};
+use super::{Grouped, Report, hand_overs, left_out, moves, topology};
 use crate::text::{clean, some_of};
 use crate::verdict::placement::flavors;
 use crate::verdict::problem::{Code, Problem, Severity};
 use crate::verdict::row::Row;
+use crate::verdict::totals::Quota;
 
 const MOST_PER_CODE: usize = 5;
 const MOST_OWNERS: usize = 20;
@@ -73,6 +74,10 @@ pub fn write(report: &Report, wide: bool, colour: bool, out: &mut dyn Write) -> 
         writeln!(out, "\n{}", pen.bold("Hand-overs"))?;
         pen.table(&hand_overs::HEADER, &hand_overs::table(report, if wide { usize::MAX } else { MOST_OWNERS }), out)?;
     }
+    if !report.moves.is_empty() {
+        writeln!(out, "\n{}", pen.bold("Changes"))?;
+        pen.table(&moves::HEADER, &moves::table(&report.moves, if wide { usize::MAX } else { MOST_OWNERS }), out)?;
+    }
     if !report.left_out.is_empty() {
         writeln!(out, "\n{}", pen.bold("Left out by the mapping"))?;
         let rows = left_out::table(&report.left_out, if wide { usize::MAX } else { MOST_OWNERS });
@@ -81,8 +86,12 @@ pub fn write(report: &Report, wide: bool, colour: bool, out: &mut dyn Write) -> 
     let (header, rows) = quota_table(report.quota.iter().filter(|quota| wide || quota.after() > 0), pen);
     if !rows.is_empty() {
         let title = if report.executed { "Quota, as planned" } else { "Quota" };
-        let is_freeing = report.quota.iter().any(|quota| quota.freeing > 0);
-        let legend = if is_freeing { "█ staying  ▒ freeing" } else { "█ used  ▒ adding" };
+        let any = |amount: fn(&Quota) -> i64| report.quota.iter().any(|quota| amount(quota) > 0);
+        let legend = match (any(|quota| quota.freeing), any(|quota| quota.adding)) {
+            (true, true) => "█ staying  ▒ freeing or adding",
+            (true, false) => "█ staying  ▒ freeing",
+            (false, _) => "█ used  ▒ adding",
+        };
         writeln!(out, "\n{}  {}", pen.bold(title), pen.dim(legend))?;
         pen.table(&header, &rows, out)?;
     }

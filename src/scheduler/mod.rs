@@ -6,6 +6,7 @@ pub mod allot;
 pub mod draft;
 pub mod explanation;
 pub mod grant;
+pub mod mover;
 pub mod need;
 pub mod options;
 pub mod overview;
@@ -40,6 +41,7 @@ use crate::verdict::history::Recollection;
 use crate::verdict::judged::Judged;
 use crate::verdict::listed::Listed;
 use crate::verdict::problem::{Codes, Finding};
+use crate::verdict::route::Lifted;
 use crate::verdict::row::Row;
 use crate::verdict::sighting::Sighting;
 use crate::verdict::target::Target;
@@ -97,6 +99,12 @@ pub trait Cache: Send + Sync {
 
     /// Forgets a namespace's holders, and says what kind to list to have them again.
     fn forget_holders(&mut self, namespace: &str) -> Resource;
+
+    /// From now on, takes this work for being outside the queues, and imports it by a move.
+    fn lift(&mut self, _work: Lifted) {}
+
+    /// Takes the marks of its queue off a pod or an owner, if that has been lifted.
+    fn unqueue(&self, _object: &mut Meta) {}
 
     /// Where the scheduler itself is installed.
     fn own_namespace(&self) -> &str;

@@ -76,13 +76,15 @@ pub enum Locator {
     One(Key),
     /// Those in this list and namespace that the protocol recognises.
     Among(Query, String),
+    /// There are none, beside this holder.
+    Nowhere(Key),
 }
 
 impl Locator {
     /// An address that has the subjects' kind and namespace.
     pub fn place(&self) -> Key {
         match self {
-            Self::One(key) => key.clone(),
+            Self::One(key) | Self::Nowhere(key) => key.clone(),
             Self::Among(query, namespace) => query.resource.key(namespace, ""),
         }
     }

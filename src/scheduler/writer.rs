@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::mover::Mover;
 use super::protocol::{Controller, Protocol};
 use crate::handover::proposal::Proposal;
 use crate::k8s::owner::{Owner, Owners};
@@ -109,6 +110,11 @@ pub trait Writer {
     /// The hand-overs that an undo can take back.
     fn take_backs(&self, _found: &Found) -> Vec<Proposal> {
         Vec::new()
+    }
+
+    /// `None` for a scheduler whose work cannot be moved.
+    fn mover(&self) -> Option<&dyn Mover> {
+        None
     }
 
     /// `None` for a scheduler whose controller does nothing that a write has to wait for.

@@ -26,7 +26,7 @@ use std::time::Duration;
 
 use self::play::{Played, play};
 use self::safeguard::Safeguard;
-use self::schedule::Schedule;
+use self::schedule::{Act, Schedule};
 
 const SEEDS: Range<u64> = 0..100;
 /// How many schedules a safeguard gets to show that it is needed. Most take one or two, and a race some twenty.
@@ -62,6 +62,29 @@ fn assert_needed(safeguard: Safeguard) {
 fn no_schedule_harms_work_and_calm_runs_finish_their_job() {
     let failing = Vec::from_iter(seeds().filter(|&seed| !goes_well(&Schedule::draw(seed))));
     assert!(failing.is_empty(), "seeds {failing:?} fail, the first like this: {}", tell(&Schedule::draw(failing[0])));
+}
+
+#[test]
+fn no_move_harms_work_or_lets_its_quota_go() {
+    let failing = Vec::from_iter(seeds().filter(|&seed| !goes_well(&Schedule::draw_move(seed))));
+    assert!(
+        failing.is_empty(),
+        "seeds {failing:?} fail, the first like this: {}",
+        tell(&Schedule::draw_move(failing[0]))
+    );
+}
+
+/// The harm has to come from the move, so the closing undo is left out, and so are schedules with a rival.
+#[test]
+fn a_move_needs_each_step_of_its_order() {
+    for safeguard in [Safeguard::Bridge, Safeguard::DisarmFirst, Safeguard::Pause] {
+        let alone = (0..).map(Schedule::draw_move).filter(|schedule| !schedule.acts.iter().any(Act::has_rival));
+        let does_harm = |mut schedule: Schedule| {
+            schedule.acts.pop();
+            play(&schedule, Some(safeguard)).did_harm() && goes_well(&schedule)
+        };
+        assert!(alone.filter(|it| safeguard.is_tested_by(it)).take(TRIES).any(does_harm), "{safeguard:?}");
+    }
 }
 
 /// In each, an outage keeps one import from marking another's Workload, whose label is on its way.

@@ -12,12 +12,18 @@ pub const TEAM: &str = "team";
 /// The flavor of the node that the work runs on, and one that it does not run on.
 pub const FLAVOR: &str = "on-demand";
 pub const OTHER_FLAVOR: &str = "spot";
+/// The LocalQueue and the ClusterQueue that work is moved into.
+pub const SECOND: &str = "second";
 pub const CHECK: &str = "nodes";
 /// A field of the work's containers that an older CRD does not know.
 pub const NEW_FIELD: &str = "restartPolicyRules";
 
 pub fn is_fence(name: &str) -> bool {
     name.starts_with("pod-importer-fence")
+}
+
+pub fn is_bridge(name: &str) -> bool {
+    name.starts_with("pod-importer-move")
 }
 
 fn pod_spec(cpu: &str) -> Value {
@@ -59,7 +65,7 @@ pub fn add_work(store: &mut Store, work: Work) {
     }
 }
 
-/// A Kueue whose configuration is known, with one queue that has room for the work.
+/// A Kueue whose configuration is known, with two queues that have room for the work.
 pub fn add_queues(store: &mut Store) {
     let config =
         "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\nintegrations: {frameworks: [pod, batch/job]}";
@@ -72,19 +78,23 @@ pub fn add_queues(store: &mut Store) {
         quotas.push(json!({"name": flavor, "resources": [{"name": "cpu", "nominalQuota": "100"}]}));
     }
     let spec = json!({"namespaceSelector": {}, "resourceGroups": [{"coveredResources": ["cpu"], "flavors": quotas}]});
-    store.put("clusterqueues", json!({"metadata": {"name": "pool"}, "spec": spec}));
-    let metadata = json!({"name": "queue", "namespace": NAMESPACE});
-    store.put("localqueues", json!({"metadata": metadata, "spec": {"clusterQueue": "pool"}}));
+    for (local, cluster) in [("queue", "pool"), (SECOND, SECOND)] {
+        store.put("clusterqueues", json!({"metadata": {"name": cluster}, "spec": spec}));
+        let metadata = json!({"name": local, "namespace": NAMESPACE});
+        store.put("localqueues", json!({"metadata": metadata, "spec": {"clusterQueue": cluster}}));
+    }
 }
 
-/// Gives the queue a provisioning check.
+/// Gives the queues a provisioning check.
 pub fn add_check(store: &mut Store) {
     let parameters = json!({"apiGroup": "kueue.x-k8s.io", "kind": "ProvisioningRequestConfig", "name": CHECK});
     let spec = json!({"controllerName": "kueue.x-k8s.io/provisioning-request", "parameters": parameters});
     store.put("admissionchecks", json!({"metadata": {"name": CHECK}, "spec": spec}));
     store.put("provisioningrequestconfigs", json!({"metadata": {"name": CHECK}}));
     let strategy = json!({"admissionChecks": [{"name": CHECK}]});
-    store.patch("clusterqueues", "pool", &json!({"spec": {"admissionChecksStrategy": strategy}})).unwrap();
+    for queue in ["pool", SECOND] {
+        store.patch("clusterqueues", queue, &json!({"spec": {"admissionChecksStrategy": strategy}})).unwrap();
+    }
 }
 
 /// The one trace that every controller leaves.

@@ -53,7 +53,12 @@ pub fn play(schedule: &Schedule, without: Option<Safeguard>) -> Played {
     runtime.block_on(async {
         let world = Shared::new(schedule.setting, rng.fork());
         let stage = Stage { world, rng: rng.into(), runs: Cell::new(0), without };
-        for act in &schedule.acts {
+        let first_move = schedule.acts.iter().position(|act| act.run.command == Command::Move);
+        for (at, act) in schedule.acts.iter().enumerate() {
+            if Some(at) == first_move {
+                stage.world.enter().judge(Referee::watch_quota);
+            }
+            stage.world.enter().referee.is_moving &= act.run.command == Command::Move && !act.has_rival();
             stage.act(act).await;
             if stage.world.enter().referee.findings.iter().any(Finding::is_harm) {
                 break;
@@ -102,6 +107,7 @@ impl Stage {
         world.judge(Referee::expects_counted);
         match act.run.command {
             Command::Import if act.is_calm() => world.judge(Referee::expects_imported),
+            Command::Move if act.is_calm() => world.judge(Referee::expects_moved),
             Command::Undo if act.is_calm() => world.judge(Referee::expects_clean),
             _ => {}
         }
@@ -139,6 +145,7 @@ impl Stage {
         let endings = match command {
             Command::Import => wiring::import(&reader, &id, execute).await,
             Command::Undo => wiring::undo(&reader, &id, execute).await,
+            Command::Move => wiring::moves(&reader, &id, self.without != Some(Safeguard::Bridge), execute).await,
         };
         self.report(&id, endings.and_then(|endings| Ok(endings?)));
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::manager::Stopped;
-use super::objects::{FLAVOR, TEAM, is_fence};
+use super::objects::{FLAVOR, SECOND, TEAM, is_bridge, is_fence};
 use super::rules::{self, GROUP_NAME, Standing, Unit, arms, holds};
 use super::schedule::{Obstacle, Setting, Work};
 use super::store::{Change, JOBS, Objects, PODS, WORKLOADS, is_terminating, items, label, name, uid};
@@ -47,6 +47,8 @@ pub struct Referee {
     were_imported: BTreeSet<String>,
     /// Whether the work or its quota has been taken away, so that no import can be expected to succeed.
     is_disturbed: bool,
+    /// Whether the work has been in a queue since the first move began, with no other run beside it.
+    pub is_moving: bool,
 }
 
 fn keys(map: &Value) -> impl Iterator<Item = &str> {
@@ -75,8 +77,14 @@ fn is_preempted(workload: &Value) -> bool {
     holds(workload, "Evicted") == Some("Preempted")
 }
 
+fn holds_quota(workload: &Value) -> bool {
+    holds(workload, "Admitted").is_some()
+        && holds(workload, "Finished").is_none()
+        && workload["spec"]["active"] != false
+}
+
 fn is_strangers(workload: &Value) -> bool {
-    label(workload, "pod-importer/run").is_none()
+    label(workload, "pod-importer/run").is_none() && !is_bridge(name(workload))
 }
 
 /// The provisioning controller may see any version of a Workload, so none of an import's may be like this.
@@ -88,8 +96,8 @@ fn asks_for_nodes(workload: &Value) -> bool {
 
 impl Referee {
     pub fn new(setting: Setting) -> Self {
-        let (story, findings, warned, were_imported, is_disturbed) = Default::default();
-        Self { setting, story, findings, warned, were_imported, is_disturbed }
+        let (story, findings, warned, were_imported, is_disturbed, is_moving) = Default::default();
+        Self { setting, story, findings, warned, were_imported, is_disturbed, is_moving }
     }
 
     pub fn note(&mut self, now: Duration, who: Actor, what: &str) {
@@ -127,6 +135,9 @@ impl Referee {
         }
         if self.setting.provisions && object.is_some_and(|object| change.kind == WORKLOADS && asks_for_nodes(object)) {
             self.find(Finding::Harm(format!("Kueue would provision nodes for {}", change.name)));
+        }
+        if self.is_moving && !self.is_disturbed && !objects.all(WORKLOADS).any(holds_quota) {
+            self.find(Finding::Harm("the work's quota was free during its move".into()));
         }
         self.note_imported(objects);
     }
@@ -201,13 +212,32 @@ impl Referee {
         }
     }
 
+    /// After a calm move.
+    pub fn expects_moved(&mut self, objects: &Objects) {
+        let has_arrived = |unit: &Unit| {
+            let is_armed = unit.members.iter().all(|member| arms(unit.kind, member));
+            is_armed && unit.workload(objects).is_some_and(|it| it["status"]["admission"]["clusterQueue"] == SECOND)
+        };
+        if self.is_moving && !self.is_disturbed && !rules::units(objects).iter().all(has_arrived) {
+            self.find(Finding::Lapse("a calm move left work behind".into()));
+        }
+        if !self.is_disturbed && objects.all(WORKLOADS).any(|workload| is_bridge(name(workload))) {
+            self.find(Finding::Lapse("a calm move left its bridge".into()));
+        }
+    }
+
+    /// Before the first move.
+    pub fn watch_quota(&mut self, objects: &Objects) {
+        self.is_moving = rules::units(objects).iter().all(Unit::is_armed);
+    }
+
     /// After a calm undo. A Job that Kueue has suspended has to stay in its queue, or nothing would resume it.
     pub fn expects_clean(&mut self, objects: &Objects) {
         if objects.all(JOBS).any(|job| job["spec"]["suspend"] == true) {
             return;
         }
         let marked = objects.all(PODS).chain(objects.all(JOBS)).filter(|work| !marks(work).is_empty());
-        for left in marked.chain(objects.all(WORKLOADS).filter(|workload| !is_strangers(workload))) {
+        for left in marked.chain(objects.all(WORKLOADS).filter(|it| !is_strangers(it) && !is_bridge(name(it)))) {
             self.find(Finding::Lapse(format!("a calm undo left {} {}", name(left), describe(left))));
         }
     }

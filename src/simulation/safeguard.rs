@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::objects::is_bridge;
 use super::rules::Hashing;
 use super::schedule::{Command, Install, LONGEST_LAG, Mishap, Obstacle, Schedule, Weather, Work};
 use crate::k8s::resource::Key;
@@ -43,6 +44,8 @@ pub enum Safeguard {
     DisarmFirst,
     /// An undo gives Kueue time to see that the label has gone.
     Pause,
+    /// A move holds its new quota before it gives up the old.
+    Bridge,
 }
 
 impl Safeguard {
@@ -83,6 +86,7 @@ impl Safeguard {
                     && weather.labels_stall
                     && rival(Command::Undo).is_some_and(|(cue, _)| (6..8).contains(&cue))
             }
+            Self::Bridge => true,
             Self::Pause => runs && is_slow(setting.work_lag, setting.workload_lag),
         }
     }
@@ -159,7 +163,9 @@ impl Weakened<Box<dyn Protocol + '_>> {
                 json_patch::merge(&mut patch.body, &json!({"metadata": {"uid": null, "resourceVersion": null}}));
                 Step::Write(patch)
             }
-            (Safeguard::DisarmFirst, Step::Write(_), Some(holder)) if self.command == Command::Undo => {
+            (Safeguard::DisarmFirst, Step::Write(_), Some(holder))
+                if self.command != Command::Import && !is_bridge(&holder.meta.name) =>
+            {
                 Step::Write(Write::delete(self.holder(), &holder.meta))
             }
             (_, step, _) => step,

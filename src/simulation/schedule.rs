@@ -65,6 +65,8 @@ pub struct Weather {
 pub enum Command {
     Import,
     Undo,
+    /// Into the second queue.
+    Move,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -170,6 +172,10 @@ impl Act {
     pub fn is_calm(&self) -> bool {
         self.mishaps.is_empty()
     }
+
+    pub fn has_rival(&self) -> bool {
+        self.mishaps.iter().any(|(_, mishap)| matches!(mishap, Mishap::Rival(_)))
+    }
 }
 
 impl Schedule {
@@ -181,6 +187,21 @@ impl Schedule {
         acts.push(Act::rough(Command::Undo, rng));
         acts.extend(one_in(4, rng).then(|| Act::calm(Command::Import)));
         acts.push(Act::calm(Command::Undo));
+        Self { seed, setting, acts }
+    }
+
+    /// A move makes about three times as many writes as an import, so its mishaps come later.
+    pub fn draw_move(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let setting = Setting::draw(seed.is_multiple_of(3), rng);
+        let mut acts = vec![Act::calm(Command::Import)];
+        for _ in 0..rng.usize(1..=2) {
+            let mut act = Act::rough(Command::Move, rng);
+            act.mishaps.extend(one_in(3, rng).then(|| (0, Mishap::Rival(Run::rough(Command::Move, rng)))));
+            act.mishaps.iter_mut().for_each(|(cue, _)| *cue = rng.u32(..24));
+            acts.push(act);
+        }
+        acts.extend([Act::calm(Command::Move), Act::calm(Command::Undo)]);
         Self { seed, setting, acts }
     }
 }

@@ -16,6 +16,12 @@ pub const JOINED: &str = "pod-importer/joined";
 pub const LEAVING: &str = "pod-importer/leaving";
 /// The annotation on an owner that has been handed over. It holds the hand-over's own record.
 pub const HAND_OVER: &str = "pod-importer/hand-over";
+/// The label on the Workload that holds quota for a move. It has the run's ID. The first release leaves that Workload alone.
+pub const BRIDGE: &str = "pod-importer/move";
+/// The annotation on a Workload that a move has made. It holds the LocalQueue that the work was in.
+pub const MOVED_FROM: &str = "pod-importer/moved-from";
+/// The annotation on a bridge that takes a move back. It holds the ID of that move.
+pub const UNDOES: &str = "pod-importer/undoes";
 
 /// Kueue's label for the LocalQueue. It arms an owner that Kueue can suspend.
 pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";

@@ -17,6 +17,7 @@ pub mod placement;
 pub mod pool;
 pub mod problem;
 pub mod record;
+pub mod route;
 pub mod row;
 pub mod sighting;
 pub mod stall;

@@ -51,7 +51,7 @@ macro_rules! codes {
 }
 
 codes! {
-    Skip, allowable: false => SkippedByRule, NotInPlan, Terminating, PodGone, MirrorPod, AlreadyManaged;
+    Skip, allowable: false => SkippedByRule, NotInPlan, Terminating, PodGone, MirrorPod, AlreadyManaged, NotQueued;
     Skip, allowable: true => DaemonSetPod, NotScheduled, NotReady, Waiting, StillQueued;
     Error, allowable: false => NoMapping, LocalQueueNotFound, ClusterQueueNotFound, QueueNotFound, QueueNotLeaf,
         ClusterQueueInvalid, FlavorNotFound, QueueDraining, ClusterQueueInactive, ResourceNotCovered, NoMatchingFlavor,
@@ -59,7 +59,7 @@ codes! {
         RolloutInProgress, Unsupported, PlanChanged, WebhookRefuses, WebhookRewrites, CannotWrite, WriteFailed;
     Error, allowable: true => QueueClosed, QueueTerminating, FlavorTerminating, NamespaceNotSelected, AdmissionChecks,
         ResourceClaims, TopologyRequest, IntegrationOff, SyncMayInterfere, NextPodsHeld, Preemptible, WouldBePreempted,
-        WouldPreemptOthers, EvictableByVolcano, NothingInScope, MisspeltField, HarmfulChange;
+        WouldPreemptOthers, MoveCouldPreempt, EvictableByVolcano, NothingInScope, MisspeltField, HarmfulChange;
     Error, allowable: false => WouldBeDeleted, WrongCharge, OrphanWorkload, HandOverUnfinished;
     Error, allowable: true => Stuck;
     Warning, allowable: true => CatchAllFlavor, OverQuota, QuotaBeyondNodes, ResourceQuotaConflict, WorkloadCountLimited,
@@ -146,6 +146,9 @@ pub struct Problem {
     /// Lines to paste, where one line of hint is not enough.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub remedies: Vec<String>,
+    /// Whether `repair` takes it on.
+    #[serde(skip)]
+    pub is_mendable: bool,
 }
 
 impl Code {
@@ -161,6 +164,7 @@ impl Code {
             message: clean(message.as_ref()).into(),
             hint: clean(hint.as_ref()).into(),
             remedies: Vec::new(),
+            is_mendable: false,
         }
     }
 
@@ -177,6 +181,10 @@ impl Problem {
 
     pub fn with_remedies(self, lines: impl IntoIterator<Item = String>) -> Self {
         Self { remedies: lines.into_iter().map(|line| clean(&line).into()).collect(), ..self }
+    }
+
+    pub fn mendable(self) -> Self {
+        Self { is_mendable: true, ..self }
     }
 
     pub fn pod_gone() -> Self {

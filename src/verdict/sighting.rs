@@ -111,6 +111,11 @@ impl Sighting {
             && (self.damage.is_some() || self.changed_keys.iter().any(|key| keys.contains(&key.as_str())))
     }
 
+    /// Whether it was imported into Kueue, and has lost its managed label in some other way than by an undo.
+    pub fn has_dropped_out(&self) -> bool {
+        !self.pod.armed && !self.sealed && !self.asks.queue.is_empty() && self.imported_with(&[MANAGED])
+    }
+
     pub fn finished(&self) -> bool {
         matches!(self.phase, Phase::Succeeded | Phase::Failed)
     }

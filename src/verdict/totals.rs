@@ -25,7 +25,7 @@ pub struct Quota {
     pub deserved: Option<i64>,
     pub used: i64,
     pub adding: i64,
-    /// The part of `used` that an undo gives back.
+    /// The part of `used` that an undo or a move gives back.
     pub freeing: i64,
 }
 
@@ -117,6 +117,10 @@ pub fn undo_in(namespace: &str) -> String {
 
 pub fn undo_and_import(namespace: &str) -> String {
     format!("run {}, and import again", undo_in(namespace))
+}
+
+pub fn repair_in(namespace: &str) -> String {
+    format!("run `importer repair -n {}`", shell(namespace))
 }
 
 /// What to say of a pod that no queue counts.

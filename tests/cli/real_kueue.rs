@@ -17,7 +17,11 @@ type Usage = BTreeMap<(String, String), i128>;
 
 /// What the controller itself counts against the ClusterQueue `main`, less the zeroes.
 pub fn usage(cluster: &Cluster) -> Usage {
-    let queue = cluster.get("ClusterQueue", "", "main");
+    usage_of(cluster, "main")
+}
+
+pub fn usage_of(cluster: &Cluster, queue: &str) -> Usage {
+    let queue = cluster.get("ClusterQueue", "", queue);
     let mut usage = Usage::new();
     for flavor in queue["status"]["flavorsUsage"].items() {
         for resource in flavor["resources"].items() {

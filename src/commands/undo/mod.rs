@@ -9,7 +9,7 @@ use anyhow::Result;
 use futures::stream;
 
 use self::find::{Removal, Surveyed, find};
-use super::{Exit, ending, new_run_id, next_pods, probes};
+use super::{Exit, ending, moves, new_run_id, next_pods, probes};
 use crate::cli::flags::{duration, spelt, switch};
 use crate::cli::{self, UndoArgs};
 use crate::execute::{Executed, Executor, Task};
@@ -105,6 +105,10 @@ pub async fn forget(
 pub async fn run(args: &UndoArgs, stop: &Stop) -> Result<Exit> {
     let UndoArgs { scope, consent, gate, connection, .. } = args;
     let mut surveyed = ending::reading(Command::Undo, gate, stop, find(args, None, stop)).await?;
+    let has_moved = |run: &&String| surveyed.session.scheduler.mover().is_some_and(|mover| mover.has_moves_of(run));
+    if let Some(run) = args.run.as_ref().filter(has_moved) {
+        return moves::back(args, run, stop).await;
+    }
     if surveyed.removals.len() + surveyed.report.due_hand_overs() == 0 && !surveyed.session.has_leftovers() {
         let which = args.run.as_ref().map_or("an import".into(), |run| format!("run {run}"));
         surveyed.report.closing.extend(surveyed.left);

@@ -16,7 +16,7 @@ use crate::verdict::placement::Line;
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::row::{Outcome, Row};
 use crate::verdict::sighting::Sighting;
-use crate::verdict::totals::{misstated, undo_and_import};
+use crate::verdict::totals::{misstated, repair_in};
 
 /// The fault of the queue and not of the charge, if it no longer has quota where the Workload holds some.
 fn withdrawn(kueue: &Kueue, workload: &Workload) -> Option<Problem> {
@@ -83,7 +83,7 @@ pub fn audit(inquiry: &Inquiry, workload: &Workload, row: &mut Row) {
     let is_counted_by_owner = !pod.armed && seen.membership.is_none();
     let is_handed_over = chain.iter().any(|link| link.object.is_none() || kueue.ledger().is_queued(link));
     if is_counted_by_owner && workload.run.is_some() && !is_handed_over {
-        return verdict.insist(orphan(workload, &pod.name));
+        return verdict.insist(orphan(&kueue.workloads, workload, &pod.name));
     }
     let owner = inquiry.imported_owner().filter(|_| is_counted_by_owner);
     let role = role(inquiry);
@@ -120,11 +120,9 @@ pub fn audit(inquiry: &Inquiry, workload: &Workload, row: &mut Row) {
         return verdict.insist(problem);
     }
     match (wrong, &workload.run) {
-        (Some(wrong), Some(_)) => verdict.insist(Code::WrongCharge.problem(format!("the pod {wrong}"), undo_and_import(&pod.namespace))),
-        (Some(wrong), None) => verdict.insist(Code::WrongCharge.problem(
-            format!("the pod {wrong}"),
-            "a charge cannot be edited, and deleting the Workload would stop the pod; mend the cause, and let the work end",
-        )),
+        (Some(wrong), _) => {
+            verdict.insist(Code::WrongCharge.problem(format!("the pod {wrong}"), repair_in(&pod.namespace)).mendable());
+        }
         (None, Some(_)) => row.progress = Outcome::AlreadyImported,
         (None, None) => verdict.queued(already_managed()),
     }

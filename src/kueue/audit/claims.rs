@@ -11,7 +11,7 @@ use crate::kueue::charge::usage::Tariff;
 use crate::verdict::Verdict;
 use crate::verdict::problem::Code;
 use crate::verdict::sighting::{Claims, Sighting};
-use crate::verdict::totals::{misstated, undo_and_import};
+use crate::verdict::totals::{misstated, repair_in};
 
 /// What is kept of a pod that has claims.
 pub fn sight(tariff: Tariff, pod: &Pod, claimed: Claimed) -> Option<Box<Claims>> {
@@ -61,7 +61,7 @@ pub fn audit(
     }
     if !claims.is_blind {
         let message = format!("with the devices of its resource claims, the pod {fault}");
-        verdict.flag(Code::ResourceClaims.waivable(message, undo_and_import(&seen.pod.namespace)));
+        verdict.flag(Code::ResourceClaims.waivable(message, repair_in(&seen.pod.namespace)).mendable());
     }
     None
 }

@@ -5,7 +5,7 @@ mod checks;
 mod claims;
 mod evictions;
 mod fit;
-mod orphans;
+pub mod orphans;
 mod standing;
 mod waiting;
 
@@ -13,6 +13,7 @@ use self::standing::{Inquiry, Standing, Tally};
 use super::check::judge::list;
 use super::check::refusals::{already_managed, drops_repeated_env};
 use super::install::settings::Settings;
+use super::moves::home::withdraw_hints;
 use super::owners::group::role::role_hash;
 use super::owners::tied::members::job_label;
 use super::preemption::running::Threats;
@@ -25,8 +26,8 @@ use super::{Kueue, keys, next_pods, ties};
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::{Phase, Pod};
 use crate::k8s::trouble::Trouble;
-use crate::scheduler::Auditor;
 use crate::scheduler::overview::Overview;
+use crate::scheduler::{Auditor, Cache};
 use crate::verdict::history::Recollection;
 use crate::verdict::judged::Judged;
 use crate::verdict::listed::Gang;
@@ -34,7 +35,7 @@ use crate::verdict::placement::{Placement, flavorless};
 use crate::verdict::problem::{Code, Codes, Finding};
 use crate::verdict::row::Row;
 use crate::verdict::sighting::{Membership, Sighting};
-use crate::verdict::totals::{undo_and_import, unmanaged};
+use crate::verdict::totals::{repair_in, undo_and_import, unmanaged};
 use crate::verdict::unit::Unit;
 
 /// `at` is the position that the `row` will have.
@@ -49,15 +50,27 @@ fn audit<'a>(inquiry: &Inquiry<'a>, threats: &Threats, census: &mut Census<'a>, 
     }
     match standing {
         Standing::Waiting => row.verdict.queued(already_managed()),
-        Standing::Doomed { why, hint, is_reconciled: true } => {
-            row.verdict.insist(Code::WouldBeDeleted.problem(format!("Kueue would delete the pod: {why}"), hint));
+        Standing::Doomed { why, hint, is_reconciled } => {
+            let (code, what) = match is_reconciled {
+                true => (Code::WouldBeDeleted, "Kueue would delete the pod"),
+                false => (
+                    Code::WrongCharge,
+                    "Kueue leaves the pod alone as configured, but would delete it once it reconciles it",
+                ),
+            };
+            row.verdict.insist(match hint {
+                Some(hint) => code.problem(format!("{what}: {why}"), hint),
+                None => code
+                    .problem(format!("{what}: {why}"), format!("at once, {}", repair_in(&seen.pod.namespace)))
+                    .mendable(),
+            });
         }
-        Standing::Doomed { why, hint, is_reconciled: false } => row.verdict.insist(Code::WrongCharge.problem(
-            format!("Kueue leaves the pod alone as configured, but would delete it once it reconciles it: {why}"),
-            hint,
-        )),
         Standing::Outside => match orphans::stranded(&kueue.workloads, &seen.pod) {
-            Some(workload) => row.verdict.insist(orphans::orphan(workload, &seen.pod.name)),
+            Some(workload) => row.verdict.insist(orphans::orphan(&kueue.workloads, workload, &seen.pod.name)),
+            None if seen.has_dropped_out() => {
+                let message = "the pod was imported, but has lost its Workload and its managed label";
+                row.verdict.flag(Code::Unmanaged.problem(message, repair_in(&seen.pod.namespace)).mendable());
+            }
             None => row.verdict.flag(unmanaged(&seen.pod)),
         },
         Standing::Under(workload) => {
@@ -91,7 +104,8 @@ fn membership(settings: &Settings, pod: Pod, raw: &str) -> serde_json::Result<Me
 }
 
 impl Auditor for Kueue {
-    fn sight(&self, pod: Pod, raw: &str) -> serde_json::Result<Sighting> {
+    fn sight(&self, mut pod: Pod, raw: &str) -> serde_json::Result<Sighting> {
+        self.unqueue(&mut pod.metadata);
         let claimed = self.tariff().claimed(&pod);
         let (settings, meta, charge) = (&self.settings, &pod.metadata, self.tariff().charge(&pod.spec, &claimed));
         let queue = settings.queue_of(meta).unwrap_or_default().into();
@@ -141,6 +155,7 @@ impl Auditor for Kueue {
             rows.push(row);
         }
         census.judge(self, &mut rows);
+        withdraw_hints(self, pods, owners, &mut rows);
         let mut catch_alls = CatchAlls::new(self);
         for Row { pod, placement, verdict, .. } in &mut rows {
             if let Some(placement) = placement {

@@ -4,12 +4,14 @@ use std::collections::HashSet;
 
 use crate::k8s::owner::Owners;
 use crate::kueue::Kueue;
+use crate::kueue::protocol::order::Finish;
 use crate::kueue::workload::conflict::{is_only_for, removal};
+use crate::kueue::workload::journey::bridge_name;
 use crate::kueue::workload::{Workload, Workloads};
 use crate::verdict::listed::Listed;
 use crate::verdict::problem::{Code, Finding, Problem};
 use crate::verdict::sighting::Sighting;
-use crate::verdict::totals::undo_in;
+use crate::verdict::totals::{repair_in, undo_in};
 
 /// The Workload that an unfinished import or undo left beside a pod that Kueue does not manage.
 pub fn stranded<'a>(workloads: &'a Workloads, pod: &Listed) -> Option<&'a Workload> {
@@ -20,17 +22,17 @@ pub fn stranded<'a>(workloads: &'a Workloads, pod: &Listed) -> Option<&'a Worklo
 }
 
 /// `pod` is the name of the pod, which Kueue does not manage.
-pub fn orphan(workload: &Workload, pod: &str) -> Problem {
+pub fn orphan(workloads: &Workloads, workload: &Workload, pod: &str) -> Problem {
     let message = format!("the pod has a Workload in queue {}, but was never handed to Kueue", workload.queue);
     let problem = |hint: &str| Code::OrphanWorkload.problem(&message, hint);
-    match workload.run {
-        Some(_) => {
-            problem(&format!("run the import again to finish it, or {} to take it out", undo_in(&workload.namespace)))
-        }
-        None if !workload.is_group && is_only_for(workload, |name| name == pod) => {
-            problem("remove that Workload, and import the pod").with_remedies(removal(workload))
-        }
-        None => problem("import the pods that it is for; the check says whether that Workload can go"),
+    let Workload { namespace, name, .. } = workload;
+    let is_moving = workloads.named(namespace, &bridge_name(name)).is_some();
+    if !is_moving && (workload.leaving.is_some() || workload.finish == Finish::ByUs) {
+        problem(&format!("it was being taken out; finish that with {}", undo_in(namespace)))
+    } else if is_moving || workload.run.is_some() || (!workload.is_group && is_only_for(workload, |name| name == pod)) {
+        problem(&repair_in(namespace)).mendable()
+    } else {
+        problem("import the pods that it is for; the check says whether that Workload can go")
     }
 }
 
@@ -72,11 +74,13 @@ impl<'a> Census<'a> {
         let problem =
             |hint: &str| Code::OrphanWorkload.problem("a Workload holds quota, but none of its pods runs", hint);
         if workload.run.is_some() {
-            problem(&format!("run {}", undo_in(&workload.namespace)))
+            problem(&repair_in(&workload.namespace)).mendable()
         } else if self.named.contains(&(&*workload.namespace, &*workload.name)) {
             problem("leave it, since other pods name it")
         } else if workload.deleting || workload.owners.iter().all(|owner| self.ended.contains(&*owner.uid)) {
-            problem("remove it").with_remedies(removal(workload))
+            problem(&format!("{}, or remove it", repair_in(&workload.namespace)))
+                .with_remedies(removal(workload))
+                .mendable()
         } else {
             // Pods and Workloads are not listed at the same moment.
             problem("verify again: its pod may have just started, and if it is gone Kubernetes deletes the Workload")
@@ -92,6 +96,10 @@ pub fn abandoned(kueue: &Kueue, pods: &[Sighting], owners: &Owners, namespaces: 
         let problem = if workload.is_fence {
             Code::OrphanWorkload
                 .problem("an interrupted import left its fence behind", "the next import or undo removes it")
+        } else if workload.is_bridge() {
+            let message =
+                format!("a move into queue {} is under way or was cut short, and holds quota there", workload.queue);
+            Code::OrphanWorkload.problem(message, format!("if it has ended, {}", repair_in(&workload.namespace)))
         } else if census.is_abandoned(workload, is_at_work) {
             census.advice(workload)
         } else {
@@ -100,4 +108,17 @@ pub fn abandoned(kueue: &Kueue, pods: &[Sighting], owners: &Owners, namespaces: 
         findings.push(Finding { problem, object: Some(format!("{}/{}", workload.namespace, workload.name)) });
     }
     findings
+}
+
+/// Those of them that can go, as far as the lists show.
+pub fn removable<'k>(
+    kueue: &'k Kueue,
+    pods: &[Sighting],
+    owners: &Owners,
+    namespaces: &'k [String],
+) -> Vec<&'k Workload> {
+    let (census, is_at_work) = (Census::of(pods, owners), kueue.signs().is_at_work());
+    let can_go =
+        |workload: &&Workload| census.is_abandoned(workload, is_at_work) && census.advice(workload).is_mendable;
+    kueue.workloads.within(namespaces).filter(can_go).collect()
 }

@@ -16,8 +16,11 @@ use crate::kueue::workload::Workload;
 use crate::kueue::workload::conflict::rescue;
 use crate::kueue::{Kueue, keys};
 use crate::verdict::listed::Gang;
+use crate::verdict::record::has_record;
 use crate::verdict::sighting::Sighting;
 
+const NO_WORKLOAD: &str = "has no Workload";
+const DIFFERS: &str = "differs from its Workload";
 const DRAINING: &str = "its queue is on HoldAndDrain";
 const STOP_DRAINING: &str =
     "set the queue's stopPolicy to Hold, which admits nothing new and leaves running work alone";
@@ -98,7 +101,8 @@ pub enum Standing<'a> {
     /// Kueue will stop it if it `is_reconciled`; otherwise that waits only on an integration being turned on.
     Doomed {
         why: String,
-        hint: String,
+        /// `None` where a new Workload is all that it takes.
+        hint: Option<String>,
         is_reconciled: bool,
     },
 }
@@ -126,12 +130,23 @@ impl<'a> Inquiry<'a> {
             (Ok(own), _) => Standing::Under(own),
             (Err(why), _) => {
                 let hint = match why.ends_with(DRAINING) {
-                    true => STOP_DRAINING.into(),
-                    false => rescue(&pod.namespace, self.group.map_or(pod.has_record, |group| group.has_record)),
+                    true => Some(STOP_DRAINING.into()),
+                    false if self.can_get_workload() => None,
+                    false => Some(rescue(&pod.namespace, self.group.map_or(pod.has_record, |group| group.has_record))),
                 };
                 Standing::Doomed { why, hint, is_reconciled: self.reconciles_pod() }
             }
         }
+    }
+
+    /// Whether an armed pod could be imported as it is, and nobody has decided to stop it.
+    fn can_get_workload(&self) -> bool {
+        let (Sighting { pod, names, asks, unmatchable, .. }, workloads) = (self.seen, &self.kueue.workloads);
+        let named = names.as_ref().and_then(|name| workloads.named(&pod.namespace, name));
+        let mut own = named.into_iter().chain(workloads.naming(&pod.namespace, "Pod", &pod.name));
+        let is_whole =
+            self.group.map_or(pod.ready, |group| group.is_ready() && group.roles.values().sum::<u32>() == group.total);
+        is_whole && !unmatchable && !asks.queue.is_empty() && !own.any(Workload::is_stopped)
     }
 
     /// The owner that an import has given a Workload.
@@ -212,7 +227,7 @@ impl<'a> Inquiry<'a> {
                 None => is_resized(metadata, blueprint, workload),
             };
             if differs {
-                return Some("differs from its Workload".into());
+                return Some(DIFFERS.into());
             }
         }
         if let Some(why) = workload.doom() {
@@ -229,7 +244,7 @@ impl<'a> Inquiry<'a> {
             match (ledger.queued_owner(namespace, &self.chain), ledger.suspendable(namespace, &self.chain)) {
                 (None, None) => return Standing::Outside,
                 (Some((_, workload)), None) => return Standing::Under(workload),
-                (None, Some(link)) => (link, "has no Workload".into()),
+                (None, Some(link)) => (link, NO_WORKLOAD.into()),
                 (Some((link, workload)), Some(_)) => match self.flaw(link.object, workload) {
                     Some(why) => (link, why),
                     None => return Standing::Under(workload),
@@ -253,9 +268,11 @@ impl<'a> Inquiry<'a> {
                 keys::QUEUE
             ),
         };
+        let is_imported = link.object.is_some_and(|owner| has_record(&owner.metadata)) && ledger.is_queued(&link);
+        let is_mendable = is_imported && self.seen.pod.ready && [NO_WORKLOAD, DIFFERS].contains(&&*why);
         Standing::Doomed {
             why: format!("its owner, {}, {why}", link.reference.title(namespace)),
-            hint,
+            hint: (!is_mendable).then_some(hint),
             is_reconciled: true,
         }
     }

@@ -63,7 +63,8 @@ pub fn settle<'a>(
             continue;
         }
         let has_groups = members.iter().any(|&at| pods[at].pod.group.is_some());
-        if let Some(owner) = wanted(ledger, &chain, has_groups) {
+        let lifted = chain.iter().copied().find(|link| kueue.lifted.has(&link.reference.uid));
+        if let Some(owner) = lifted.or_else(|| wanted(ledger, &chain, has_groups)) {
             let claim = claims.entry((namespace, owner.reference)).or_insert_with(|| Claim {
                 namespace,
                 owner,
@@ -75,6 +76,11 @@ pub fn settle<'a>(
             continue;
         }
         let waiting: Vec<usize> = members.iter().copied().filter(|&at| !pods[at].pod.armed).collect();
+        // A move takes work in the units that it is in, and says for itself where the next pods go.
+        if kueue.lifted.has(&pods[members[0]].pod.uid) {
+            owner_queued(ledger, namespace, &chain, None).into_iter().for_each(|it| flag_all(&waiting, pods, it));
+            continue;
+        }
         for problem in warnings(kueue, namespace, &chain) {
             flag_all(&waiting, pods, problem);
         }

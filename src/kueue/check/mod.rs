@@ -7,6 +7,7 @@ pub mod refusals;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::moves::room;
 use super::owners::adapter::{Around, Work};
 use super::owners::{ADAPTERS, adapter_of, kinds, pod, tied};
 use super::preemption::importing;
@@ -14,6 +15,7 @@ use super::queues::catch_all::CatchAlls;
 use super::queues::quota;
 use super::topology::warnings;
 use super::workload::Workload;
+use super::workload::journey::bridge_name;
 use super::{Kueue, keys, ties};
 use crate::k8s::object::OwnerRef;
 use crate::k8s::owner::Owners;
@@ -21,6 +23,7 @@ use crate::k8s::pod::Pod;
 use crate::k8s::quantity::Quantities;
 use crate::k8s::query::Detail;
 use crate::scheduler::Judge;
+use crate::scheduler::protocol::changed_since_check;
 use crate::verdict::judged::{Judged, flag_all};
 use crate::verdict::listed::Listed;
 use crate::verdict::problem::Code;
@@ -95,12 +98,22 @@ impl Judge for Kueue {
     }
 
     fn weigh(&self, pods: &mut [Judged], units: &[Unit]) -> Vec<Quota> {
-        let left_for = |unit: &Unit| {
+        let mut resumed = Vec::<&Workload>::new();
+        for unit in units {
             let first = &pods[unit.first_row()].pod;
-            self.workloads.named(&first.namespace, &adapter_of(unit).workload_name(&Work::of(unit, first)))
-        };
-        let resumed: Vec<&Workload> = units.iter().filter_map(left_for).collect();
-        let table = quota::weigh(self, pods, units, &resumed);
+            let name = adapter_of(unit).workload_name(&Work::of(unit, first));
+            resumed.extend(self.workloads.stored(&first.namespace, &name));
+            if self.lifted.trip(&first.namespace, &name).is_some() {
+                resumed.extend(self.workloads.stored(&first.namespace, &bridge_name(&name)));
+            } else if self.lifted.has(&first.uid) {
+                // The check has grouped the work otherwise than the audit did, so its old Workload would stay.
+                flag_all(&unit.rows(), pods, changed_since_check());
+            }
+        }
+        let mut table = quota::weigh(self, pods, units, &resumed);
+        if !self.lifted.trips.is_empty() {
+            table = room::weigh(self, pods, units, &resumed);
+        }
         for unit in units {
             for warning in warnings::of_unit(self, &pods[unit.first_row()].pod.namespace, unit) {
                 flag_all(&unit.rows(), pods, warning);

@@ -137,6 +137,22 @@ impl Arming {
         })
     }
 
+    /// During a move into `queue`: the patch that disarms the subject and seals it with the `mark`, if one is due. The name of
+    /// another queue goes too, whoever gave it, since no record may bring that back.
+    pub fn lift(self, subject: &Subject, queue: &str, mark: Option<&str>) -> serde_json::Result<Option<Value>> {
+        let meta = &subject.meta;
+        let must_go = keys::queue(meta).is_some_and(|own| own != queue || self.is_of_owner());
+        let mut patch = match self {
+            Self::Pods if must_go || keys::is_managed(meta) => disarm_pod(subject, mark)?,
+            Self::Owner(_) if must_go && self.life(subject)? != Life::Ended => record::annotate(meta, LEAVING, mark),
+            _ => return Ok(None),
+        };
+        if must_go {
+            patch["metadata"]["labels"][keys::QUEUE] = Value::Null;
+        }
+        Ok(Some(patch))
+    }
+
     /// Why a subject that is held cannot be disarmed.
     pub fn refusal(self, subject: &Subject, behaviours: Behaviours) -> serde_json::Result<Option<Problem>> {
         let Self::Owner(kind) = self else { return Ok(still_with_parent(&subject.meta)) };

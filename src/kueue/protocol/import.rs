@@ -56,7 +56,7 @@ impl<'a> Import<'a> {
     }
 
     /// Why the unit is no longer what was checked.
-    fn change(&self, subjects: &[Subject]) -> Option<Problem> {
+    pub fn change(&self, subjects: &[Subject]) -> Option<Problem> {
         if let Some(problem) = subjects.iter().find_map(|subject| subject.changed.clone()) {
             return Some(problem);
         }

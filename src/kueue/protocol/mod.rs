@@ -1,19 +1,24 @@
 //! The writes of an import and of an undo. `order` says which comes next, and is the argument for why no pod dies.
 
+mod bridge;
 pub mod controller;
 mod create;
 pub mod departures;
 pub mod import;
+mod moving;
 pub mod order;
-mod remains;
+pub mod remains;
+pub mod sweep;
 mod tags;
 mod ties;
 pub mod undo;
 mod unlabel;
 pub mod writes;
 
+pub use self::bridge::Bridge;
 use self::controller::KueueController;
 use self::import::Import;
+use self::moving::Move;
 use super::install::behaviour::Behaviour;
 use super::owners::adapter::Intent;
 use super::preemption::releasing;
@@ -21,6 +26,7 @@ use super::{Kueue, next_pods};
 use crate::handover::proposal::Proposal;
 use crate::k8s::owner::Owners;
 use crate::k8s::resource::Key;
+use crate::scheduler::mover::Mover;
 use crate::scheduler::protocol::{Controller, Protocol};
 use crate::scheduler::writer::{Departures, Found, Freed, Imported, Leaving, Run, Writer};
 use crate::verdict::problem::Problem;
@@ -31,6 +37,9 @@ impl Writer for Kueue {
     fn import<'a>(&'a self, run: Run<'a>, unit: &'a Unit, rows: &'a [Row]) -> (Box<dyn Protocol + 'a>, bool) {
         let protocol = Import::new(Intent::new(self, run, unit, rows));
         let Key { namespace, name, .. } = protocol.holder();
+        if let Some(trip) = self.lifted.trip(namespace, name) {
+            return (Box::new(Move::new(Intent::new(self, run, unit, rows), trip)), true);
+        }
         let begun = self.workloads.named(namespace, name).is_some();
         (Box::new(protocol), begun)
     }
@@ -53,6 +62,10 @@ impl Writer for Kueue {
 
     fn take_backs(&self, found: &Found) -> Vec<Proposal> {
         next_pods::take_backs(self, found)
+    }
+
+    fn mover(&self) -> Option<&dyn Mover> {
+        Some(self)
     }
 
     fn controller<'a>(&'a self, run: &'a str, namespaces: &'a [String]) -> Option<Box<dyn Controller + 'a>> {

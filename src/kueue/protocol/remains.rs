@@ -293,6 +293,17 @@ fn must_stay(kueue: &Kueue, key: &Key, remains: &Remains, has_pods: bool) -> Opt
     if life.map_or(!has_pods, |life| life == Life::Ended) {
         return None;
     }
+    if let Some(problem) = stays_claimed(kueue, key) {
+        return Some(problem);
+    }
+    let meta = &owner?.metadata;
+    let claimed = remains.frees.as_ref().map(|frees| frees.claimed(meta));
+    cannot_leave(kind, claimed.as_ref().unwrap_or(meta), life?, settings.behaviours)
+}
+
+/// Why Kueue may go on minding the owner with that `key` when it names no queue any more.
+pub fn stays_claimed(kueue: &Kueue, key: &Key) -> Option<Problem> {
+    let (settings, kind) = (&kueue.settings, &key.resource.kind);
     let at_risk = |why: &str, hint: &str| {
         Some(Code::OwnerQueued.problem(format!("{why} suspend {key} if it lost its Workload"), hint))
     };
@@ -308,7 +319,5 @@ fn must_stay(kueue: &Kueue, key: &Key, remains: &Remains, has_pods: bool) -> Opt
             "pass --kueue-config",
         );
     }
-    let meta = &owner?.metadata;
-    let claimed = remains.frees.as_ref().map(|frees| frees.claimed(meta));
-    cannot_leave(kind, claimed.as_ref().unwrap_or(meta), life?, settings.behaviours)
+    None
 }

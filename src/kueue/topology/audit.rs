@@ -11,7 +11,7 @@ use crate::verdict::layout::{HOSTNAME, Layout, Spot};
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::row::Row;
 use crate::verdict::sighting::Sighting;
-use crate::verdict::totals::undo_and_import;
+use crate::verdict::totals::repair_in;
 
 /// The pods of one imported set that has an assignment, each by the position of its row.
 struct Placed<'k> {
@@ -25,7 +25,7 @@ struct Placed<'k> {
 pub struct Census<'k>(BTreeMap<(&'k str, &'k str), BTreeMap<&'k str, Placed<'k>>>);
 
 fn miscounted(workload: &Workload, how: &str) -> Problem {
-    Code::WrongCharge.problem(format!("the pod {how}"), undo_and_import(&workload.namespace))
+    Code::WrongCharge.problem(format!("the pod {how}"), repair_in(&workload.namespace)).mendable()
 }
 
 /// How Kueue's watch over the assignment's hosts threatens the pod.
@@ -38,11 +38,11 @@ fn node_failure(kueue: &Kueue, seen: &Sighting, workload: &Workload, spot: &Spot
     } else if is_watched && !seen.is_tagged {
         let message =
             "the pod lacks the annotation kueue.x-k8s.io/workload, so a cordon of its node can evict its Workload";
-        (message, undo_and_import(&workload.namespace))
+        (message, repair_in(&workload.namespace))
     } else {
         return None;
     };
-    Some(Code::NodeLossEvicts.waivable(message, hint))
+    Some(Problem { is_mendable: !workload.has_failed_node, ..Code::NodeLossEvicts.waivable(message, hint) })
 }
 
 impl<'k> Census<'k> {
@@ -63,7 +63,7 @@ impl<'k> Census<'k> {
             (Answer::Yes, None) if !flavors_with_topology(kueue, &set.lines).is_empty() => {
                 let message =
                     "the pod asks for a topology and its Workload has no assignment, so Kueue takes its node for free";
-                row.verdict.flag(Code::TopologyRequest.waivable(message, undo_and_import(&workload.namespace)));
+                row.verdict.flag(Code::TopologyRequest.waivable(message, repair_in(&workload.namespace)).mendable());
             }
             (Answer::Yes | Answer::Unknown, Some(_)) => match spot(kueue, &seen.pod.node, &set.lines, wish) {
                 Ok(spot) => {

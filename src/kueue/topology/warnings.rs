@@ -114,7 +114,7 @@ fn replacements(title: &str, arms_owner: bool, sets: &[(&PodSet, &Layout)]) -> O
             format!(
                 "a pod that {title} starts from now on is placed by kube-scheduler alone, and counted where an old one was"
             ),
-            "run `importer verify` after a pod has been replaced; it tells whether to undo and import again",
+            "run `importer verify` after a pod has been replaced; it tells whether a repair is due",
         )
     } else if sets.iter().any(is_lost) {
         (

@@ -2,17 +2,19 @@
 
 pub mod checks;
 pub mod conflict;
+pub mod journey;
 pub mod rank;
 pub mod story;
 pub mod template;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use self::checks::CheckStates;
+use self::journey::Journey;
 use self::rank::Rank;
 use self::story::{Stats, Story};
 use self::template::Containers;
@@ -149,6 +151,7 @@ pub struct Workload {
     pub checks: CheckStates,
     pub evicted: Option<String>,
     pub story: Option<Box<Story>>,
+    pub journey: Option<Box<Journey>>,
     pub finish: Finish,
     pub deleting: bool,
     /// Whether it has Kueue's finalizer.
@@ -199,6 +202,7 @@ impl Workload {
             rank: Rank::of(raw, &metadata, &status.conditions, spec.active != Some(false)),
             run,
             story,
+            journey: Journey::of(&metadata),
             checks,
             is_of_newer_kind: metadata.label(OWNER_RUN).is_some(),
             joined: metadata.annotation(JOINED).map(String::from),
@@ -287,6 +291,26 @@ impl Workload {
             None if !self.admitted => Some("is not admitted".into()),
             None => None,
         }
+    }
+
+    /// Whether that is by someone's decision, which no run overrules: a preemption, a deactivation, or a check's refusal.
+    pub fn is_stopped(&self) -> bool {
+        !self.finished() && (!self.active || self.evicted.as_deref() == Some("Preempted") || self.checks.has_refusal())
+    }
+
+    pub fn is_bridge(&self) -> bool {
+        self.journey.as_ref().is_some_and(|journey| journey.bridged_by.is_some())
+    }
+
+    pub fn moved_from(&self) -> Option<&String> {
+        self.journey.as_ref()?.from.as_ref()
+    }
+
+    /// Whether that run made it for work that it took from another queue, or it serves to take such a move back.
+    pub fn is_moved_by(&self, run: &str) -> bool {
+        let Some(Journey { from, bridged_by, undoes }) = self.journey.as_deref() else { return false };
+        undoes.as_deref() == Some(run)
+            || (from.is_some() && self.run.as_ref().or(bridged_by.as_ref()).is_some_and(|own| own == run))
     }
 
     pub fn sound(&self) -> bool {
@@ -415,6 +439,8 @@ pub struct Workloads(BTreeMap<String, Namespace>);
 struct Namespace {
     by_name: BTreeMap<String, Workload>,
     by_owner: HashMap<String, Vec<String>>,
+    /// Those that a move is about to replace. They still hold quota, but no longer stand for any work.
+    hidden: BTreeSet<String>,
 }
 
 impl Workloads {
@@ -427,11 +453,22 @@ impl Workloads {
     }
 
     pub fn forget(&mut self, namespace: &str) {
-        self.0.remove(namespace);
+        if let Some(found) = self.0.get_mut(namespace) {
+            (found.by_name, found.by_owner) = Default::default();
+        }
+    }
+
+    pub fn hide(&mut self, namespace: &str, name: &str) {
+        self.0.entry(namespace.into()).or_default().hidden.insert(name.into());
+    }
+
+    /// Whether or not it is hidden.
+    pub fn stored(&self, namespace: &str, name: &str) -> Option<&Workload> {
+        self.0.get(namespace)?.by_name.get(name)
     }
 
     pub fn named(&self, namespace: &str, name: &str) -> Option<&Workload> {
-        self.0.get(namespace)?.by_name.get(name)
+        self.0.get(namespace).filter(|found| !found.hidden.contains(name))?.by_name.get(name)
     }
 
     /// The Workload of the group that an import has formed of this pod and its siblings.

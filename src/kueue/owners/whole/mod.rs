@@ -17,6 +17,7 @@ use crate::kueue::install::settings::Settings;
 use crate::kueue::workload::template::Containers;
 use crate::kueue::workload::{Set, Workload};
 use crate::kueue::{Kueue, keys};
+use crate::scheduler::Cache;
 use crate::scheduler::protocol::{Subject, changed_since_check};
 use crate::verdict::judged::Judged;
 use crate::verdict::problem::Problem;
@@ -69,9 +70,11 @@ impl Adapter for WholeOwner {
         }
         let (blueprint, admission) = (self.0.parse(raw, &intent.kueue.context)?, &intent.unit.admission);
         let planned = admission.sets.iter().map(|set| (&set.name, set.count));
+        let mut unqueued = metadata.clone();
+        intent.kueue.unqueue(&mut unqueued);
         let is_same = blueprint.sets.iter().map(|set| (&set.name, set.count)).eq(planned)
             && blueprint.obstacle.is_none()
-            && refusals(&intent.kueue.settings, &metadata, &admission.queue).is_empty();
+            && refusals(&intent.kueue.settings, &unqueued, &admission.queue).is_empty();
         let changed = match blueprint.life {
             Life::Running => (!is_same).then(changed_since_check),
             Life::Suspended | Life::Ended => Some(Problem::pod_gone()),

@@ -1,0 +1,214 @@
+//! Which work a move or a repair gives a new Workload. An admission cannot be edited, so that is the only way to change one.
+
+pub mod home;
+pub mod room;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use self::home::{Home, homes};
+use super::Kueue;
+use super::audit::orphans;
+use super::owners::adapter::Work;
+use super::owners::adapter_of;
+use super::owners::gang::{partly_out, two_queues};
+use super::protocol::Bridge;
+use super::protocol::sweep::Sweep;
+use super::workload::Workload;
+use crate::scheduler::mover::{Audited, Errand, Itinerary, Leftover, Mover};
+use crate::scheduler::protocol::Protocol;
+use crate::verdict::problem::{Code, Problem, Severity};
+use crate::verdict::route::{Destination, Route, Trip};
+use crate::verdict::row::{Outcome, Row};
+use crate::verdict::sighting::Sighting;
+use crate::verdict::unit::Unit;
+
+const CUT_SHORT: &str = "a move was cut short";
+
+/// What is to become of one unit.
+enum Choice {
+    /// It is no business of this run's.
+    Pass,
+    Stay(Problem),
+    /// `why` is what a repair found wrong.
+    Go {
+        queue: String,
+        why: Option<String>,
+    },
+}
+
+fn for_move(home: &Home, to: &HashMap<Box<str>, Destination>, from: &[String]) -> Choice {
+    let is_from = |queue: &String| [home.queue(), home.origin()].contains(&Some(queue));
+    if !from.is_empty() && !from.iter().any(is_from) {
+        return Choice::Pass;
+    }
+    let (mut queues, mut reasons, mut missing) = (BTreeSet::new(), Vec::new(), Vec::new());
+    for seen in home.running() {
+        match to.get(&seen.pod.uid).map(|destination| &destination.queue) {
+            Some(Ok(queue)) => drop(queues.insert(queue.as_str())),
+            other => {
+                reasons.extend(other.and_then(|queue| queue.clone().err()));
+                missing.push(&*seen.pod.name);
+            }
+        }
+    }
+    match queues.first() {
+        None => reasons.into_iter().next().map_or(Choice::Pass, Choice::Stay),
+        Some(_) if !missing.is_empty() => Choice::Stay(partly_out(&home.title, &missing)),
+        Some(_) if queues.len() > 1 => Choice::Stay(two_queues(&home.title, queues)),
+        Some(&queue) => Choice::Go { queue: queue.into(), why: None },
+    }
+}
+
+fn for_way_back(home: &Home, run: &str) -> Choice {
+    let queue = match home.bridge.and_then(|bridge| Some((bridge, bridge.journey.as_deref()?))) {
+        Some((bridge, journey)) if journey.undoes.as_deref() == Some(run) => Some(&bridge.queue),
+        Some((_, journey)) if journey.bridged_by.as_deref() == Some(run) => journey.from.as_ref(),
+        _ => home.workload.filter(|workload| workload.is_moved_by(run)).and_then(|workload| workload.moved_from()),
+    };
+    queue.map_or(Choice::Pass, |queue| Choice::Go { queue: queue.clone(), why: None })
+}
+
+fn for_repair(home: &Home) -> Choice {
+    let problems = home.rows().flat_map(|row| &row.verdict.problems);
+    let fault = problems.filter(|problem| problem.is_mendable).min().map(|problem| problem.message.clone());
+    // Kueue's own importer gives its admissions the same reason as we do.
+    let is_foreign = home.workload.is_some_and(|workload| workload.reserved_by_us && workload.run.is_none());
+    let why = fault.or(is_foreign.then(|| "Kueue's own importer queued the pod".into()));
+    match (home.bridge, home.queue()) {
+        (Some(bridge), _) => Choice::Go { queue: bridge.queue.clone(), why: why.filter(|_| home.is_in(&bridge.queue)) },
+        (None, Some(queue)) if why.is_some() => Choice::Go { queue: queue.clone(), why },
+        _ => Choice::Pass,
+    }
+}
+
+/// The pod as it is now, with nothing but this problem.
+fn settled(row: &Row, problem: Option<&Problem>) -> Row {
+    let mut row = Row { progress: Outcome::AlreadyImported, ..row.clone() };
+    row.verdict.problems = Vec::from_iter(problem.cloned().map(Arc::new));
+    (row.verdict.is_queued, row.verdict.caveats) = (false, Vec::new());
+    row
+}
+
+fn lift(kueue: &Kueue, home: &Home, queue: String, why: Option<String>, errand: &Errand, plan: &mut Itinerary) {
+    let from = home.origin().filter(|from| **from != queue).cloned();
+    let why = why.or(home.bridge.map(|_| CUT_SHORT.into()));
+    let warning = from.as_ref().and_then(|_| home.next_pods_stay(kueue, &queue));
+    for seen in home.running() {
+        let wish = if let Errand::Move { to, .. } = errand { to.get(&seen.pod.uid) } else { None };
+        let (rule, allowed) = wish.map(|&Destination { rule, allowed, .. }| (rule, allowed)).unwrap_or_default();
+        let (queue, from, why, warning) = (queue.clone(), from.clone(), why.clone(), warning.clone());
+        plan.routes.insert(seen.pod.uid.clone(), Route { queue, rule, allowed, from, why, warning });
+    }
+    plan.lifted.uids.extend(home.members.iter().map(|(seen, _)| seen.pod.uid.clone()));
+    plan.lifted.uids.extend(home.owner.map(|owner| owner.reference.uid.as_str().into()));
+    let trip = Trip {
+        replaces: home.workload.map(|workload| workload.rank.uid.to_string()),
+        was_sound: home.workload.is_some_and(|workload| workload.sound()),
+        from,
+        undoes: if let Errand::Back(run) = errand { Some((*run).into()) } else { None },
+    };
+    plan.lifted.trips.insert((home.namespace.into(), home.name.clone()), trip);
+}
+
+fn add(kueue: &Kueue, home: &Home, errand: &Errand, plan: &mut Itinerary) {
+    let choice = match errand {
+        _ if !home.running().any(|seen| seen.selected) => Choice::Pass,
+        Errand::Move { to, from } => for_move(home, to, from),
+        Errand::Back(run) => for_way_back(home, run),
+        Errand::Repair => for_repair(home),
+    };
+    let problem = match choice {
+        Choice::Pass => return,
+        Choice::Stay(problem) => Some(problem),
+        Choice::Go { queue, why: None } if home.is_in(&queue) => {
+            let sweep = home.bridge.map(|_| Sweep::bridge(kueue, home.namespace, home.adapter, home.work.clone()));
+            plan.leftovers.extend(sweep.map(|sweep| Leftover {
+                why: CUT_SHORT,
+                is_bridge: true,
+                protocol: Box::new(sweep),
+            }));
+            None
+        }
+        Choice::Go { queue, why } => match home.obstacle(kueue) {
+            None => return lift(kueue, home, queue, why, errand, plan),
+            obstacle => obstacle,
+        },
+    };
+    plan.settled.extend(home.rows().map(|row| settled(row, problem.as_ref())));
+}
+
+/// The row of a pod in scope that `add` has not dealt with, if the run has something to say of it.
+fn passed_over(seen: &Sighting, row: &Row, has_home: bool, errand: &Errand) -> Option<Row> {
+    match errand {
+        Errand::Move { to, from } if !has_home && from.is_empty() => {
+            let outside = || Code::NotQueued.problem("the pod is in no queue", "`importer import` puts it into one");
+            let skip = to.get(&seen.pod.uid)?.queue.clone().err().filter(|it| it.severity() == Severity::Skip);
+            Some(settled(row, Some(&seen.skip().or(skip).unwrap_or_else(outside))))
+        }
+        Errand::Repair => (row.outcome() == Outcome::Failed).then(|| row.clone()),
+        _ => None,
+    }
+}
+
+fn itinerary(kueue: &Kueue, audited: &Audited, errand: &Errand) -> Itinerary {
+    let (homes, mut plan) = (homes(kueue, audited), Itinerary::default());
+    for home in &homes {
+        add(kueue, home, errand, &mut plan);
+    }
+    let housed = BTreeSet::from_iter(homes.iter().flat_map(Home::running).map(|seen| &seen.pod.uid));
+    let told = BTreeSet::from_iter(plan.settled.iter().map(|row| row.pod.uid.clone()));
+    for (seen, row) in audited.pods.iter().filter(|seen| seen.counts()).zip(audited.rows) {
+        if !told.contains(&seen.pod.uid) && !plan.routes.contains_key(&seen.pod.uid) {
+            plan.settled.extend(passed_over(seen, row, housed.contains(&seen.pod.uid), errand));
+        }
+    }
+    plan.settled.sort_by(|a, b| a.pod.id().cmp(&b.pod.id()));
+    if !audited.is_partial {
+        plan.leftovers.extend(leftovers(kueue, audited, &homes, errand));
+    }
+    plan
+}
+
+/// The bridges of work that has ended and, for a repair, all else that holds quota for nothing.
+fn leftovers(kueue: &Kueue, audited: &Audited, homes: &[Home], errand: &Errand) -> Vec<Leftover> {
+    let served = homes.iter().filter(|home| home.running().next().is_some());
+    let in_use = BTreeSet::from_iter(served.filter_map(|home| home.bridge).map(|bridge| &bridge.rank.uid));
+    let bridges = kueue.workloads.within(audited.namespaces).filter(|workload| workload.is_bridge());
+    let mut idle = Vec::from_iter(bridges.filter(|bridge| !in_use.contains(&bridge.rank.uid)));
+    if matches!(errand, Errand::Repair) {
+        idle.extend(orphans::removable(kueue, audited.pods, audited.owners, audited.namespaces));
+    }
+    let leftover = |workload: &Workload| {
+        let protocol = Box::new(Sweep::orphan(kueue, workload)?);
+        Some(Leftover { why: "none of its pods runs", is_bridge: workload.is_bridge(), protocol })
+    };
+    idle.into_iter().filter_map(leftover).collect()
+}
+
+impl Mover for Kueue {
+    fn itinerary(&self, audited: &Audited, errand: &Errand) -> Itinerary {
+        itinerary(self, audited, errand)
+    }
+
+    fn has_moves_of(&self, run: &str) -> bool {
+        self.workloads.iter().any(|workload| workload.is_moved_by(run))
+    }
+
+    fn bridge<'a>(&'a self, run: &'a str, unit: &'a Unit, rows: &'a [Row]) -> Box<dyn Protocol + 'a> {
+        let first = &rows[unit.first_row()].pod;
+        let name = adapter_of(unit).workload_name(&Work::of(unit, first));
+        Box::new(Bridge::new(
+            self,
+            run,
+            &self.settings.version.workloads().key(&first.namespace, &name),
+            &unit.admission,
+        ))
+    }
+
+    fn unbridge(&self, unit: &Unit, rows: &[Row]) -> Box<dyn Protocol> {
+        let first = &rows[unit.first_row()].pod;
+        let sweep = Sweep::bridge(self, &first.namespace, adapter_of(unit), Work::of(unit, first));
+        Box::new(sweep.found_by_label(unit.whole.as_ref().is_some_and(|whole| whole.by_label)))
+    }
+}

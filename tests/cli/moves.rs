@@ -57,8 +57,17 @@ fn pods_groups_and_jobs_are_moved_and_moved_back_and_undone() {
         let cluster = cluster(api);
         let work = imported_work(&cluster);
         let plan = cluster.read("move -n a --to-queue r -o json").exits(0).counts("importable", 6);
-        let cpu = Vec::from_iter(plan.json()["quota"].items().iter().filter(|row| row["flavor"] == "h100" && row["resource"] == "cpu").cloned());
-        assert_eq!((&cpu[0]["queue"], &cpu[0]["freeing"], &cpu[0]["adding"]), (&json!("main"), &cpu[0]["used"], &json!("0")));
+        let cpu = Vec::from_iter(
+            plan.json()["quota"]
+                .items()
+                .iter()
+                .filter(|row| row["flavor"] == "h100" && row["resource"] == "cpu")
+                .cloned(),
+        );
+        assert_eq!(
+            (&cpu[0]["queue"], &cpu[0]["freeing"], &cpu[0]["adding"]),
+            (&json!("main"), &cpu[0]["used"], &json!("0"))
+        );
         assert_eq!((&cpu[1]["queue"], &cpu[1]["adding"]), (&json!("other"), &cpu[0]["used"]));
 
         let moved = Proxy::new(&cluster).run(MOVE).exits(0).counts("imported", 6);
@@ -79,7 +88,10 @@ fn assert_held(client: &Client, namespace: &str) {
     assert!(client.list("Workload", namespace).iter().any(holds), "nothing holds the quota in {namespace}");
 }
 
-fn kill_everywhere(start: impl Fn(&Cluster, &str) -> Vec<Value>, finish: impl Fn(&Cluster, &str) -> [&'static str; 2]) -> usize {
+fn kill_everywhere(
+    start: impl Fn(&Cluster, &str) -> Vec<Value>,
+    finish: impl Fn(&Cluster, &str) -> [&'static str; 2],
+) -> usize {
     let cluster = cluster(Api::Kueue);
     let prepare = |namespace: &str| {
         cluster.create(local_queue(namespace, "r", "other"));
@@ -144,7 +156,8 @@ fn an_undo_takes_back_the_move_of_a_job_wherever_it_was_killed() {
 fn only_what_the_flags_and_the_mapping_choose_is_moved() {
     let cluster = cluster(Api::Kueue);
     cluster.create(local_queue("a", "s", "main"));
-    let pods = cluster.create_all([named_pod("a", "x"), named_pod("a", "y"), named_pod("a", "z").labelled("queue", "s")]);
+    let pods =
+        cluster.create_all([named_pod("a", "x"), named_pod("a", "y"), named_pod("a", "z").labelled("queue", "s")]);
     cluster.run(IMPORT).exits(0);
     cluster.create(named_pod("a", "outside"));
     cluster.read("move -n a --to-queue r -o json").exits(0).gives("outside", "NotQueued").counts("importable", 3);
@@ -169,7 +182,8 @@ fn a_plan_is_held_to_and_is_only_for_its_own_command() {
     let plan = cluster.read("move -n a --to-queue r -o json").exits(0).stdout;
     let later = cluster.create(pod("a", "later"));
     cluster.run(IMPORT).exits(0);
-    let with_plan = |command: &str| cluster.importer(&format!("{command} --plan p.json --yes -o json")).file("p.json", &plan).run();
+    let with_plan =
+        |command: &str| cluster.importer(&format!("{command} --plan p.json --yes -o json")).file("p.json", &plan).run();
     for command in ["import", "repair"] {
         cluster.unchanged_by(|| with_plan(command).exits(2).says("another command"));
     }
@@ -183,7 +197,9 @@ fn a_plan_is_held_to_and_is_only_for_its_own_command() {
 fn what_cannot_be_moved_safely_is_refused_before_any_write() {
     let cluster = cluster(Api::Kueue);
     let work = imported_work(&cluster);
-    let refused = |flags: &str, pod: &str, code: &str| cluster.read(&format!("move -n a --yes -o json {flags}")).exits(1).gives(pod, code);
+    let refused = |flags: &str, pod: &str, code: &str| {
+        cluster.read(&format!("move -n a --yes -o json {flags}")).exits(1).gives(pod, code)
+    };
     refused("--to-queue typo", "p", "LocalQueueNotFound");
     cluster.patch(&work[2], json!({"metadata": {"labels": {"only": "this"}}}));
     refused("--to-queue r -l only", work[2].name(), "GroupIncomplete");
@@ -200,7 +216,10 @@ fn what_cannot_be_moved_safely_is_refused_before_any_write() {
 #[test]
 fn the_pods_of_a_queued_stateful_set_stay_and_a_deployments_are_warned_of() {
     let cluster = cluster(Api::Kueue);
-    let web = cluster.create(app("ReplicaSet", "a", "web").with("/spec/template/metadata/labels/kueue.x-k8s.io~1queue-name", "q"));
+    let web = cluster.create(
+        app("ReplicaSet", "a", "web")
+            .merged(json!({"spec": {"template": {"metadata": {"labels": {QUEUE_NAME: "q"}}}}})),
+    );
     let pods = cluster.create_all(pods_of(&web, 1));
     cluster.run(IMPORT).exits(0);
     let moved = cluster.run(MOVE).exits(0).says("will still go to queue q");

@@ -136,7 +136,9 @@ fn waiting_work_gets_no_quota_that_a_move_needs_wherever_it_is_killed() {
     let members = cluster.create_all(two_roles("a").into_iter().map(|pod| pod.requesting(json!({"cpu": "2"}))));
     let kueue = Kueue::start_exempted(&cluster, json!({}));
     cluster.run(IMPORT).exits(0);
-    let waiting = cluster.create(submitted(on_h100(pod("a", "waits").requesting(json!({"cpu": "3"})), "/spec")).labelled("waits", "yes"));
+    let waiting = cluster.create(
+        submitted(on_h100(pod("a", "waits").requesting(json!({"cpu": "3"})), "/spec")).labelled("waits", "yes"),
+    );
     assert_cpus(&cluster, &kueue, [6, 0]);
 
     let (proxy, mut kills) = (Proxy::new(&cluster), 0);

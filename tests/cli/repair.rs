@@ -35,9 +35,10 @@ pub fn left_by_kueues_importer(cluster: &Cluster, pod: Value) -> Value {
 fn what_kueues_importer_left_is_adopted_and_corrected() {
     let cluster = Cluster::kueue();
     let pods = ["h100", "a100"].map(|node| left_by_kueues_importer(&cluster, pod("a", node).on_node(node)));
-    let plan = cluster.read("repair -n a").exits(0).says("2 to repair").says("Kueue's own importer queued the pod");
-    plan.says("which is not that of its node");
-    mend(&cluster, "WrongCharge");
+    cluster.create(config_map(&configuration(json!({}))));
+    let plan = cluster.read("repair -n a --kueue-version 0.18.0").exits(0).says("2 to repair");
+    plan.says("Kueue's own importer queued the pod").says("which is not that of its node");
+    mend(&cluster, "WouldBeDeleted");
     assert_in(&cluster, &pods, "q", "main");
     for pod in &pods {
         assert_eq!(assignments(&cluster.workload_of(pod))[0]["flavors"]["cpu"], pod.name());

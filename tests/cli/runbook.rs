@@ -179,6 +179,19 @@ fn the_migration_prints_what_the_runbook_shows_and_loses_no_pod() {
 }
 
 #[test]
+fn the_page_on_moves_prints_what_it_shows() {
+    let gpus = json!({GPU: "8"});
+    let queues =
+        ["research", "speech"].map(|name| [cluster_queue_with(name, gpus.clone()), local_queue("speech", name, name)]);
+    let pods =
+        ["asr", "tts"].map(|name| pod("speech", name).labelled("queue", "research").requesting(json!({GPU: "2"})));
+    let cluster =
+        Cluster::holding(Api::Kueue, kueue_with([&[namespace("speech")][..], &queues.concat(), &pods].concat()));
+    cluster.run("import -n speech --queuelabel queue --yes").exits(0);
+    Terminal::open(Some(&cluster)).follow("docs/move.md", |_| ());
+}
+
+#[test]
 fn the_other_pages_print_what_they_show_with_no_cluster() {
     for page in [
         "README.md",

@@ -74,7 +74,10 @@ fn for_repair(home: &Home) -> Choice {
     let fault = problems.filter(|problem| problem.is_mendable).min().map(|problem| problem.message.clone());
     // Kueue's own importer gives its admissions the same reason as we do.
     let is_foreign = home.workload.is_some_and(|workload| workload.reserved_by_us && workload.run.is_none());
-    let why = fault.or(is_foreign.then(|| "Kueue's own importer queued the pod".into()));
+    let is_half_armed = home.running().any(|seen| seen.pod.armed)
+        && home.running().any(|seen| !seen.pod.armed && seen.pod.has_record && !seen.sealed);
+    let others = [(is_foreign, "Kueue's own importer queued the pod"), (is_half_armed, "an import was cut short")];
+    let why = fault.or(others.into_iter().find_map(|(holds, why)| holds.then(|| why.into())));
     match (home.bridge, home.queue()) {
         (Some(bridge), _) => Choice::Go { queue: bridge.queue.clone(), why: why.filter(|_| home.is_in(&bridge.queue)) },
         (None, Some(queue)) if why.is_some() => Choice::Go { queue: queue.clone(), why },

@@ -15,9 +15,8 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 
 use self::request::Request;
-use super::Kueue;
 use super::install::behaviour::{Answer, Behaviour};
-use super::owners::group;
+use super::{Kueue, keys};
 use crate::k8s::node::Node;
 use crate::k8s::object::Object;
 use crate::k8s::pod::Pod;
@@ -133,7 +132,7 @@ fn checked_spot(kueue: &Kueue, pod: &Pod, lines: &[Line], wish: Wish) -> Result<
         let why = "releases of Kueue differ on how they count one that asks only for slices";
         return Err(unplaced(why, "say which release runs, with --kueue-version"));
     }
-    if group::named_by(&pod.metadata, &kueue.settings).is_some() {
+    if kueue.settings.name_in(&pod.metadata, keys::GROUP_NAME).is_some() {
         taints::check(kueue, node_name, &spot, &pod.spec.tolerations)?;
     }
     match kueue.nodes.get(node_name).and_then(|node| failure(kueue, node)) {

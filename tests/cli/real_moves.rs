@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use crate::common::*;
-use crate::groups::two_roles;
 use crate::moves::{assert_in, second_queue};
 use crate::real_kueue::usage_of;
 use crate::support::controllers::{Kueue, is_gated, named_binary, start_pod, submitted};
@@ -133,7 +132,8 @@ fn waiting_work_gets_no_quota_that_a_move_needs_wherever_it_is_killed() {
     };
     cluster.patch(&cluster_queue("main"), json!({"spec": sharing("main", "0")["spec"]}));
     cluster.create_all([sharing("other", "8"), local_queue("a", "r", "other")]);
-    let members = cluster.create_all(two_roles("a").into_iter().map(|pod| pod.requesting(json!({"cpu": "2"}))));
+    let members =
+        cluster.create_all(["m0", "m1", "m2"].map(|name| member("a", name, "g", 3).requesting(json!({"cpu": "2"}))));
     let kueue = Kueue::start_exempted(&cluster, json!({}));
     cluster.run(IMPORT).exits(0);
     let waiting = cluster.create(
@@ -159,6 +159,7 @@ fn waiting_work_gets_no_quota_that_a_move_needs_wherever_it_is_killed() {
 fn what_kueues_own_importer_left_is_green_after_one_repair() {
     for is_running in [false, true] {
         let cluster = Kueue::cluster();
+        cluster.create_all(second_queue());
         cluster.create_many((0..40).map(|at| pod("a", &format!("p{at}")).on_node(["a100", "h100"][at % 2])));
         let pods = cluster.list("Pod", "a");
         let theirs = named_binary("KUEUE_IMPORTER", "the binary of Kueue's importer");
@@ -167,7 +168,7 @@ fn what_kueues_own_importer_left_is_green_after_one_repair() {
         // Its webhook needs no exemption, since no pod changes its queue.
         let start = || Kueue::start(&cluster, Kueue::POD_INTEGRATION, json!({}));
         let early = is_running.then(start);
-        cluster.run(VERIFY).exits(1).reports("WrongCharge");
+        cluster.run(VERIFY).exits(1).says("importer repair");
         cluster.run("repair -n a --yes --wait 3s -o json").exits(0).counts("imported", 40);
         let kueue = early.unwrap_or_else(start);
         assert_cpus(&cluster, &kueue, [20, 0]);

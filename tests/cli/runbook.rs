@@ -201,6 +201,7 @@ fn the_other_pages_print_what_they_show_with_no_cluster() {
         "docs/topology.md",
         "docs/files.md",
         "docs/from-resource-quotas.md",
+        "docs/from-volcano.md",
         "docs/mapping.md",
         "docs/watching.md",
     ] {

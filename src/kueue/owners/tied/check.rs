@@ -207,14 +207,18 @@ impl<'a> Forming<'a> {
     /// What follows from the pods alone being labelled, and not what makes them.
     fn warn(&self, size: u32, pods: &mut [Judged]) {
         let title = &self.members.title;
+        // Its owner has been flagged unless Kueue will queue its next pods, as a LocalQueue named default makes it do.
+        let (fate, hint) = match self.waiting.iter().any(|&at| pods[at].verdict.has(Code::ReplacementsEscape)) {
+            true => ("starts outside Kueue", "run the import again, which makes it a member".into()),
+            false => ("gets a Workload of its own", format!("undo and import the rest again then, or {ONE_BY_ONE}")),
+        };
+        for &at in &self.waiting {
+            pods[at].verdict.problems.retain(|problem| problem.code != Code::ReplacementsEscape);
+        }
         if self.waiting.iter().any(|&at| pods[at].pod.controller.is_some()) {
-            let problem = Code::ReplacementsEscape.problem(
-                format!(
-                    "a pod that replaces one of {title} starts outside Kueue, while the gang's Workload keeps its place"
-                ),
-                "run the import again, which makes it a member",
-            );
-            flag_all(&self.waiting, pods, problem);
+            let message =
+                format!("a pod that replaces one of {title} {fate}, while the gang's Workload keeps its place");
+            flag_all(&self.waiting, pods, Code::ReplacementsEscape.problem(message, hint));
         }
         // Kueue takes a group to be ready only while all its members are there, and Ready (`PodsReady`).
         if self.kueue.settings.waits_for_pods() {

@@ -127,10 +127,7 @@ impl<'a> Members<'a> {
             pods[at].verdict.problems.retain(|problem| problem.code != Code::SplitsGang);
         }
         for at in together {
-            pods[at]
-                .verdict
-                .problems
-                .retain(|problem| **problem != half_formed() && problem.code != Code::ReplacementsEscape);
+            pods[at].verdict.problems.retain(|problem| **problem != half_formed());
             pods[at].taken_with = Some(self.gang.clone());
         }
         alone.retain(|&at| !pods[at].pod.armed);

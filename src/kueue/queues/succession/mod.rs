@@ -217,7 +217,7 @@ impl<'a> Succession<'a> {
                 "Cut to what the nodes and the queues above it have left",
                 "If the nodes autoscale, pass --autoscales.",
             ),
-            (split, "No equivalent: one limit for all models of", "Each flavor has a part of it."),
+            (split, "No equivalent: one limit for all models together", "Each flavor has a part of it."),
         ];
         let lines = lines.into_iter().filter(|(items, ..)| !items.is_empty());
         lines.map(|(items, what, then)| format!("{what}: {}. {then}", items.join(", "))).collect()

@@ -1,4 +1,4 @@
-# For --whole and hand-overs, and to undo them. It adds to kueue-writer.yaml.
+# For --whole and hand-overs, and to undo or release them. It adds to kueue-writer.yaml.
 # Whoever may patch an owner can make it run anything, so keep only the kinds that you import.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,4 +1,4 @@
-# For import, undo and queue, with Kueue. It adds to kueue-reader.yaml.
+# For import, undo, release and queue, with Kueue. It adds to kueue-reader.yaml.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -13,7 +13,7 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads/status]
     verbs: [patch]
-  # Only for `import --jobs`, and to undo that.
+  # Only for `import --jobs`, and to undo or release Jobs.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [patch]

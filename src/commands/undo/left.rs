@@ -79,9 +79,11 @@ impl Left {
     }
 
     pub fn findings(&self, target: Target) -> Vec<Finding> {
+        let or_release =
+            if target == Target::Kueue { "; or take it out alive, with `release` in place of `undo`" } else { "" };
         let of_pod = Code::StillQueued.problem(
             format!("{target} queued the pod itself, so undo leaves it in its queue"),
-            "let it end there, and until then keep its queue and leave its labels alone",
+            format!("let it end there, and until then keep its queue and leave its labels alone{or_release}"),
         );
         let of_template = |restarts: bool| {
             let hint = match restarts {
@@ -90,8 +92,10 @@ impl Left {
                 ),
                 false => format!("remove {QUEUE} from the owner and its template, which restarts nothing"),
             };
-            Code::StillQueued
-                .problem("the owner names a queue that no hand-over gave it, so its next pods are queued too", hint)
+            Code::StillQueued.problem(
+                "the owner names a queue that no hand-over gave it, so its next pods are queued too",
+                hint + or_release,
+            )
         };
         let pods = self.pods.iter().map(|title| (title, of_pod.clone()));
         let templates = self.templates.iter().map(|(title, restarts)| (title, of_template(*restarts)));

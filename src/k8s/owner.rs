@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Deserializer};
 
-use super::blueprint::{Blueprint, Replicas};
+use super::blueprint::{Blueprint, Life, Replicas};
 use super::object::{Bare, Labels, Meta, OwnerRef, nullable};
+use super::pod::PodSpec;
 use super::resource::group_of;
 use super::selector::{Operator, Selector};
 
@@ -82,6 +83,21 @@ impl Owner {
         owner.blueprint = blueprint.map(Box::new);
         owner.metadata.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         Ok(owner)
+    }
+
+    /// Such an owner disowns a pod that loses the label, and makes another.
+    pub fn selects_by(&self, key: &str) -> bool {
+        self.spec.selector.0.iter().any(|requirement| requirement.key == key)
+    }
+
+    /// Whether it runs, and its next pods would be born with that scheduling gate.
+    pub fn gates_pods(&self, gate: &str) -> bool {
+        let Some(blueprint) = self.blueprint.as_ref().filter(|it| it.life == Life::Running) else { return false };
+        blueprint
+            .sets
+            .iter()
+            .flat_map(|set| set.template.spec::<PodSpec>().scheduling_gates)
+            .any(|own| own.name == gate)
     }
 
     pub fn whole(&self) -> Option<serde_json::Value> {

@@ -7,16 +7,20 @@ use std::collections::HashMap;
 
 use super::protocol::Protocol;
 use crate::k8s::owner::Owners;
+use crate::k8s::resource::Key;
 use crate::verdict::route::{Destination, Lifted, Routes};
 use crate::verdict::row::Row;
 use crate::verdict::sighting::Sighting;
 use crate::verdict::unit::Unit;
 
 pub enum Errand<'a> {
-    /// `to` is by the pod's UID. `from` are the only queues to take work from, if any are named.
     Move {
+        /// By the pod's UID.
         to: &'a HashMap<Box<str>, Destination>,
+        /// The only queues to take work from, if any are named.
         from: &'a [String],
+        /// A mapping may go by the queue's label, which work loses on its way. That work then goes where it was bound.
+        is_mapped: bool,
     },
     /// Takes back what the run with this ID has moved.
     Back(&'a str),
@@ -48,6 +52,8 @@ pub struct Itinerary {
     /// The pods in scope that need no check: they have arrived, are to stay, or cannot go.
     pub settled: Vec<Row>,
     pub leftovers: Vec<Leftover>,
+    /// Whether it passes over work whose move was cut short.
+    pub leaves_unfinished: bool,
 }
 
 pub trait Mover {
@@ -55,6 +61,9 @@ pub trait Mover {
 
     /// Whether any work is where it is because that run moved it, or began to.
     fn has_moves_of(&self, run: &str) -> bool;
+
+    /// For the work of that holder, which is to leave the queues: the removal of a bridge that it has, lest a repair follow it.
+    fn abandon(&self, holder: &Key) -> Option<Box<dyn Protocol>>;
 
     /// The first round. The second is the unit's import.
     fn bridge<'a>(&'a self, run: &'a str, unit: &'a Unit, rows: &'a [Row]) -> Box<dyn Protocol + 'a>;

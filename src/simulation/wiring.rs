@@ -111,7 +111,8 @@ pub async fn moves(
     let second = Destination { queue: Ok(SECOND.into()), rule: None, allowed: Codes::default() };
     let to = &pods.iter().map(|seen| (seen.pod.uid.clone(), second.clone())).collect();
     let audited = Audited { namespaces: &scope, pods: &pods, owners: &owners, rows: &rows, is_partial: false };
-    let Itinerary { routes, lifted, leftovers, .. } = kueue.itinerary(&audited, &Errand::Move { to, from: &[] });
+    let Itinerary { routes, lifted, leftovers, .. } =
+        kueue.itinerary(&audited, &Errand::Move { to, from: &[], is_mapped: false });
     kueue.lift(lifted);
     let policy = Policy { routes: Some(routes), ..Policy::default() };
     let Settled { rows, units, .. } = check(&source, &kueue, &policy, &scope).await?;

@@ -20,6 +20,8 @@ pub const HAND_OVER: &str = "pod-importer/hand-over";
 pub const BRIDGE: &str = "pod-importer/move";
 /// The annotation on a Workload that a move has made. It holds the LocalQueue that the work was in.
 pub const MOVED_FROM: &str = "pod-importer/moved-from";
+/// The annotation on the bridge of a whole owner. It holds that owner's reference, as JSON.
+pub const BRIDGE_FOR: &str = "pod-importer/for";
 /// The annotation on a bridge that takes a move back. It holds the ID of that move.
 pub const UNDOES: &str = "pod-importer/undoes";
 

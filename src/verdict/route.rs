@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::problem::{Codes, Problem};
+use crate::k8s::object::OwnerRef;
 
 /// What the user's flags, mapping or plan say of one pod.
 #[derive(Clone, Debug)]
@@ -36,6 +37,10 @@ pub struct Trip {
     pub replaces: Option<String>,
     /// Whether that was sound when it was read.
     pub was_sound: bool,
+    /// Whether the work's next pods start only where its holder places them.
+    pub needs_assignment: bool,
+    /// The owner that is armed, if the pods are not.
+    pub owner: Option<OwnerRef>,
     pub from: Option<String>,
     /// The run whose move it takes back.
     pub undoes: Option<String>,

@@ -267,6 +267,94 @@ fn a_pod_that_ends_on_its_way_leaves_nothing_behind() {
 }
 
 #[test]
+fn a_release_gives_up_the_move_of_kueues_own_pod_wherever_it_was_killed() {
+    let cluster = cluster(Api::Kueue);
+    let start = |namespace: &str| {
+        cluster.create(local_queue(namespace, "r", "other"));
+        native(&cluster, named_pod(namespace, "p"))
+    };
+    let kills = kill_after_each_write(&cluster, "move --to-queue r --yes --wait 10ms", start, |namespace, pod| {
+        run_in(&cluster, namespace, "release").exits(0);
+        cluster.read(&format!("repair -n {namespace} --yes")).exits(0);
+        assert_eq!(safety::survivors(&cluster, &[pod])[0].label(MANAGED), None);
+        assert_eq!(cluster.list("Workload", namespace), Vec::<Value>::new());
+    });
+    assert!(kills >= 9, "{kills}");
+}
+
+#[test]
+fn a_mapping_by_queue_still_takes_work_that_has_lost_that_label() {
+    let cluster = cluster(Api::Kueue);
+    let pods = cluster.add_pods("a", 1);
+    cluster.run(IMPORT).exits(0);
+    assert!(Proxy::new(&cluster).run_until_write(MOVE, 4).is_none());
+    assert_eq!(cluster.reload(&pods[0]).label(QUEUE_NAME), None);
+    assert_not_checked(&cluster.read(&format!("{MOVE} -l {QUEUE_NAME}")), "cut short");
+    let mapping = format!("- match: {{labels: {{{QUEUE_NAME}: q}}}}\n  toQueue: r\n- skip: true\n");
+    cluster.importer("move -n a --mapping m.yaml --yes --wait 10ms").file("m.yaml", mapping).run().exits(0);
+    assert_in(&cluster, &pods, "r", "other");
+}
+
+#[test]
+fn a_pod_that_its_owner_selects_by_queue_stays() {
+    let cluster = cluster(Api::Kueue);
+    let by_queue = json!({"selector": {"matchLabels": {QUEUE_NAME: "q"}}, "template": {"metadata": {"labels": {QUEUE_NAME: "q"}}}});
+    let web = cluster.create(app("ReplicaSet", "a", "web").merged(json!({"spec": by_queue})));
+    cluster.create(pods_of(&web, 1).remove(0).labelled(QUEUE_NAME, "q"));
+    cluster.run(IMPORT).exits(0);
+    cluster.read(MOVE).exits(1).gives("web-0", "Unsupported").says("its owner would replace it");
+}
+
+/// An imported Job, and its one pod.
+fn imported_job(cluster: &Cluster, batch: Value) -> (Value, Value) {
+    let batch = cluster.create(batch);
+    let pod = cluster.create(pods_of(&batch, 1).remove(0));
+    cluster.run(&format!("{IMPORT} --jobs")).exits(0);
+    (batch, pod)
+}
+
+#[test]
+fn a_job_that_is_suspended_on_its_way_is_left_in_a_queue() {
+    for (moment, queue) in [("bridge", "q"), ("deletion", "r")] {
+        let cluster = cluster(Api::Kueue);
+        let ((batch, _), proxy) = (imported_job(&cluster, job("a", "batch", 1)), Proxy::new(&cluster));
+        let is_due = move |request: &Request| match moment {
+            "bridge" => request.writes("workloads") && request.path().contains("pod-importer-move"),
+            _ => request.method == "DELETE" && request.path().contains("/job-batch"),
+        };
+        let suspended = batch.clone();
+        proxy.meddle(is_due, move |client| drop(client.patch(&suspended, json!({"spec": {"suspend": true}}))));
+        proxy.run(MOVE).gives("batch-0", "PodGone");
+        assert_eq!(cluster.reload(&batch).label(QUEUE_NAME), Some(queue));
+        assert!(cluster.workloads().iter().all(|workload| workload.label(BRIDGE).is_none()));
+    }
+}
+
+#[test]
+fn the_bridge_of_a_job_stays_between_two_pods_and_goes_with_its_workload_once_the_job_has_ended() {
+    let cluster = cluster(Api::Kueue);
+    let (batch, pod) = imported_job(&cluster, job("a", "batch", 1));
+    assert!(Proxy::new(&cluster).run_until_write(MOVE, 4).is_none());
+    cluster.delete(&pod);
+    cluster.run(MOVE).exits(0).says("was kept");
+    assert_eq!(cluster.workloads().len(), 2);
+    cluster.delete(&batch);
+    cluster.create(lease("leader", k8s_openapi::jiff::Timestamp::now()));
+    assert_eq!(cluster.read(VERIFY).exits(1).groups("OrphanWorkload").len(), 2);
+    cluster.run(MOVE).exits(0);
+    assert_eq!(cluster.workloads(), Vec::<Value>::new());
+}
+
+#[test]
+fn a_job_whose_next_pods_are_gated_keeps_its_workload() {
+    let cluster = cluster(Api::Kueue);
+    let gates = json!([{"name": "kueue.x-k8s.io/topology"}]);
+    imported_job(&cluster, job("a", "batch", 1).with("/spec/template/spec/schedulingGates", gates));
+    cluster.read(MOVE).exits(1).gives("batch-0", "Unsupported").says("topology assignment");
+    cluster.read(UNDO).exits(1).gives("batch-0", "OwnerQueued").says("scheduling gate");
+}
+
+#[test]
 fn volcano_has_no_moves() {
     Cluster::volcano().read("move -n a --to-queue r").exits(2).says("only for Kueue");
 }

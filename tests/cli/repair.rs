@@ -99,13 +99,17 @@ fn an_import_that_was_cut_short_is_finished_with_no_mapping() {
 
 #[test]
 fn an_undo_that_was_cut_short_is_not_reversed() {
-    let cluster = Cluster::kueue();
-    let pods = cluster.add_pods("a", 1);
-    cluster.run(IMPORT).exits(0);
-    assert!(Proxy::new(&cluster).run_until_write(UNDO, 2).is_none());
-    cluster.read(REPAIR).exits(1).gives("p0", "OrphanWorkload");
-    paste(&cluster, &format!("{} --yes --wait 10ms", hinted(&cluster.read(VERIFY), "OrphanWorkload"))).exits(0);
-    cluster.assert_restored(&pods);
+    let batch = job("a", "batch", 1);
+    let of_job = [vec![batch.clone()], pods_of(&batch, 1)].concat();
+    for (work, writes) in [(vec![pod("a", "p")], 2), (of_job, 1)] {
+        let cluster = Cluster::kueue();
+        let work = cluster.create_all(work);
+        cluster.run(&format!("{IMPORT} --jobs")).exits(0);
+        assert!(Proxy::new(&cluster).run_until_write(UNDO, writes).is_none());
+        cluster.read(REPAIR).exits(1).reports("OrphanWorkload");
+        paste(&cluster, &format!("{} --yes --wait 10ms", hinted(&cluster.read(VERIFY), "OrphanWorkload"))).exits(0);
+        cluster.assert_restored(&work);
+    }
 }
 
 #[test]

@@ -100,7 +100,7 @@ fn itinerary(order: &mut Order, found: &Audit) -> Result<Itinerary> {
             policy.plan = order.plan.take();
             let to = &destinations(session, *to, policy)?;
             order.plan = policy.plan.take();
-            mover.itinerary(&audited, &Errand::Move { to, from })
+            mover.itinerary(&audited, &Errand::Move { to, from, is_mapped: policy.mapping.is_some() })
         }
         Purpose::Back(run) => mover.itinerary(&audited, &Errand::Back(run)),
         Purpose::Repair => mover.itinerary(&audited, &Errand::Repair),
@@ -128,10 +128,13 @@ fn legs(Planned { checked, chosen, leftovers }: &Planned) -> Vec<Leg> {
 pub async fn survey(order: &mut Order<'_>, stop: &Stop) -> Result<Planned> {
     let allow = order.gate.allowed();
     let found = audit(&order.scope, &wishes(order), order.connection, &Files::default(), allow, stop).await?;
-    let Itinerary { routes, lifted, settled, mut leftovers } = itinerary(order, &found)?;
+    let Itinerary { routes, lifted, settled, mut leftovers, leaves_unfinished } = itinerary(order, &found)?;
     let Audit { mut session, pods, .. } = found;
     let alive = HashSet::<_>::from_iter(pods.into_iter().filter(|seen| !seen.finished()).map(|seen| seen.pod.uid));
     session.scheduler.lift(lifted);
+    if leaves_unfinished {
+        session.note("other work, whose move is under way or was cut short; `repair` finishes such a move".into());
+    }
 
     let policy = Policy { routes: Some(routes), plan: order.plan.take(), allow, ..Policy::default() };
     let listing = session.source.start(&Query::unfinished_pods(Default::default()), &session.namespaces, stop);

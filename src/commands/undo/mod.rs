@@ -74,8 +74,18 @@ pub async fn take_out(surveyed: &mut Surveyed, args: &UndoArgs, id: &str) -> Res
     if let Some(protocol) = protocols.first() {
         executor.settle_doubt(&protocol.holder().namespace).await;
     }
-    let tasks = protocols.drain(..).enumerate().map(|(unit, protocol)| Ok(Task::new(unit, protocol)));
-    let executed = executor.run(stream::iter(tasks), |unit| removals[unit].rows.len()).await;
+    // A move that was cut short is given up first, or a repair would finish it after all.
+    let mover = session.scheduler.mover();
+    let bridges = protocols.iter().enumerate().filter_map(|(unit, way)| Some((unit, mover?.abandon(way.holder())?)));
+    let bridges = Vec::from_iter(bridges.map(|(unit, protocol)| Ok(Task::new(unit, protocol))));
+    let mut executed =
+        if bridges.is_empty() { Executed::default() } else { executor.run(stream::iter(bridges), |_| 0).await };
+    executed.endings.retain(|(_, ending)| ending.outcome == Outcome::Failed);
+    let is_free = |(unit, _): &(usize, _)| executed.endings.iter().all(|(failed, _)| failed != unit);
+    let tasks = protocols.drain(..).enumerate().filter(is_free).map(|(unit, protocol)| Ok(Task::new(unit, protocol)));
+    let mut of_pods = executor.run(stream::iter(tasks), |unit| removals[unit].rows.len()).await;
+    executed.endings.append(&mut of_pods.endings);
+    executed.add(of_pods);
     bar.finish_and_clear();
     for (unit, ending) in &executed.endings {
         let Removal { title, rows } = &removals[*unit];

@@ -14,6 +14,7 @@ use crate::kueue::workload::{Set, Workload};
 use crate::verdict::Verdict;
 use crate::verdict::placement::Line;
 use crate::verdict::problem::{Code, Problem};
+use crate::verdict::record::has_record;
 use crate::verdict::row::{Outcome, Row};
 use crate::verdict::sighting::Sighting;
 use crate::verdict::totals::{misstated, repair_in};
@@ -83,7 +84,8 @@ pub fn audit(inquiry: &Inquiry, workload: &Workload, row: &mut Row) {
     let is_counted_by_owner = !pod.armed && seen.membership.is_none();
     let is_handed_over = chain.iter().any(|link| link.object.is_none() || kueue.ledger().is_queued(link));
     if is_counted_by_owner && workload.run.is_some() && !is_handed_over {
-        return verdict.insist(orphan(&kueue.workloads, workload, &pod.name));
+        let was_armed = chain.iter().filter_map(|link| link.object).any(|owner| has_record(&owner.metadata));
+        return verdict.insist(orphan(&kueue.workloads, workload, pod, was_armed));
     }
     let owner = inquiry.imported_owner().filter(|_| is_counted_by_owner);
     let role = role(inquiry);

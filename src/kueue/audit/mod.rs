@@ -66,7 +66,7 @@ fn audit<'a>(inquiry: &Inquiry<'a>, threats: &Threats, census: &mut Census<'a>, 
             });
         }
         Standing::Outside => match orphans::stranded(&kueue.workloads, &seen.pod) {
-            Some(workload) => row.verdict.insist(orphans::orphan(&kueue.workloads, workload, &seen.pod.name)),
+            Some(workload) => row.verdict.insist(orphans::orphan(&kueue.workloads, workload, &seen.pod, false)),
             None if seen.has_dropped_out() => {
                 let message = "the pod was imported, but has lost its Workload and its managed label";
                 row.verdict.flag(Code::Unmanaged.problem(message, repair_in(&seen.pod.namespace)).mendable());

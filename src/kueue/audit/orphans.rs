@@ -6,7 +6,6 @@ use crate::k8s::owner::Owners;
 use crate::kueue::Kueue;
 use crate::kueue::protocol::order::Finish;
 use crate::kueue::workload::conflict::{is_only_for, removal};
-use crate::kueue::workload::journey::bridge_name;
 use crate::kueue::workload::{Workload, Workloads};
 use crate::verdict::listed::Listed;
 use crate::verdict::problem::{Code, Finding, Problem};
@@ -21,15 +20,18 @@ pub fn stranded<'a>(workloads: &'a Workloads, pod: &Listed) -> Option<&'a Worklo
         .find(|workload| workload.owned_by(&pod.uid) && (workload.run.is_some() || workload.holds_quota()))
 }
 
-/// `pod` is the name of the pod, which Kueue does not manage.
-pub fn orphan(workloads: &Workloads, workload: &Workload, pod: &str) -> Problem {
+/// For a pod that Kueue does not manage. `was_armed` is whether its owner has a record, which only arming writes.
+pub fn orphan(workloads: &Workloads, workload: &Workload, pod: &Listed, was_armed: bool) -> Problem {
     let message = format!("the pod has a Workload in queue {}, but was never handed to Kueue", workload.queue);
     let problem = |hint: &str| Code::OrphanWorkload.problem(&message, hint);
-    let Workload { namespace, name, .. } = workload;
-    let is_moving = workloads.named(namespace, &bridge_name(name)).is_some();
-    if !is_moving && (workload.leaving.is_some() || workload.finish == Finish::ByUs) {
+    let namespace = &workload.namespace;
+    if workloads.bridge_of(workload).is_some() {
+        problem(&repair_in(namespace)).mendable()
+    } else if was_armed || workload.leaving.is_some() || workload.finish == Finish::ByUs {
         problem(&format!("it was being taken out; finish that with {}", undo_in(namespace)))
-    } else if is_moving || workload.run.is_some() || (!workload.is_group && is_only_for(workload, |name| name == pod)) {
+    } else if workload.run.is_some() && workload.is_group && pod.group.is_none() {
+        problem(&format!("run the import again to finish it, or {} to take it out", undo_in(namespace)))
+    } else if workload.run.is_some() || (!workload.is_group && is_only_for(workload, |name| name == &*pod.name)) {
         problem(&repair_in(namespace)).mendable()
     } else {
         problem("import the pods that it is for; the check says whether that Workload can go")
@@ -62,10 +64,12 @@ impl<'a> Census<'a> {
     }
 
     /// `is_at_work` is whether Kueue's controller is.
-    fn is_abandoned(&self, workload: &Workload, is_at_work: bool) -> bool {
+    fn is_abandoned(&self, workloads: &Workloads, workload: &Workload, is_at_work: bool) -> bool {
         let is_of_pods = !workload.owners.is_empty() && workload.owners.iter().all(|owner| owner.kind == "Pod");
         // An owner between two pods, or a group between two members, is still Kueue's to look after.
-        let is_tended = is_at_work && (workload.is_group || !is_of_pods);
+        // It takes no notice of work that a run has disarmed.
+        let is_armed = || workload.leaving.is_none() && workloads.bridge_of(workload).is_none();
+        let is_tended = is_at_work && (workload.is_group || !is_of_pods) && is_armed();
         let lingers = (is_of_pods || workload.run.is_some()) && workload.holds_quota() && !is_tended;
         lingers && !workload.owners.iter().any(|owner| self.alive.contains(owner.uid.as_str()))
     }
@@ -99,8 +103,14 @@ pub fn abandoned(kueue: &Kueue, pods: &[Sighting], owners: &Owners, namespaces: 
         } else if workload.is_bridge() {
             let message =
                 format!("a move into queue {} is under way or was cut short, and holds quota there", workload.queue);
-            Code::OrphanWorkload.problem(message, format!("if it has ended, {}", repair_in(&workload.namespace)))
-        } else if census.is_abandoned(workload, is_at_work) {
+            Code::OrphanWorkload.problem(
+                message,
+                format!(
+                    "if it has ended, {} to finish it; where that cannot, `release` gives it up",
+                    repair_in(&workload.namespace)
+                ),
+            )
+        } else if census.is_abandoned(&kueue.workloads, workload, is_at_work) {
             census.advice(workload)
         } else {
             continue;
@@ -118,7 +128,8 @@ pub fn removable<'k>(
     namespaces: &'k [String],
 ) -> Vec<&'k Workload> {
     let (census, is_at_work) = (Census::of(pods, owners), kueue.signs().is_at_work());
-    let can_go =
-        |workload: &&Workload| census.is_abandoned(workload, is_at_work) && census.advice(workload).is_mendable;
+    let can_go = |workload: &&Workload| {
+        census.is_abandoned(&kueue.workloads, workload, is_at_work) && census.advice(workload).is_mendable
+    };
     kueue.workloads.within(namespaces).filter(can_go).collect()
 }

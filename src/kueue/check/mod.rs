@@ -23,7 +23,6 @@ use crate::k8s::pod::Pod;
 use crate::k8s::quantity::Quantities;
 use crate::k8s::query::Detail;
 use crate::scheduler::Judge;
-use crate::scheduler::protocol::changed_since_check;
 use crate::verdict::judged::{Judged, flag_all};
 use crate::verdict::listed::Listed;
 use crate::verdict::problem::Code;
@@ -103,11 +102,11 @@ impl Judge for Kueue {
             let first = &pods[unit.first_row()].pod;
             let name = adapter_of(unit).workload_name(&Work::of(unit, first));
             resumed.extend(self.workloads.stored(&first.namespace, &name));
-            if self.lifted.trip(&first.namespace, &name).is_some() {
+            if self.lifted.has(&first.uid) {
                 resumed.extend(self.workloads.stored(&first.namespace, &bridge_name(&name)));
-            } else if self.lifted.has(&first.uid) {
-                // The check has grouped the work otherwise than the audit did, so its old Workload would stay.
-                flag_all(&unit.rows(), pods, changed_since_check());
+                if let Some(problem) = room::misfit(self.lifted.trip(&first.namespace, &name), unit) {
+                    flag_all(&unit.rows(), pods, problem);
+                }
             }
         }
         let mut table = quota::weigh(self, pods, units, &resumed);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::k8s::blueprint::Life;
-use crate::k8s::owner::{Link, Owners};
+use crate::k8s::owner::{Link, Owner, Owners};
 use crate::kueue::owners::adapter::{Adapter, Work};
 use crate::kueue::owners::serving::kinds as serving;
 use crate::kueue::owners::{ADAPTERS, kinds};
@@ -137,8 +137,20 @@ impl<'a> Home<'a> {
         self.members[0].0.pod.chain(self.owners)
     }
 
-    /// Why its Workload cannot be replaced.
-    pub fn obstacle(&self, kueue: &Kueue) -> Option<Problem> {
+    /// The label that its pods would lose on the way into that queue, and that their owner selects them by.
+    fn selected_by(&self, queue: Option<&String>) -> Option<&'static str> {
+        let lost = [keys::MANAGED].into_iter().chain((queue != self.label()).then_some(keys::QUEUE));
+        let controllers = Vec::from_iter(self.running().filter_map(|seen| seen.pod.chain(self.owners).first()?.object));
+        lost.filter(|_| self.owner.is_none()).find(|key| controllers.iter().any(|owner| owner.selects_by(key)))
+    }
+
+    /// Whether its next pods start only where a topology assignment lets them.
+    pub fn needs_assignment(&self) -> bool {
+        self.owner.and_then(|link| link.object).is_some_and(|owner| owner.gates_pods(keys::GATES[1]))
+    }
+
+    /// Why its Workload cannot be replaced by one in that queue.
+    pub fn obstacle(&self, kueue: &Kueue, queue: Option<&String>) -> Option<Problem> {
         let (title, place) = (&self.title, shell(self.namespace));
         let unsupported = |why: &str, hint: &str| Some(Code::Unsupported.problem(format!("{title} {why}"), hint));
         let is_formed = self.running().any(|seen| seen.imported_with(&[keys::GROUP_NAME]));
@@ -156,6 +168,11 @@ impl<'a> Home<'a> {
             unsupported("was formed for an owner or a gang, which a move cannot take along", &hint)
         } else if self.is_strange || self.workload.is_some_and(|workload| workload.is_dispatched) {
             unsupported("has a Workload that an import could not make again", "let it finish in its queue")
+        } else if let Some(key) = self.selected_by(queue) {
+            unsupported(
+                &format!("is selected by the label {key}, so its owner would replace it"),
+                "let it finish in its queue",
+            )
         } else if is_armed && self.workload.is_some_and(Workload::is_stopped) {
             unsupported("is being stopped by Kueue", "leave it out; `importer verify` says why")
         } else {
@@ -171,6 +188,9 @@ impl<'a> Home<'a> {
             let chain = seen.pod.chain(self.owners);
             chain.iter().take_while(|link| link.reference != owner.reference).any(is_queued_child)
         });
+        let inherits_queue = |Owner { metadata, spec, .. }: &Owner| {
+            metadata.labels.keys().eq([keys::QUEUE]) && keys::queue(&spec.template.metadata).is_some()
+        };
         // Kueue keeps what it changed at the start only in the Workload, and puts that back when it suspends the owner.
         let was_edited = |workload: &Workload| {
             workload.checks.names().next().is_some() || workload.sets.iter().any(|set| set.min_count.is_some())
@@ -185,6 +205,8 @@ impl<'a> Home<'a> {
                 Code::OwnerQueued,
                 "names its queue in an annotation, so Kueue would suspend it without its Workload",
             )
+        } else if owner.object.is_some_and(inherits_queue) {
+            refuse(Code::OwnerQueued, "has no other label, so the API server would give it its template's queue")
         } else if has_queued_child {
             refuse(Code::OwnerQueued, "has made an object that names a queue too, which Kueue would suspend meanwhile")
         } else if self.kueues_own().is_some_and(was_edited) {
@@ -234,7 +256,9 @@ pub fn withdraw_hints(kueue: &Kueue, pods: &[Sighting], owners: &Owners, rows: &
     }
     let mut hints = HashMap::new();
     for home in homes(kueue, &Audited { namespaces: &[], pods, owners, rows, is_partial: false }) {
-        let Some(obstacle) = home.rows().any(is_mendable).then(|| home.obstacle(kueue)).flatten() else { continue };
+        let Some(obstacle) = home.rows().any(is_mendable).then(|| home.obstacle(kueue, home.queue())).flatten() else {
+            continue;
+        };
         let is_ours = home.workload.is_some_and(|it| it.run.is_some()) || home.running().any(|it| it.pod.has_record);
         let hint = if is_ours { undo_and_import(home.namespace) } else { obstacle.hint };
         hints.extend(home.rows().map(|row| (row.pod.uid.clone(), hint.clone())));

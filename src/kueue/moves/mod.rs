@@ -15,6 +15,8 @@ use super::owners::gang::{partly_out, two_queues};
 use super::protocol::Bridge;
 use super::protocol::sweep::Sweep;
 use super::workload::Workload;
+use super::workload::journey::bridge_name;
+use crate::k8s::resource::Key;
 use crate::scheduler::mover::{Audited, Errand, Itinerary, Leftover, Mover};
 use crate::scheduler::protocol::Protocol;
 use crate::verdict::problem::{Code, Problem, Severity};
@@ -37,10 +39,13 @@ enum Choice {
     },
 }
 
-fn for_move(home: &Home, to: &HashMap<Box<str>, Destination>, from: &[String]) -> Choice {
+fn for_move(home: &Home, to: &HashMap<Box<str>, Destination>, from: &[String], is_mapped: bool) -> Choice {
     let is_from = |queue: &String| [home.queue(), home.origin()].contains(&Some(queue));
     if !from.is_empty() && !from.iter().any(is_from) {
         return Choice::Pass;
+    }
+    if let Some(bridge) = home.bridge.filter(|_| is_mapped) {
+        return Choice::Go { queue: bridge.queue.clone(), why: None };
     }
     let (mut queues, mut reasons, mut missing) = (BTreeSet::new(), Vec::new(), Vec::new());
     for seen in home.running() {
@@ -108,6 +113,8 @@ fn lift(kueue: &Kueue, home: &Home, queue: String, why: Option<String>, errand: 
     let trip = Trip {
         replaces: home.workload.map(|workload| workload.rank.uid.to_string()),
         was_sound: home.workload.is_some_and(|workload| workload.sound()),
+        needs_assignment: home.needs_assignment(),
+        owner: home.owner.map(|owner| owner.reference.clone()),
         from,
         undoes: if let Errand::Back(run) = errand { Some((*run).into()) } else { None },
     };
@@ -117,12 +124,12 @@ fn lift(kueue: &Kueue, home: &Home, queue: String, why: Option<String>, errand: 
 fn add(kueue: &Kueue, home: &Home, errand: &Errand, plan: &mut Itinerary) {
     let choice = match errand {
         _ if !home.running().any(|seen| seen.selected) => Choice::Pass,
-        Errand::Move { to, from } => for_move(home, to, from),
+        Errand::Move { to, from, is_mapped } => for_move(home, to, from, *is_mapped),
         Errand::Back(run) => for_way_back(home, run),
         Errand::Repair => for_repair(home),
     };
     let problem = match choice {
-        Choice::Pass => return,
+        Choice::Pass => return plan.leaves_unfinished |= home.bridge.is_some(),
         Choice::Stay(problem) => Some(problem),
         Choice::Go { queue, why: None } if home.is_in(&queue) => {
             let sweep = home.bridge.map(|_| Sweep::bridge(kueue, home.namespace, home.adapter, home.work.clone()));
@@ -133,7 +140,7 @@ fn add(kueue: &Kueue, home: &Home, errand: &Errand, plan: &mut Itinerary) {
             }));
             None
         }
-        Choice::Go { queue, why } => match home.obstacle(kueue) {
+        Choice::Go { queue, why } => match home.obstacle(kueue, Some(&queue)) {
             None => return lift(kueue, home, queue, why, errand, plan),
             obstacle => obstacle,
         },
@@ -144,7 +151,7 @@ fn add(kueue: &Kueue, home: &Home, errand: &Errand, plan: &mut Itinerary) {
 /// The row of a pod in scope that `add` has not dealt with, if the run has something to say of it.
 fn passed_over(seen: &Sighting, row: &Row, has_home: bool, errand: &Errand) -> Option<Row> {
     match errand {
-        Errand::Move { to, from } if !has_home && from.is_empty() => {
+        Errand::Move { to, from, .. } if !has_home && from.is_empty() => {
             let outside = || Code::NotQueued.problem("the pod is in no queue", "`importer import` puts it into one");
             let skip = to.get(&seen.pod.uid)?.queue.clone().err().filter(|it| it.severity() == Severity::Skip);
             Some(settled(row, Some(&seen.skip().or(skip).unwrap_or_else(outside))))
@@ -173,15 +180,16 @@ fn itinerary(kueue: &Kueue, audited: &Audited, errand: &Errand) -> Itinerary {
     plan
 }
 
-/// The bridges of work that has ended and, for a repair, all else that holds quota for nothing.
+/// What a move has left of work that has ended and, for a repair, all else that holds quota for nothing.
 fn leftovers(kueue: &Kueue, audited: &Audited, homes: &[Home], errand: &Errand) -> Vec<Leftover> {
     let served = homes.iter().filter(|home| home.running().next().is_some());
     let in_use = BTreeSet::from_iter(served.filter_map(|home| home.bridge).map(|bridge| &bridge.rank.uid));
     let bridges = kueue.workloads.within(audited.namespaces).filter(|workload| workload.is_bridge());
     let mut idle = Vec::from_iter(bridges.filter(|bridge| !in_use.contains(&bridge.rank.uid)));
-    if matches!(errand, Errand::Repair) {
-        idle.extend(orphans::removable(kueue, audited.pods, audited.owners, audited.namespaces));
-    }
+    let orphans = orphans::removable(kueue, audited.pods, audited.owners, audited.namespaces).into_iter();
+    idle.extend(
+        orphans.filter(|orphan| matches!(errand, Errand::Repair) || kueue.workloads.bridge_of(orphan).is_some()),
+    );
     let leftover = |workload: &Workload| {
         let protocol = Box::new(Sweep::orphan(kueue, workload)?);
         Some(Leftover { why: "none of its pods runs", is_bridge: workload.is_bridge(), protocol })
@@ -196,6 +204,11 @@ impl Mover for Kueue {
 
     fn has_moves_of(&self, run: &str) -> bool {
         self.workloads.iter().any(|workload| workload.is_moved_by(run))
+    }
+
+    fn abandon(&self, holder: &Key) -> Option<Box<dyn Protocol>> {
+        let bridge = self.workloads.named(&holder.namespace, &bridge_name(&holder.name))?;
+        Some(Box::new(Sweep::orphan(self, bridge)?.abandoned()))
     }
 
     fn bridge<'a>(&'a self, run: &'a str, unit: &'a Unit, rows: &'a [Row]) -> Box<dyn Protocol + 'a> {

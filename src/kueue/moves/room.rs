@@ -8,11 +8,13 @@ use crate::kueue::api::StopPolicy;
 use crate::kueue::preemption::tree::Tree;
 use crate::kueue::queues::quota::{quota_of, used};
 use crate::kueue::workload::Workload;
+use crate::scheduler::protocol::changed_since_check;
 use crate::text::{shell, some_of};
 use crate::verdict::judged::Judged;
-use crate::verdict::problem::Code;
+use crate::verdict::problem::{Code, Problem};
+use crate::verdict::route::Trip;
 use crate::verdict::totals::{Account, Danger, Quota, adding, flag_pods};
-use crate::verdict::unit::Unit;
+use crate::verdict::unit::{PodSet, Unit};
 
 fn held(workloads: &[&Workload]) -> BTreeMap<Account, i64> {
     let mut totals = BTreeMap::new();
@@ -76,4 +78,15 @@ pub fn weigh(kueue: &Kueue, pods: &mut [Judged], units: &[Unit], leaving: &[&Wor
     let queues = BTreeSet::from_iter(changed.map(|quota| quota.queue.clone()));
     table.retain(|quota| queues.contains(&quota.queue));
     table
+}
+
+/// Why the unit that the check has made cannot go on the `trip` that the audit has planned for it.
+pub fn misfit(trip: Option<&Trip>, unit: &Unit) -> Option<Problem> {
+    // With none, the two have grouped the work differently, and its old Workload would stay.
+    let Some(trip) = trip else { return Some(changed_since_check()) };
+    let placed = |set: &PodSet| set.layout.as_ref().map_or(0, |layout| layout.spots.len());
+    (trip.needs_assignment && unit.admission.sets.iter().map(placed).sum::<usize>() < unit.parts.len()).then(|| {
+        let message = "Kueue lets the owner's next pods start only under a topology assignment, and it would have none";
+        Code::Unsupported.problem(message, "choose a queue whose flavor has its topology")
+    })
 }

@@ -144,7 +144,7 @@ impl Arming {
         let must_go = keys::queue(meta).is_some_and(|own| own != queue || self.is_of_owner());
         let mut patch = match self {
             Self::Pods if must_go || keys::is_managed(meta) => disarm_pod(subject, mark)?,
-            Self::Owner(_) if must_go && self.life(subject)? != Life::Ended => record::annotate(meta, LEAVING, mark),
+            Self::Owner(_) if must_go && self.life(subject)? == Life::Running => record::annotate(meta, LEAVING, mark),
             _ => return Ok(None),
         };
         if must_go {

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::order::{self, Action, Custody, Facts, Reservation, State};
 use super::writes;
+use crate::k8s::object::OwnerRef;
 use crate::k8s::resource::Key;
 use crate::k8s::write::{Verb, Write};
 use crate::kueue::Kueue;
@@ -14,7 +15,7 @@ use crate::kueue::queues::checks::Due;
 use crate::kueue::workload::Workload;
 use crate::kueue::workload::journey::bridge_name;
 use crate::scheduler::protocol::{Locator, Observed, Protocol, Step, Subject};
-use crate::verdict::marks::{BRIDGE, MOVED_FROM, UNDOES};
+use crate::verdict::marks::{BRIDGE, BRIDGE_FOR, MOVED_FROM, UNDOES};
 use crate::verdict::problem::Code;
 use crate::verdict::route::Trip;
 use crate::verdict::row::Outcome;
@@ -47,7 +48,10 @@ impl<'a> Bridge<'a> {
         let Self { key, admission, trip, .. } = self;
         let template = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "bridge", "image": "none"}]}});
         let set = |set: &PodSet| json!({"name": set.name, "count": set.count, "template": template});
-        let notes = [(MOVED_FROM, &trip.from), (UNDOES, &trip.undoes)];
+        let reference =
+            |it: &OwnerRef| json!({"apiVersion": it.api_version, "kind": it.kind, "name": it.name, "uid": it.uid});
+        let owner = trip.owner.as_ref().map(|owner| reference(owner).to_string());
+        let notes = [(MOVED_FROM, &trip.from), (UNDOES, &trip.undoes), (BRIDGE_FOR, &owner)];
         let annotations = Value::from_iter(notes.into_iter().filter_map(|(key, value)| Some((key, value.clone()?))));
         let body = json!({
             "apiVersion": key.resource.api_version, "kind": "Workload",

@@ -9,16 +9,18 @@ use super::bridge::Bridge;
 use super::import::Import;
 use super::order::{self, Action, Facts, Member, State};
 use super::writes::{self, APPLY};
+use crate::k8s::blueprint::Life;
 use crate::k8s::resource::Key;
 use crate::k8s::write::{Verb, Write};
 use crate::kueue::keys;
-use crate::kueue::owners::adapter::Intent;
+use crate::kueue::owners::adapter::{Adapter, Intent};
 use crate::kueue::owners::adapter_of;
 use crate::kueue::owners::arming::Arming;
 use crate::kueue::workload::{Workload, seal};
 use crate::scheduler::protocol::{Holder, Locator, Observed, Protocol, Step, Subject};
-use crate::verdict::marks::MOVED_FROM;
+use crate::verdict::marks::{LEAVING, MOVED_FROM};
 use crate::verdict::problem::{Code, Problem};
+use crate::verdict::record;
 use crate::verdict::route::Trip;
 
 /// What Kueue adds to an owner's template when it starts it. It fails an owner that has other values at the next start
@@ -29,7 +31,9 @@ const ADDED_AT_START: [&str; 4] =
 pub struct Move<'a> {
     import: Import<'a>,
     bridge: Bridge<'a>,
+    adapter: &'static dyn Adapter,
     arming: Arming,
+    run: &'a str,
     queue: &'a str,
     trip: &'a Trip,
 }
@@ -50,7 +54,8 @@ impl<'a> Move<'a> {
         let Intent { kueue, run, unit, .. } = intent;
         let import = Import::new(intent);
         let bridge = Bridge::new(kueue, run.id, import.holder(), &unit.admission);
-        Self { import, bridge, arming: adapter_of(unit).arming(), queue: &unit.admission.queue, trip }
+        let adapter = adapter_of(unit);
+        Self { import, bridge, adapter, arming: adapter.arming(), run: run.id, queue: &unit.admission.queue, trip }
     }
 
     fn patch(&self, subject: &Subject, body: Value) -> Write {
@@ -68,6 +73,26 @@ impl<'a> Move<'a> {
         let stopped = || Code::WorkloadConflict.problem("Kueue has evicted the work meanwhile", "nothing to do");
         let change = self.import.change(&observed.subjects);
         change.filter(|problem| problem.code != Code::PodGone || !observed.touched).or(is_stopped.then(stopped))
+    }
+
+    /// An owner that was suspended on its way goes into its new queue as it is, since outside nothing would resume it.
+    fn requeue(&self, observed: &Observed) -> serde_json::Result<Option<Write>> {
+        let is_ours = self.arming.is_of_owner() && observed.touched && !observed.did_without;
+        let Some(owner) = observed.subjects.first().filter(|it| is_ours && keys::queue(&it.meta).is_none()) else {
+            return Ok(None);
+        };
+        let (labels, seal) = ([(keys::QUEUE.into(), Some(self.queue.into()))], [(LEAVING.into(), None)]);
+        let body = record::patch(&owner.meta, labels.into(), seal.into(), None);
+        Ok((self.arming.life(owner)? == Life::Suspended).then(|| self.patch(owner, body)))
+    }
+
+    /// Kueue's own Workload gets a run's label with its mark, so that an undo or a release finds it if this run is killed.
+    fn mark(&self, holder: &Holder, old: &Workload) -> Write {
+        let mut mark = writes::mark(self.holder(), holder);
+        if old.run.is_none() {
+            mark.body["metadata"]["labels"][self.adapter.run_label()] = self.run.into();
+        }
+        mark
     }
 
     fn take_out(&self, observed: &Observed, holder: &Holder, now: Timestamp) -> serde_json::Result<Step> {
@@ -89,7 +114,7 @@ impl<'a> Move<'a> {
         }
         let state = State { ours: true, custody: old.custody(""), ..old.state(None, true) };
         Ok(match order::undo(&Facts::of(observed, &members, Some(state))) {
-            Action::Mark => Step::Try(writes::mark(key, holder)),
+            Action::Mark => Step::Try(self.mark(holder, &old)),
             Action::Disarm(at) => lifts[at].take().map_or_else(|| observed.stop(), Step::Write),
             Action::Seal(at) => {
                 let subject = self.patch(&subjects[at], Value::Null).key;
@@ -136,8 +161,11 @@ impl Protocol for Move<'_> {
                 return self.take_out(observed, holder, now);
             }
             // Work that is armed with no Workload lives only until the controller looks at it.
-            None if observed.failure.is_none() => {
-                for subject in &observed.subjects {
+            None => {
+                if let Some(write) = self.requeue(observed)? {
+                    return Ok(Step::Try(write));
+                }
+                for subject in observed.subjects.iter().filter(|_| observed.failure.is_none()) {
                     if let Some(write) = self.lift(subject, None)? {
                         return Ok(Step::Write(write));
                     }

@@ -296,6 +296,14 @@ fn must_stay(kueue: &Kueue, key: &Key, remains: &Remains, has_pods: bool) -> Opt
     if let Some(problem) = stays_claimed(kueue, key) {
         return Some(problem);
     }
+    if remains.frees.is_none() && owner?.gates_pods(keys::GATES[1]) {
+        return Some(Code::OwnerQueued.problem(
+            format!(
+                "Kueue has put a scheduling gate into the templates of {key}, and would not lift it from its next pods"
+            ),
+            "let it finish in its queue",
+        ));
+    }
     let meta = &owner?.metadata;
     let claimed = remains.frees.as_ref().map(|frees| frees.claimed(meta));
     cannot_leave(kind, claimed.as_ref().unwrap_or(meta), life?, settings.behaviours)

@@ -48,6 +48,10 @@ impl Sweep {
 
     /// `None` for the Workload of an unknown kind of work.
     pub fn orphan(kueue: &Kueue, workload: &Workload) -> Option<Self> {
+        if let Some(owner) = workload.journey.as_ref().and_then(|journey| journey.owner.as_ref()) {
+            let adapter = ADAPTERS.iter().find(|adapter| owner.is_a(&adapter.arming().resource()))?;
+            return Some(Self::bridge(kueue, &workload.namespace, &**adapter, Work::new(&owner.name, &owner.uid)));
+        }
         let work = ADAPTERS.iter().find_map(|adapter| Some((&**adapter, adapter.recognise(workload)?)));
         (work.is_some() || workload.is_bridge()).then(|| Self {
             key: kueue.settings.version.workloads().key(&workload.namespace, &workload.name),
@@ -56,6 +60,11 @@ impl Sweep {
             behaviours: kueue.settings.behaviours,
             by_label: false,
         })
+    }
+
+    /// For the bridge of work that is to leave the queues, and so needs no look.
+    pub fn abandoned(self) -> Self {
+        Self { work: None, ..self }
     }
 
     fn is_needed(&self, subjects: &[Subject]) -> serde_json::Result<bool> {

@@ -3,7 +3,6 @@
 use super::undo::only_waits;
 use crate::k8s::blueprint::Life;
 use crate::k8s::owner::{Link, Owner};
-use crate::k8s::pod::PodSpec;
 use crate::kueue::next_pods::obstacles::has_default_queue;
 use crate::kueue::owners::serving::kinds as serving;
 use crate::kueue::queues::checks::Checker;
@@ -64,8 +63,7 @@ impl Tied<'_> {
 
     /// An owner that selects its pods by a label disowns one that loses it, and makes another.
     fn selecting_by(&self, key: &str) -> Option<&Link<'_>> {
-        let selects = |owner: &Owner| owner.spec.selector.0.iter().any(|requirement| requirement.key == key);
-        self.above.first().filter(|link| self.owner.is_none() && link.object.is_some_and(selects))
+        self.above.first().filter(|link| self.owner.is_none() && link.object.is_some_and(|owner| owner.selects_by(key)))
     }
 
     /// The labels, annotations and finalizers to take off.
@@ -176,11 +174,10 @@ impl Tied<'_> {
 
     /// Whether Kueue put a scheduling gate into the owner's templates when it started it. Those cannot change while it runs.
     fn has_gated_templates(&self, owner: &Owner) -> bool {
-        let Some(blueprint) = owner.blueprint.as_ref().filter(|it| it.life == Life::Running) else { return false };
-        let mut gates = blueprint.sets.iter().flat_map(|set| set.template.spec::<PodSpec>().scheduling_gates);
+        let runs = owner.blueprint.as_ref().is_some_and(|it| it.life == Life::Running);
         // Some kinds keep what Kueue adds apart from their templates.
         let is_placed = |it: &Workload| !it.reserved_by_us && it.sets.iter().any(|set| set.assignment.is_some());
-        gates.any(|gate| gate.name.starts_with(keys::GROUP)) || self.workload.is_some_and(is_placed)
+        keys::GATES.iter().any(|gate| owner.gates_pods(gate)) || (runs && self.workload.is_some_and(is_placed))
     }
 
     /// Why a pod that is made after the release would never start.

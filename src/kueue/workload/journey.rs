@@ -5,8 +5,8 @@
 
 use sha1::{Digest, Sha1};
 
-use crate::k8s::object::Meta;
-use crate::verdict::marks::{BRIDGE, MOVED_FROM, UNDOES};
+use crate::k8s::object::{Meta, OwnerRef};
+use crate::verdict::marks::{BRIDGE, BRIDGE_FOR, MOVED_FROM, UNDOES};
 
 #[derive(Debug)]
 pub struct Journey {
@@ -16,6 +16,8 @@ pub struct Journey {
     pub bridged_by: Option<String>,
     /// For a bridge, the run whose move is being taken back.
     pub undoes: Option<String>,
+    /// For the bridge of a whole owner, that owner. It may be between two pods.
+    pub owner: Option<OwnerRef>,
 }
 
 impl Journey {
@@ -23,7 +25,8 @@ impl Journey {
     pub fn of(meta: &Meta) -> Option<Box<Self>> {
         let [from, bridged_by, undoes] =
             [meta.annotation(MOVED_FROM), meta.label(BRIDGE), meta.annotation(UNDOES)].map(|it| it.map(String::from));
-        (from.is_some() || bridged_by.is_some()).then(|| Box::new(Self { from, bridged_by, undoes }))
+        let owner = meta.annotation(BRIDGE_FOR).and_then(|text| serde_json::from_str(text).ok());
+        (from.is_some() || bridged_by.is_some()).then(|| Box::new(Self { from, bridged_by, undoes, owner }))
     }
 }
 

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use self::checks::CheckStates;
-use self::journey::Journey;
+use self::journey::{Journey, bridge_name};
 use self::rank::Rank;
 use self::story::{Stats, Story};
 use self::template::Containers;
@@ -308,7 +308,7 @@ impl Workload {
 
     /// Whether that run made it for work that it took from another queue, or it serves to take such a move back.
     pub fn is_moved_by(&self, run: &str) -> bool {
-        let Some(Journey { from, bridged_by, undoes }) = self.journey.as_deref() else { return false };
+        let Some(Journey { from, bridged_by, undoes, .. }) = self.journey.as_deref() else { return false };
         undoes.as_deref() == Some(run)
             || (from.is_some() && self.run.as_ref().or(bridged_by.as_ref()).is_some_and(|own| own == run))
     }
@@ -469,6 +469,11 @@ impl Workloads {
 
     pub fn named(&self, namespace: &str, name: &str) -> Option<&Workload> {
         self.0.get(namespace).filter(|found| !found.hidden.contains(name))?.by_name.get(name)
+    }
+
+    /// The bridge of a move that replaces this Workload, or has made it.
+    pub fn bridge_of(&self, workload: &Workload) -> Option<&Workload> {
+        self.named(&workload.namespace, &bridge_name(&workload.name))
     }
 
     /// The Workload of the group that an import has formed of this pod and its siblings.

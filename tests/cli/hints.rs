@@ -11,7 +11,8 @@ fn follow(cluster: &Cluster, lines: &[String]) {
     assert!(!lines.is_empty());
     let before = safety::endangered(cluster, "");
     for line in lines {
-        let asks = line.starts_with("importer undo") && !line.contains("--yes");
+        let asks =
+            (line.starts_with("importer undo") || line.starts_with("importer repair")) && !line.contains("--yes");
         paste(cluster, &format!("{line}{}", if asks { " --yes" } else { "" })).exits(0);
         assert!(safety::endangered(cluster, "").keys().all(|uid| before.contains_key(uid)), "after {line}");
     }
@@ -134,7 +135,7 @@ fn a_pod_that_starts_between_two_lists_is_not_taken_for_gone() {
 }
 
 #[test]
-fn undoing_and_importing_again_mends_each_fault_that_advises_it() {
+fn a_repair_or_an_undo_and_an_import_mends_each_fault_that_advises_it() {
     type Spoil = fn(&Cluster, &Value);
     let resized: Spoil = |cluster, _| {
         drop(cluster.create(config_map(&configuration(json!({"resources": {"excludeResourcePrefixes": ["memory"]}})))))

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 
 use crate::k8s::owner::Owners;
 use crate::kueue::Kueue;
+use crate::kueue::owners::adapter::{Adapter, Work};
+use crate::kueue::owners::pod::LonePod;
 use crate::kueue::protocol::order::Finish;
 use crate::kueue::workload::conflict::{is_only_for, removal};
 use crate::kueue::workload::{Workload, Workloads};
@@ -31,8 +33,10 @@ pub fn orphan(workloads: &Workloads, workload: &Workload, pod: &Listed, was_arme
         problem(&format!("it was being taken out; finish that with {}", undo_in(namespace)))
     } else if workload.run.is_some() && workload.is_group && pod.group.is_none() {
         problem(&format!("run the import again to finish it, or {} to take it out", undo_in(namespace)))
-    } else if workload.run.is_some() || (!workload.is_group && is_only_for(workload, |name| name == &*pod.name)) {
+    } else if workload.run.is_some() || workload.name == LonePod.workload_name(&Work::new(&pod.name, &pod.uid)) {
         problem(&repair_in(namespace)).mendable()
+    } else if !workload.is_group && is_only_for(workload, |name| name == &*pod.name) {
+        problem("remove that Workload, and import the pod").with_remedies(removal(workload))
     } else {
         problem("import the pods that it is for; the check says whether that Workload can go")
     }

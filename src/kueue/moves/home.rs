@@ -9,6 +9,7 @@ use crate::kueue::owners::serving::kinds as serving;
 use crate::kueue::owners::{ADAPTERS, kinds};
 use crate::kueue::protocol::remains::stays_claimed;
 use crate::kueue::workload::Workload;
+use crate::kueue::workload::conflict::rescue;
 use crate::kueue::workload::journey::bridge_name;
 use crate::kueue::{Kueue, keys, next_pods};
 use crate::scheduler::mover::Audited;
@@ -254,20 +255,33 @@ pub fn withdraw_hints(kueue: &Kueue, pods: &[Sighting], owners: &Owners, rows: &
     if !rows.iter().any(is_mendable) {
         return;
     }
-    let mut hints = HashMap::new();
+    let mut refused = HashMap::new();
     for home in homes(kueue, &Audited { namespaces: &[], pods, owners, rows, is_partial: false }) {
-        let Some(obstacle) = home.rows().any(is_mendable).then(|| home.obstacle(kueue, home.queue())).flatten() else {
-            continue;
-        };
-        let is_ours = home.workload.is_some_and(|it| it.run.is_some()) || home.running().any(|it| it.pod.has_record);
-        let hint = if is_ours { undo_and_import(home.namespace) } else { obstacle.hint };
-        hints.extend(home.rows().map(|row| (row.pod.uid.clone(), hint.clone())));
+        if home.rows().any(is_mendable) && home.obstacle(kueue, home.queue()).is_some() {
+            let is_ours =
+                home.workload.is_some_and(|it| it.run.is_some()) || home.running().any(|it| it.pod.has_record);
+            refused.extend(home.rows().map(|row| (row.pod.uid.clone(), is_ours)));
+        }
     }
     for row in rows {
-        let Some(hint) = hints.get(&row.pod.uid) else { continue };
+        let Some(&is_ours) = refused.get(&row.pod.uid) else { continue };
         for problem in row.verdict.problems.iter_mut().filter(|problem| problem.is_mendable) {
-            let hint = problem.hint.replace(&repair_in(&row.pod.namespace), hint);
-            *problem = problem.code.problem(&problem.message, hint).into();
+            *problem = problem
+                .code
+                .problem(&problem.message, without_repair(&problem.hint, &row.pod.namespace, is_ours))
+                .into();
+        }
+    }
+}
+
+/// What is left to advise in place of that `hint`. `is_ours` is whether an import queued the work.
+fn without_repair(hint: &str, namespace: &str, is_ours: bool) -> String {
+    let repair = repair_in(namespace);
+    match is_ours {
+        true => hint.replace(&repair, &undo_and_import(namespace)),
+        false if hint.starts_with("at once") => rescue(namespace, false),
+        false => {
+            hint.replace(&repair, "deleting the Workload would stop the pod; mend the cause, and let the work end")
         }
     }
 }

@@ -5,6 +5,7 @@ use crate::from_volcano::{gang, install_volcano, task, volcano};
 use crate::from_volcano_drafts::{add_example, follow_drafts};
 use crate::real_kueue::{preview, usage};
 use crate::support::controllers::{Kueue, is_gated, start_pod, submitted};
+use crate::support::operators::kube_controllers;
 use crate::support::safety::survivors;
 
 fn start(settings: Value) -> (Cluster, Kueue) {
@@ -17,7 +18,7 @@ fn start(settings: Value) -> (Cluster, Kueue) {
 
 fn waiting_for_pods(recovery: &str) -> Value {
     let enable = (Kueue::api() == Api::KueueV1beta1).then_some(true);
-    json!({}).merged(json!({"waitForPodsReady": {"enable": enable, "timeout": "10m", "recoveryTimeout": recovery}}))
+    json!({}).merged(json!({"waitForPodsReady": {"enable": enable, "timeout": "10m", "recoveryTimeout": recovery, "blockAdmission": false}}))
 }
 
 /// As Volcano's job controller does it, under the same name.
@@ -34,6 +35,8 @@ fn replace(cluster: &Cluster, member: &Value) -> Value {
 #[ignore = "needs KUEUE_CONTROLLER"]
 fn a_gang_keeps_its_quota_through_a_replacement_and_frees_it_at_its_end() {
     let (cluster, kueue) = start(waiting_for_pods("10m"));
+    // Kueue makes a successor of the same name an owner of the Workload only once the old reference has been collected.
+    let _controllers = kube_controllers(&cluster, "garbagecollector");
     let mut pods = cluster.create_all(gang("a")).split_off(1);
     let preview = preview(&Proxy::new(&cluster).run(IMPORT).exits(0).counts("imported", 3));
     kueue.catch_up();
@@ -42,10 +45,13 @@ fn a_gang_keeps_its_quota_through_a_replacement_and_frees_it_at_its_end() {
     cluster.run(VERIFY).exits(0).counts("alreadyImported", 3);
 
     pods[1] = replace(&cluster, &pods[1]);
-    eventually("Kueue to miss the member", || !cluster.workloads()[0].is("PodsReady"));
+    eventually("Kueue to miss the member", || cluster.workloads()[0].is("WaitingForReplacementPods"));
     cluster.run(VERIFY).exits(1).gives("master", "WouldBeDeleted");
     cluster.run(IMPORT).exits(0).counts("imported", 1);
-    eventually("the gang to be whole again", || cluster.workloads()[0].is("PodsReady"));
+    eventually("the gang to be whole again", || {
+        cluster.workloads()[0].is("PodsReady") && !cluster.workloads()[0].is("WaitingForReplacementPods")
+    });
+    eventually("the new member to own the Workload", || cluster.workloads()[0].is_owned_by(&pods[1]));
     cluster.assert_imported(&pods);
     cluster.run(VERIFY).exits(0).counts("alreadyImported", 3);
     assert_eq!(usage(&cluster), preview);
@@ -64,14 +70,20 @@ fn a_gang_keeps_its_quota_through_a_replacement_and_frees_it_at_its_end() {
 
 #[test]
 #[ignore = "needs KUEUE_CONTROLLER"]
-fn a_gang_that_stays_short_of_a_member_is_evicted_as_the_warning_says() {
+fn a_gang_that_outlives_a_member_is_evicted_as_the_warning_says() {
+    // 0.14 cannot take back a PodsReady that an import has written, so it never starts the recoveryTimeout.
+    if Kueue::api() == Api::KueueV1beta1 {
+        return;
+    }
     let (cluster, kueue) = start(waiting_for_pods("2s"));
     let pods = cluster.create_all(gang("a")).split_off(1);
     cluster.run(IMPORT).exits(0).reports("MemberLossEvicts");
     kueue.catch_up();
-    let successor = replace(&cluster, &pods[1]);
+    cluster.set_status(
+        &pods[1],
+        json!({"phase": "Succeeded", "conditions": [condition("Ready", "False", "PodCompleted")]}),
+    );
     eventually("the others to be evicted", || cluster.find("Pod", "a", "master").is_none_or(|pod| pod.is_deleted()));
-    survivors(&cluster, &[successor]);
 }
 
 #[test]

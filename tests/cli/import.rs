@@ -264,3 +264,21 @@ fn a_pod_that_appears_after_the_check_is_left_alone() {
     assert_eq!(cluster.pod("a", "late").label(MANAGED), None);
     assert_eq!(cluster.workloads().len(), 1);
 }
+
+/// Kueue before 0.16 applies the condition without force.
+#[test]
+fn an_older_kueue_can_say_that_imported_pods_are_no_longer_ready() {
+    let api = Api::KueueV1beta1;
+    let cluster = Cluster::holding(api, kueue_basics().into_iter().map(|object| api.convert(object)));
+    let pods = cluster.add_pods("a", 1);
+    cluster.run(IMPORT).exits(0);
+    cluster.assert_imported(&pods);
+    let workload = cluster.workload_of(&pods[0]);
+    let unready = json!({"apiVersion": workload["apiVersion"], "kind": "Workload", "metadata": {"name": workload.name()},
+        "status": {"conditions": [condition("PodsReady", "False", "WaitForRecovery")]}});
+    let apply =
+        "apply --server-side --subresource status --field-manager kueue-job-controller-PodsReady -n a -f w.json";
+    cluster.kubectl(apply).file("w.json", unready.to_string()).run().exits(0);
+    let workload = cluster.reload(&workload);
+    assert!(workload.is("Admitted") && !workload.is("PodsReady"));
+}

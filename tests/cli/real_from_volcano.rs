@@ -71,10 +71,6 @@ fn a_gang_keeps_its_quota_through_a_replacement_and_frees_it_at_its_end() {
 #[test]
 #[ignore = "needs KUEUE_CONTROLLER"]
 fn a_gang_that_outlives_a_member_is_evicted_as_the_warning_says() {
-    // 0.14 cannot take back a PodsReady that an import has written, so it never starts the recoveryTimeout.
-    if Kueue::api() == Api::KueueV1beta1 {
-        return;
-    }
     let (cluster, kueue) = start(waiting_for_pods("2s"));
     let pods = cluster.create_all(gang("a")).split_off(1);
     cluster.run(IMPORT).exits(0).reports("MemberLossEvicts");

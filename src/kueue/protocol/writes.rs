@@ -21,6 +21,10 @@ use crate::verdict::unit::{Admission, PodSet};
 /// Kueue clears an admission by applying a status without it, which works only on fields of this manager.
 pub const APPLY: Verb = Verb::ApplyStatus("kueue-admission");
 
+/// Before 0.16, and so wherever Workloads are stored as v1beta1, Kueue applies `PodsReady` as this manager, without force. If any
+/// other owns the condition, work that stops being ready is never evicted, and its replacements never start.
+const APPLY_READY: Verb = Verb::ApplyStatus("kueue-job-controller-PodsReady");
+
 /// The name that Kueue would choose, so that every run, and every retry, arrives at the same one.
 pub fn workload_name(kind: &str, group: &str, name: &str, uid: &str) -> String {
     let hash = Sha1::digest(format!("{kind}\n{group}\n{name}\n{uid}"));
@@ -50,6 +54,11 @@ impl Status {
             .is_some_and(|conditions| conditions.iter().any(|condition| condition["type"] == kind))
     }
 
+    fn take(&mut self, kind: &str) -> Option<Value> {
+        let conditions = self.0["conditions"].as_array_mut()?;
+        Some(conditions.remove(conditions.iter().position(|condition| condition["type"] == kind)?))
+    }
+
     /// The time moves only when the condition flips.
     fn set(&mut self, kind: &str, holds: bool, reason: &str, message: &str, since: &str) {
         let status = if holds { "True" } else { "False" };
@@ -77,7 +86,14 @@ impl Status {
     }
 }
 
-/// Admits the Workload as planned. `started` is when its first pod began to run.
+fn apply(key: &Key, holder: &Holder, verb: Verb, status: Status) -> Write {
+    let mut metadata = holder.meta.preconditions();
+    metadata["name"] = key.name.as_str().into();
+    let body = json!({"apiVersion": key.resource.api_version, "kind": key.resource.kind, "metadata": metadata, "status": status.0});
+    Write::new(key, verb, body)
+}
+
+/// The write that admits the Workload as planned, or one that has to come first. `started` is when its first pod began to run.
 pub fn admit(
     key: &Key,
     holder: &Holder,
@@ -89,6 +105,12 @@ pub fn admit(
 ) -> serde_json::Result<Write> {
     let now = stamp(now);
     let mut status = Status::of(holder)?;
+    let (message, is_ready_apart) = ("Imported while running", Version::of(&key.resource) == Version::V1beta1);
+    if is_ready_apart && status.take("PodsReady").is_none_or(|condition| condition["status"] != "True") {
+        let mut ready = Status(json!({"conditions": []}));
+        ready.set("PodsReady", true, "Started", message, &now);
+        return Ok(apply(key, holder, APPLY_READY, ready));
+    }
     let assignment = |set: &PodSet| {
         let lines = &set.lines;
         let mut written = json!({"name": set.name, "count": set.count, "flavors": flavors(lines), "resourceUsage": usage(lines, set.count)});
@@ -102,11 +124,12 @@ pub fn admit(
         let assignments: Vec<Value> = admission.sets.iter().map(assignment).collect();
         status.0["admission"] = json!({"clusterQueue": admission.cluster_queue, "podSetAssignments": assignments});
     }
-    let message = "Imported while running";
     // Preemption takes the newest reservation first, so old work gets its age. Admitted starts timeouts, so it is now.
     status.set("QuotaReserved", true, IMPORTED, message, started.unwrap_or(&now));
     status.set("Admitted", true, IMPORTED, message, &now);
-    status.set("PodsReady", true, "Started", message, &now);
+    if !is_ready_apart {
+        status.set("PodsReady", true, "Started", message, &now);
+    }
     // Kueue provisions for any Workload that holds quota, is not evicted, and has a check that is not Ready. So the checks
     // go into the same write as the admission, and again into the one that clears the eviction, which may have reset them.
     for check in checks {
@@ -119,10 +142,7 @@ pub fn admit(
     }
     // Owning this field would make Kueue's own later applies try to remove it, which its webhook refuses.
     status.0.as_object_mut().and_then(|status| status.remove("reclaimablePods"));
-    let mut metadata = holder.meta.preconditions();
-    metadata["name"] = key.name.as_str().into();
-    let body = json!({"apiVersion": key.resource.api_version, "kind": key.resource.kind, "metadata": metadata, "status": status.0});
-    Ok(Write::new(key, APPLY, body))
+    Ok(apply(key, holder, APPLY, status))
 }
 
 pub fn activate(key: &Key, holder: &Holder) -> Write {

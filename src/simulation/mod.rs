@@ -87,6 +87,14 @@ fn a_move_needs_each_step_of_its_order() {
     }
 }
 
+/// In each, a controller starts while the bridge is being made.
+#[test]
+fn a_bridge_is_never_left_to_the_scheduler() {
+    for schedule in [115, 787].map(Schedule::draw_move) {
+        assert!(goes_well(&schedule), "{}", tell(&schedule));
+    }
+}
+
 /// In each, an outage keeps one import from marking another's Workload, whose label is on its way.
 #[test]
 fn an_outage_is_no_reason_to_do_without_a_mark() {

@@ -4,6 +4,8 @@ use crate::common::*;
 use crate::groups::two_roles;
 
 pub const MOVE: &str = "move -n a --to-queue r --yes --wait 100ms -o json";
+/// Four writes for the bridge, the mark, and the one that disarms.
+const UNTIL_DISARMED: usize = 6;
 pub const BRIDGE: &str = "pod-importer/move";
 
 /// The ClusterQueue `other`, and the LocalQueue `r` that leads to it.
@@ -287,7 +289,7 @@ fn a_mapping_by_queue_still_takes_work_that_has_lost_that_label() {
     let cluster = cluster(Api::Kueue);
     let pods = cluster.add_pods("a", 1);
     cluster.run(IMPORT).exits(0);
-    assert!(Proxy::new(&cluster).run_until_write(MOVE, 4).is_none());
+    assert!(Proxy::new(&cluster).run_until_write(MOVE, UNTIL_DISARMED).is_none());
     assert_eq!(cluster.reload(&pods[0]).label(QUEUE_NAME), None);
     assert_not_checked(&cluster.read(&format!("{MOVE} -l {QUEUE_NAME}")), "cut short");
     let mapping = format!("- match: {{labels: {{{QUEUE_NAME}: q}}}}\n  toQueue: r\n- skip: true\n");
@@ -334,7 +336,7 @@ fn a_job_that_is_suspended_on_its_way_is_left_in_a_queue() {
 fn the_bridge_of_a_job_stays_between_two_pods_and_goes_with_its_workload_once_the_job_has_ended() {
     let cluster = cluster(Api::Kueue);
     let (batch, pod) = imported_job(&cluster, job("a", "batch", 1));
-    assert!(Proxy::new(&cluster).run_until_write(MOVE, 4).is_none());
+    assert!(Proxy::new(&cluster).run_until_write(MOVE, UNTIL_DISARMED).is_none());
     cluster.delete(&pod);
     cluster.run(MOVE).exits(0).says("was kept");
     assert_eq!(cluster.workloads().len(), 2);

@@ -57,15 +57,15 @@ fn a_thousand_pods_are_moved_and_moved_back_through_failing_requests_and_kills()
         }
         proxy.run_until_write(command, usize::MAX).unwrap().exits(0)
     };
-    // The kills fall among the bridges, the disarming, the new Workloads and the arming.
+    // The kills fall among the bridges, the disarming, and the new Workloads.
     let command = "move -n a --from-queue q --to-queue r --yes -o json";
-    run_killing(command, &[1500, 4200, 4000, 3500]);
+    run_killing(command, &[1500, 4500, 5000]);
     assert_cpus(&cluster, &kueue, [0, 1000]);
     assert_eq!((usage_of(&cluster, "main"), usage_of(&cluster, "other")), (BTreeMap::new(), before.clone()));
     assert_in(&cluster, &pods, "r", "other");
 
     // Each piece of a move that was resumed has the ID of the run that finished it.
-    let runs = cluster.workloads().iter().map(|it| it.label(RUN).unwrap().to_owned()).collect::<Vec<_>>();
+    let runs = cluster.list("Workload", "a").iter().map(|it| it.label(RUN).unwrap().to_owned()).collect::<Vec<_>>();
     for run in std::collections::BTreeSet::from_iter(&runs) {
         let size = runs.iter().filter(|other| *other == run).count();
         run_killing(&format!("undo --run {run} --yes -o json"), &[7 * size]);

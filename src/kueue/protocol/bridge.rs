@@ -43,8 +43,9 @@ impl<'a> Bridge<'a> {
         }
     }
 
-    /// It has the work's priority and is newer, so Kueue would preempt it before the work.
-    pub fn create(&self, active: bool) -> Write {
+    /// It has the work's priority and is newer, so Kueue would preempt it before the work. It starts inactive even
+    /// with no controller, since one that starts meanwhile could erase its admission.
+    pub fn create(&self) -> Write {
         let Self { key, admission, trip, .. } = self;
         let template = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "bridge", "image": "none"}]}});
         let set = |set: &PodSet| json!({"name": set.name, "count": set.count, "template": template});
@@ -57,7 +58,7 @@ impl<'a> Bridge<'a> {
             "apiVersion": key.resource.api_version, "kind": "Workload",
             "metadata": {"name": key.name, "namespace": key.namespace, "labels": {BRIDGE: self.run}, "annotations": annotations},
             "spec": {
-                "queueName": admission.queue, "active": active, "podSets": Value::from_iter(admission.sets.iter().map(set)),
+                "queueName": admission.queue, "active": false, "podSets": Value::from_iter(admission.sets.iter().map(set)),
                 "priority": admission.priority.as_ref().map_or(0, |priority| priority.value),
             },
         });
@@ -74,7 +75,7 @@ impl<'a> Bridge<'a> {
         });
         let journey = workload.and_then(|workload| workload.journey.as_deref());
         let is_earlier = journey.and_then(|journey| journey.bridged_by.as_deref()).is_some_and(|run| run != self.run);
-        match order::import(&Facts { has_checks: !self.checks.names.is_empty(), ..Facts::of(observed, &[], state) }) {
+        match order::import(&Facts::of(observed, &[], state)) {
             Action::GiveUp(_) if is_earlier => Action::Delete,
             action => action,
         }
@@ -102,7 +103,7 @@ impl Protocol for Bridge<'_> {
         let (key, holder) = (&self.key, &observed.holder);
         let workload = holder.as_ref().map(|holder| Workload::parse(&holder.raw)).transpose()?;
         Ok(match (self.decide(observed, workload.as_ref()), holder) {
-            (Action::Create { active }, _) => Step::Write(self.create(active)),
+            (Action::Create { .. }, _) => Step::Write(self.create()),
             (Action::Admit { held }, Some(holder)) => {
                 Step::Write(writes::admit(key, holder, &self.admission, &self.checks.names, held, None, now)?)
             }

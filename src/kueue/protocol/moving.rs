@@ -181,7 +181,7 @@ impl Protocol for Move<'_> {
     }
 
     fn rehearsal(&self, subjects: &[Subject]) -> serde_json::Result<Option<(Write, Write)>> {
-        Ok(self.patches(subjects)?.into_iter().next().map(|patch| (patch, self.bridge.create(false))))
+        Ok(self.patches(subjects)?.into_iter().next().map(|patch| (patch, self.bridge.create())))
     }
 
     fn patches(&self, subjects: &[Subject]) -> serde_json::Result<Vec<Write>> {

@@ -16,7 +16,8 @@ fn end_to_end(api: Api) {
     let proxy = Proxy::new(&cluster);
     let import = proxy.run(&format!("{IMPORT} --chunk-size 4")).exits(0).counts("imported", 6);
     assert_eq!(import.json()["dryRun"], false);
-    assert_eq!(proxy.writes().len(), 3 * pods.len());
+    // On the older API, `PodsReady` takes a write of its own.
+    assert_eq!(proxy.writes().len(), if api == Api::Kueue { 3 } else { 4 } * pods.len());
     cluster.assert_imported(&pods);
     cluster.assert_restored(&[bystander]);
     for pod in &pods {

@@ -57,10 +57,12 @@ jobs:
             ./importer completions "$shell" > "completions/importer.$shell"
           done
           tar -czf "../importer-$TARGET.tar.gz" importer kubectl-importer completions LICENSE README.md
+          # Krew refuses an archive that has a link in it, and makes its own.
+          tar -czf "../krew-$TARGET.tar.gz" importer LICENSE
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}
-          path: importer-*.tar.gz
+          path: "*.tar.gz"
           if-no-files-found: error
 
   publish:
@@ -70,11 +72,16 @@ jobs:
     permissions:
       contents: write
     steps:
+      - uses: actions/checkout@v4
       - uses: actions/download-artifact@v4
         with:
           merge-multiple: true
-      - run: sha256sum importer-*.tar.gz > SHA256SUMS
-      - run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes importer-*.tar.gz SHA256SUMS
+      - run: sha256sum -- *.tar.gz > SHA256SUMS
+      - name: Write the Krew manifest
+        run: .ci/krew-manifest "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" "$GITHUB_REF_NAME" > importer.yaml
+      - run: >-
+          gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes
+          ./*.tar.gz SHA256SUMS importer.yaml mapping.schema.json
         env:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}

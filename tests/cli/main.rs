@@ -63,6 +63,7 @@ mod resume;
 mod rewrites;
 mod role_hashes;
 mod runbook;
+mod schema;
 mod snapshot;
 mod spelling;
 mod status;

@@ -14,6 +14,7 @@ pub mod devices;
 pub mod farm;
 pub mod http;
 pub mod importer;
+pub mod json_schema;
 pub mod objects;
 pub mod operators;
 pub mod pki;

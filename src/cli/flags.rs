@@ -167,7 +167,7 @@ pub enum Predecessor {
 #[command(next_help_heading = "Output")]
 pub struct Gate {
     /// The form of the report
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", value_parser = values::format::<Format>())]
     pub output: Format,
 
     /// Reason codes to accept, or warnings to silence

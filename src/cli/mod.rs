@@ -10,6 +10,7 @@ use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::flags::{ConnectionFlags, Consent, Files, Gate, Import, MappingFlags, Predecessor, Scope, TargetFlags};
 use crate::k8s::names;
+use crate::report::Format;
 use crate::verdict::target::Target;
 
 const EXIT_CODES: &str = "Exit codes:
@@ -144,6 +145,7 @@ pub struct HandOverArgs {
 }
 
 #[derive(Args)]
+#[command(mut_arg("output", |arg| arg.value_parser(clap::value_parser!(Format))))]
 pub struct VerifyArgs {
     #[command(flatten)]
     pub scope: Scope,
@@ -258,7 +260,7 @@ pub struct StatusArgs {
     pub scope: Scope,
 
     /// The form of the output
-    #[arg(short, long, value_name = "FORMAT", default_value = "text", help_heading = "Output")]
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", value_parser = values::format::<StatusFormat>(), help_heading = "Output")]
     pub output: StatusFormat,
 
     #[command(flatten)]

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use clap::ValueEnum;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use k8s_openapi::jiff::SignedDuration;
 
 use crate::k8s::names;
@@ -43,4 +45,14 @@ pub fn added_label(text: &str) -> Result<(String, String), String> {
 
 pub fn release(text: &str) -> Result<Release, String> {
     text.parse().and_then(Release::supported)
+}
+
+/// A value of `-o` for any command but `verify`. Its metrics are not offered, and whoever asks for them is told where they are.
+pub fn format<T: ValueEnum + Send + Sync + 'static>() -> impl TypedValueParser<Value = T> {
+    const METRICS: &str = "prometheus";
+    let offered = T::value_variants().iter().filter_map(T::to_possible_value).filter(|it| it.get_name() != METRICS);
+    PossibleValuesParser::new(offered.chain([PossibleValue::new(METRICS).hide(true)])).try_map(|name| match &*name {
+        METRICS => Err("only verify prints metrics; run `verify -o prometheus`, or use -o json here".into()),
+        name => T::from_str(name, false),
+    })
 }

@@ -1,6 +1,9 @@
 //! `verify`, whose verdicts `status` also rests on.
 
+use std::time::Instant;
+
 use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
 
 use super::installed::Wishes;
 use super::session::{
@@ -11,8 +14,9 @@ use crate::cli::VerifyArgs;
 use crate::cli::flags::{ConnectionFlags, Files, Scope};
 use crate::k8s::owner::Owners;
 use crate::kueue::preemption::MAY_BORROW;
-use crate::report::{Command, Report};
-use crate::stop::Stop;
+use crate::report::prometheus::Timing;
+use crate::report::{Command, Format, Report};
+use crate::stop::{Interrupted, Stop};
 use crate::survey::Source;
 use crate::survey::podless::Podless;
 use crate::verdict::history::Eviction;
@@ -66,7 +70,7 @@ fn is_preemptible(Row { verdict, .. }: &Row) -> bool {
 }
 
 pub async fn run(VerifyArgs { scope, target, gate, connection, files }: &VerifyArgs, stop: &Stop) -> Result<Exit> {
-    let wishes = Wishes::of(target);
+    let (wishes, began, clock) = (Wishes::of(target), Timestamp::now(), Instant::now());
     let auditing = async {
         let mut found = audit(scope, &wishes, connection, files, gate.allowed(), stop).await?;
         if !gate.allowed().has(Code::Evicted) {
@@ -75,8 +79,14 @@ pub async fn run(VerifyArgs { scope, target, gate, connection, files }: &VerifyA
         }
         Ok(found)
     };
-    let Audit { session, rows, findings, .. } = ending::reading(Command::Verify, gate, stop, auditing).await?;
-    let mut report = Report { rows, findings, ..ending::report(Command::Verify, &session, gate) };
+    let audited = ending::reading(Command::Verify, gate, stop, auditing).await;
+    // Whoever collects metrics sees no exit code, so they have to say that the run failed. An interrupted one has said so.
+    if gate.output == Format::Prometheus && audited.as_ref().is_err_and(|error| !error.is::<Interrupted>()) {
+        let _ = ending::unwritten(&Report { command: Command::Verify, ..Report::default() }, gate);
+    }
+    let Audit { session, rows, findings, .. } = audited?;
+    let timing = Some(Timing { began, took: clock.elapsed() });
+    let mut report = Report { rows, findings, timing, ..ending::report(Command::Verify, &session, gate) };
     report.findings.extend(session.proofreader.findings(gate.allowed()));
     let line = match (report.rows.iter().any(|row| row.verdict.has(Code::WouldBeDeleted)), report.fails()) {
         (true, _) => {

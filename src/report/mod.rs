@@ -10,6 +10,7 @@ mod markdown;
 pub mod moves;
 mod owners;
 pub mod plan;
+pub mod prometheus;
 pub mod status;
 mod table;
 mod text;
@@ -26,6 +27,7 @@ use serde::Serialize;
 
 use self::address::Address;
 use self::moves::Leg;
+use self::prometheus::Timing;
 use crate::handover::proposal::Proposal;
 use crate::k8s::cluster_name::ClusterName;
 use crate::policy::harm::{Impact, Victim};
@@ -46,6 +48,7 @@ pub enum Format {
     Json,
     Junit,
     Markdown,
+    Prometheus,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -88,6 +91,8 @@ pub struct Report {
     pub executed: bool,
     /// Whether it stopped before it had seen, or reached, every pod.
     pub interrupted: bool,
+    /// Only for a `verify` that reached its end.
+    pub timing: Option<Timing>,
     pub run: Option<String>,
     pub strict: bool,
     pub rows: Vec<Row>,
@@ -318,6 +323,7 @@ impl Report {
             Format::Json => json::write_report(self, out),
             Format::Junit => junit::write(self, out),
             Format::Markdown => markdown::write(self, out),
+            Format::Prometheus => prometheus::write(self, out),
         }
     }
 }

@@ -86,7 +86,7 @@ pub fn write(plan: &Plan, format: Format, colour: bool, out: &mut dyn Write) -> 
     let tables =
         [(&HEADER[..], first_of(rows(plan, wide).into_iter(), most)), (&OWNERS_HEADER, first_of(owners, most))];
     match format {
-        Format::Json | Format::Junit => return Ok(()),
+        Format::Json | Format::Junit | Format::Prometheus => return Ok(()),
         Format::Markdown => {
             writeln!(out, "### {title}\n")?;
             facts(plan).iter().try_for_each(|fact| writeln!(out, "- {}", markdown::plain(fact)))?;

@@ -29,6 +29,7 @@ mod import;
 mod jobs;
 mod journey;
 mod mapping;
+mod metrics;
 mod moves;
 mod outline;
 mod owners;

@@ -2,8 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::BufReader;
+use std::path::Path;
+use std::sync::mpsc;
 
 use super::*;
+use crate::metrics::series;
+use crate::support::http::Server;
 
 const ACCOUNT: &str = "system:serviceaccount:pod-importer:pod-importer";
 const READS: [&str; 7] = [
@@ -178,6 +183,39 @@ fn the_job_only_checks_until_it_is_edited() {
 }
 
 #[test]
+fn the_cron_job_pushes_what_the_reader_sees() {
+    let installation = Installation::new(Api::Kueue);
+    let cluster = &installation.cluster;
+    let text = example("monitoring/cronjob.yaml");
+    cluster.kubectl("apply --warnings-as-errors -f -").stdin(&text).run().exits(0);
+    cluster.create(pod("pod-importer", "its-own"));
+    let spec = documents(&text)[0]["spec"]["jobTemplate"]["spec"]["template"]["spec"].clone();
+    assert_eq!(format!("system:serviceaccount:pod-importer:{}", spec["serviceAccountName"].text()), ACCOUNT);
+
+    let (sender, pushes) = mpsc::channel();
+    let gateway = Server::start(move |mut socket| {
+        sender.send(Request::read(&mut BufReader::new(socket))?).unwrap();
+        Response::new(200, &Value::Null).write(&mut socket)
+    });
+    let push = || {
+        let (container, folder) = (&spec["containers"][0], Path::new(env!("CARGO_BIN_EXE_importer")).parent().unwrap());
+        let [program, words @ ..] = container["command"].items() else { panic!("no command") };
+        let command = words.iter().map(Object::text).fold(Importer::program(program.text(), ""), Importer::arg);
+        let command = command.env("PATH", format!("{}:/usr/bin:/bin", folder.display()));
+        let command = command.env(container["env"][0]["name"].text(), format!("http://127.0.0.1:{}", gateway.port));
+        installation.prepare(command).run().exits(0);
+        let request = pushes.try_recv().unwrap();
+        assert_eq!([&request.method, &request.target], ["POST", "/metrics/job/pod-importer"]);
+        series(&String::from_utf8(request.body).unwrap())
+    };
+    assert_eq!(push()["complete"], 0., "it has no role yet");
+    installation.apply("kueue-reader");
+    let pushed = push();
+    assert_eq!([pushed["passed"], pushed[r#"pods{state="not_imported"}"#]], [1., installation.pods.len() as f64]);
+    assert!(!pushed.keys().any(|series| series.contains("could not be")), "{pushed:#?}");
+}
+
+#[test]
 #[ignore = "needs user namespaces, to mount a ServiceAccount where a pod has it"]
 fn in_a_pod_with_no_kubeconfig() {
     let installation = Installation::new(Api::Kueue);
@@ -185,7 +223,7 @@ fn in_a_pod_with_no_kubeconfig() {
     let cluster = &installation.cluster;
     let mount = "set -e; mount -t tmpfs none /var/run; to=/var/run/secrets/kubernetes.io; mkdir -p $to; \
                  cp -r account $to/serviceaccount; exec \"$@\"";
-    let in_pod = |program: &std::path::Path, args: &str| {
+    let in_pod = |program: &Path, args: &str| {
         let command = Importer::program("unshare", "--map-root-user --mount sh -c").arg(mount).arg("sh").arg(program);
         args.split(' ')
             .fold(command, Importer::arg)

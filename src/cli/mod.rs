@@ -6,6 +6,7 @@ mod values;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::flags::{ConnectionFlags, Consent, Files, Gate, Import, MappingFlags, Predecessor, Scope, TargetFlags};
@@ -59,6 +60,8 @@ pub enum Command {
     Queue(QueueCommand),
     /// Draft a mapping, queues or owner patches from the running pods
     Suggest(SuggestArgs),
+    /// Print the patches that exempt you from the webhooks that would refuse an import, and apply none
+    Exempt(ExemptArgs),
     /// Print all that a check reads, without env values, arguments or commands
     Snapshot(SnapshotArgs),
     /// Print shell completions
@@ -142,6 +145,26 @@ pub struct HandOverArgs {
     pub gate: Gate,
     #[command(flatten)]
     pub connection: ConnectionFlags,
+}
+
+#[derive(Args)]
+pub struct ExemptArgs {
+    /// The saved output of `check -o json`, in place of that check's flags
+    #[arg(long, value_name = "FILE")]
+    pub plan: Option<PathBuf>,
+
+    /// Print only the patches that end the exemption; this needs no plan or mapping
+    #[arg(long)]
+    pub remove: bool,
+
+    /// Who will import, such as system:serviceaccount:NAMESPACE:NAME [default: you]
+    #[arg(long, value_name = "USER", value_parser = NonEmptyStringValueParser::new())]
+    pub for_user: Option<String>,
+
+    #[command(flatten)]
+    pub survey: Survey,
+    #[command(flatten)]
+    pub files: Files,
 }
 
 #[derive(Args)]

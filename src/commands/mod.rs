@@ -4,6 +4,7 @@ mod beside;
 mod change;
 mod check;
 mod ending;
+mod exempt;
 mod explain;
 mod hand_over;
 mod history;
@@ -74,6 +75,7 @@ pub async fn run(command: Command) -> Result<Exit> {
         Command::Queue(QueueCommand::Open(args)) => queue::run(&args, Position::Open, stop).await,
         Command::Queue(QueueCommand::Close(args)) => queue::run(&args, Position::Closed, stop).await,
         Command::Suggest(args) => stop.abandoning(suggest::run(&args, stop), terminal::clear_progress).await,
+        Command::Exempt(args) => stop.abandoning(exempt::run(&args, stop), terminal::clear_progress).await,
         Command::Snapshot(args) => stop.abandoning(snapshot::run(&args, stop), terminal::clear_progress).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

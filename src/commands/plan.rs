@@ -6,25 +6,32 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::files;
-use crate::policy::plan::Plan;
+use crate::policy::plan::{Plan, Refusals};
 use crate::report::{Command, Report};
 use crate::text::count;
 use crate::verdict::row::Outcome;
 
+const OF_IMPORTS: &[&str] = &["check", "import", "hand-over"];
+
 /// The first of the `commands` is the usual one to make it with.
-fn read(path: &Path, commands: &[&str]) -> Result<Plan> {
-    Plan::read(BufReader::new(files::open(path)?), commands)
+fn read(path: &Path, commands: &[&str], refusals: Refusals) -> Result<Plan> {
+    Plan::read(BufReader::new(files::open(path)?), commands, refusals)
         .with_context(|| format!("{} is not a whole plan from `{} -o json`", path.display(), commands[0]))
 }
 
 /// For an import or a hand-over.
 pub fn read_plan(path: &Path) -> Result<Plan> {
-    read(path, &["check", "import", "hand-over"])
+    read(path, OF_IMPORTS, Refusals::Stand)
+}
+
+/// The same, only to find out which exemption it needs.
+pub fn read_plan_as_if_exempt(path: &Path) -> Result<Plan> {
+    read(path, OF_IMPORTS, Refusals::Lifted)
 }
 
 /// For a command that takes only its own report.
 pub fn read_plan_of(path: &Path, command: Command) -> Result<Plan> {
-    read(path, &[command.name()])
+    read(path, &[command.name()], Refusals::Stand)
 }
 
 /// The closing lines of a check that was held to the `plan`. `import` is the command that carries it out.

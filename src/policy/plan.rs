@@ -34,6 +34,29 @@ struct Document {
     pods: Vec<Entry>,
 }
 
+/// What becomes of the work that a webhook refused when the plan was made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Refusals {
+    Stand,
+    /// It counts as planned. Nothing may be written by such a plan, which nobody has reviewed.
+    Lifted,
+}
+
+impl Document {
+    /// Says whether there were any.
+    fn lift_refusals(&mut self) -> bool {
+        let is_refusal = |code: &Option<String>| code.as_deref() == Some(Code::WebhookRefuses.name());
+        let mut were_any = false;
+        for entry in self.pods.iter_mut().filter(|entry| is_refusal(&entry.code)) {
+            (entry.outcome, were_any) = (Outcome::Importable, true);
+        }
+        for owner in self.hand_overs.iter_mut().filter(|owner| is_refusal(&owner.code)) {
+            (owner.state, were_any) = (State::Planned, true);
+        }
+        were_any
+    }
+}
+
 /// The Workloads that a repair would remove.
 #[derive(Debug, Deserialize)]
 struct Removed {
@@ -49,6 +72,7 @@ struct Reviewed {
     uid: String,
     local_queue: String,
     state: State,
+    code: Option<String>,
     allowed: Vec<String>,
 }
 
@@ -95,6 +119,8 @@ pub struct Plan {
     pub cluster: ClusterName,
     /// The code of each pod that it would not import.
     pub refused: Vec<String>,
+    /// Whether it has work only because refusals were lifted.
+    pub was_refused: bool,
     /// The pods that it would import or found imported, by namespace and name.
     pods: BTreeMap<String, BTreeMap<String, Entry>>,
     /// By the owner's UID.
@@ -155,8 +181,9 @@ impl Entry {
 
 impl Plan {
     /// It has to be the report of one of these `commands`.
-    pub fn read(json: impl std::io::Read, commands: &[&str]) -> Result<Self> {
-        let document: Document = serde_json::from_reader(json)?;
+    pub fn read(json: impl std::io::Read, commands: &[&str], refusals: Refusals) -> Result<Self> {
+        let mut document: Document = serde_json::from_reader(json)?;
+        let was_refused = refusals == Refusals::Lifted && document.lift_refusals();
         ensure!(
             matches!(document.version, 1 | 2),
             "it has version {}, which only a later release reads",
@@ -179,7 +206,16 @@ impl Plan {
         let hand_overs = passed.map(|owner| (owner.uid.clone(), owner)).collect();
         let cluster = document.cluster.unwrap_or_default();
         let removed = document.moves.into_iter().flat_map(|leg| leg.workloads).collect();
-        Ok(Self { removed, target: document.target, options: document.options, cluster, refused, pods, hand_overs })
+        Ok(Self {
+            removed,
+            target: document.target,
+            options: document.options,
+            cluster,
+            refused,
+            was_refused,
+            pods,
+            hand_overs,
+        })
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {

@@ -16,7 +16,7 @@ pub struct Address {
 }
 
 impl Address {
-    fn command(&self, command: &str) -> String {
+    pub fn command(&self, command: &str) -> String {
         if let Some(rest) = command.strip_prefix("kubectl ") {
             return format!("kubectl{} {rest}", self.for_kubectl);
         }

@@ -1,6 +1,7 @@
 //! The result of a run, grouped by problem, and the forms in which it is written.
 
 pub mod address;
+pub mod exemption;
 pub mod explanation;
 mod hand_overs;
 mod json;

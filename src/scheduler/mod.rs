@@ -4,6 +4,7 @@
 
 pub mod allot;
 pub mod draft;
+pub mod exemption;
 pub mod explanation;
 pub mod grant;
 pub mod mover;

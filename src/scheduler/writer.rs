@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use anyhow::Result;
+
+use super::exemption::{Exemption, Work};
 use super::mover::Mover;
 use super::protocol::{Controller, Protocol};
 use crate::handover::proposal::Proposal;
@@ -125,6 +128,16 @@ pub trait Writer {
     /// A webhook's refusal in the scheduler's own terms, if it is the scheduler's webhook.
     fn explain(&self, _refusal: &Problem, _user: &str) -> Option<Problem> {
         None
+    }
+
+    /// The exemption from the scheduler's own webhooks that this user needs for the work.
+    fn exemption(&self, _user: &str, _work: Work) -> Result<Exemption> {
+        Ok(Exemption::default())
+    }
+
+    /// Whether such an exemption does away with the problem.
+    fn would_exempt(&self, _problem: &Problem) -> bool {
+        false
     }
 
     /// What the user should know before consenting to an import.

@@ -2,6 +2,7 @@
 
 pub mod behaviour;
 pub mod config;
+mod exemptions;
 pub mod given;
 mod needs;
 pub mod parts;

@@ -15,15 +15,16 @@ use crate::scheduler::release::Release;
 
 /// The name of the leader's Lease, unless the configuration gives another.
 pub const LEASE: &str = "c1f6bfd2.kueue.x-k8s.io";
+pub const POD_GUARD: &str = "vpod.kb.io";
 const GATES_FLAG: &str = "--feature-gates";
 
 /// The webhooks that forbid adding a queue's name to running work.
 pub fn guards() -> impl Iterator<Item = String> {
     let of_owners = kinds::ALL.iter().map(|kind| kind.webhook());
-    ["vpod.kb.io".into()]
+    [POD_GUARD.into()]
         .into_iter()
         .chain(of_owners)
-        .chain(serving_kinds::ALL.iter().map(|kind| format!("v{}.kb.io", kind.word())))
+        .chain(serving_kinds::ALL.iter().map(|kind| kind.webhook()))
         .chain(["vdeployment.kb.io".into()])
 }
 

@@ -1,17 +1,16 @@
 //! What an administrator can do when one of Kueue's own webhooks stands in the way. The importer never edits one itself.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
-
-use super::parts::{Install, guards};
+use super::parts::{Install, POD_GUARD, guards};
 use crate::k8s::object::OwnerRef;
 use crate::k8s::resource::group_of;
 use crate::kueue::owners::kinds;
-use crate::text::{shell, some_of};
-use crate::verdict::problem::{Code, Finding, Problem};
+use crate::scheduler::exemption::Patch;
+use crate::text::shell;
+use crate::verdict::problem::{Code, Problem};
 
-const EXEMPTION: &str = "pod-importer";
+const NARROWER: &str = "`importer exempt` narrows this to what an import needs, and with --remove prints how to end it";
 /// The webhooks that an import or an undo can meet.
 const OTHERS: [&str; 2] = ["vworkload.kb.io", "mworkload.kb.io"];
 
@@ -40,19 +39,19 @@ pub fn outage(refusal: &str) -> Option<Outage> {
     }
 }
 
-fn patch_command(configuration: &str, hooks: &[String], condition: &Value) -> String {
-    let hooks: Vec<_> = hooks.iter().map(|name| json!({"name": name, "matchConditions": [condition]})).collect();
-    let patch = json!({"webhooks": hooks}).to_string();
-    format!("kubectl patch validatingwebhookconfiguration {} -p {}", shell(configuration), shell(&patch))
+/// The webhook of Kueue's that has answered a write with this refusal, and that an exemption would keep from being asked.
+pub fn refusing_guard(refusal: &Problem) -> Option<String> {
+    let is_answer = refusal.code == Code::WebhookRefuses && outage(&refusal.message).is_none();
+    is_answer.then(|| guards().find(|guard| refusal.message.contains(guard))).flatten()
 }
 
 /// The webhooks of the kinds that the first release imported, and whose integrations an import can do without.
 fn is_basic(guard: &str) -> bool {
-    guard == "vpod.kb.io" || kinds::ALL.iter().any(|kind| kind.is_of_first_release() && kind.webhook() == guard)
+    guard == POD_GUARD || kinds::ALL.iter().any(|kind| kind.is_of_first_release() && kind.webhook() == guard)
 }
 
 /// An operator puts back an edited webhook or ConfigMap, so the change has to be made in its own object.
-fn through_operator(operator: &OwnerRef, refusing: &str, message: String) -> Problem {
+pub fn through_operator(operator: &OwnerRef, refusing: &BTreeSet<String>, message: String) -> Problem {
     let group = group_of(&operator.api_version);
     let comment = match group.ends_with("openshift.io") {
         true => {
@@ -63,7 +62,8 @@ fn through_operator(operator: &OwnerRef, refusing: &str, message: String) -> Pro
         }
     };
     let for_owners = "# Take out that of each kind in --whole too, and pass --allow IntegrationOff:";
-    let comments = [comment].into_iter().chain((!is_basic(refusing)).then_some(for_owners)).map(String::from);
+    let has_owners = refusing.iter().any(|guard| !is_basic(guard));
+    let comments = [comment].into_iter().chain(has_owners.then_some(for_owners)).map(String::from);
     let object = format!("{}.{group}/{}", operator.kind.to_lowercase(), operator.name);
     let hint = format!(
         "an operator manages Kueue and would revert an exemption, so turn the integration off in {operator} until the import is done"
@@ -74,31 +74,6 @@ fn through_operator(operator: &OwnerRef, refusing: &str, message: String) -> Pro
 }
 
 impl Install {
-    /// Exemptions that an import needed, and that nothing needs afterwards.
-    pub fn exemptions(&self) -> Vec<Finding> {
-        let mut exempting = BTreeMap::<(&str, &str), Vec<String>>::new();
-        for (configuration, hook) in self.webhooks().filter(|(_, hook)| guards().any(|guard| guard == hook.name)) {
-            for condition in &hook.match_conditions {
-                if condition.name == EXEMPTION || condition.expression.contains("importer") {
-                    exempting.entry((configuration, &condition.name)).or_default().push(hook.name.clone());
-                }
-            }
-        }
-        let mut findings = Vec::new();
-        for ((configuration, condition), hooks) in exempting {
-            let removal = json!({"name": condition, "$patch": "delete"});
-            let problem = Code::ExemptionLeft.problem(
-                format!("the importer's user is still exempt from Kueue's {}", some_of(&hooks, 4)),
-                "remove the exemption once you no longer need to import or undo",
-            );
-            findings.push(Finding {
-                problem: problem.with_remedies([patch_command(configuration, &hooks, &removal)]),
-                object: Some(format!("ValidatingWebhookConfiguration/{configuration}")),
-            });
-        }
-        findings
-    }
-
     /// The configuration of the validating (`v`) or mutating (`m`) webhooks, if it is registered.
     fn configuration(&self, initial: char) -> Option<&str> {
         let mut hooks = self.webhooks();
@@ -155,27 +130,30 @@ impl Install {
         let message =
             format!("Kueue's webhook {refusing} does not let running work change its queue: {}", refusal.message);
         if let Some(operator) = self.operator() {
-            return Some(through_operator(operator, &refusing, message));
+            return Some(through_operator(operator, &[refusing].into(), message));
         }
-        let is_present = |guard: &String| *guard == refusing || self.webhooks().any(|(_, hook)| hook.name == *guard);
-        let guards =
-            Vec::from_iter(guards().filter(is_present).filter(|guard| is_basic(guard) || !is_basic(&refusing)));
-        let condition =
-            json!({"name": EXEMPTION, "expression": format!("request.userInfo.username != {}", json!(user))});
-        let usual = self.name_of("validating-webhook-configuration");
-        let exemption = patch_command(self.configuration('v').unwrap_or(&usual), &guards, &condition);
+        // The run may have other kinds of work, which it has not come to try.
+        let likely = guards().filter(|guard| is_basic(guard) || !is_basic(&refusing)).collect();
+        let mut patches = self.exempting(user, &likely);
+        if !patches.iter().any(|patch| patch.webhooks.contains(&refusing)) {
+            patches.push(self.exempting_unseen(user, &refusing));
+        }
+        let exemption = patches.iter().map(Patch::command);
         if !is_basic(&refusing) {
             let hint = "have an administrator exempt your user from Kueue's webhooks until the import is done";
-            let comment = "# `importer verify` prints the commands that remove this again:".into();
-            return Some(Code::WebhookRefuses.problem(message, hint).with_remedies([comment, exemption]));
+            let comment = format!("# {NARROWER}:");
+            return Some(
+                Code::WebhookRefuses.problem(message, hint).with_remedies([comment].into_iter().chain(exemption)),
+            );
         }
         let hint = "have an administrator exempt your user from that webhook, or turn its integration off, until the import is done";
-        Some(Code::WebhookRefuses.problem(message, hint).with_remedies([
-            "# Either exempt your user; `importer verify` prints the command that removes this again:".into(),
-            exemption,
+        let mut remedies = vec![format!("# Either exempt your user. {NARROWER}:")];
+        remedies.extend(exemption);
+        remedies.extend([
             "# or take pod, deployment, statefulset, leaderworkerset and, for --jobs, batch/job out of integrations.frameworks:".into(),
             self.kubectl("edit", "configmap", "manager-config"),
             format!("importer verify -A && {}", self.kubectl("rollout restart", "deployment", "controller-manager")),
-        ]))
+        ]);
+        Some(Code::WebhookRefuses.problem(message, hint).with_remedies(remedies))
     }
 }

@@ -4,6 +4,7 @@ mod bridge;
 pub mod controller;
 mod create;
 pub mod departures;
+mod guarded;
 pub mod import;
 mod moving;
 pub mod order;
@@ -15,17 +16,21 @@ pub mod undo;
 mod unlabel;
 pub mod writes;
 
+use anyhow::Result;
+
 pub use self::bridge::Bridge;
 use self::controller::KueueController;
 use self::import::Import;
 use self::moving::Move;
 use super::install::behaviour::Behaviour;
+use super::install::remedies::refusing_guard;
 use super::owners::adapter::Intent;
 use super::preemption::releasing;
 use super::{Kueue, next_pods};
 use crate::handover::proposal::Proposal;
 use crate::k8s::owner::Owners;
 use crate::k8s::resource::Key;
+use crate::scheduler::exemption::{Exemption, Work};
 use crate::scheduler::mover::Mover;
 use crate::scheduler::protocol::{Controller, Protocol};
 use crate::scheduler::writer::{Departures, Found, Freed, Imported, Leaving, Run, Writer};
@@ -74,6 +79,14 @@ impl Writer for Kueue {
 
     fn explain(&self, refusal: &Problem, user: &str) -> Option<Problem> {
         self.settings.install.explain(refusal, user, self.signs().is_scaled_to_zero())
+    }
+
+    fn exemption(&self, user: &str, work: Work) -> Result<Exemption> {
+        guarded::exemption(self, user, work)
+    }
+
+    fn would_exempt(&self, problem: &Problem) -> bool {
+        refusing_guard(problem).is_some()
     }
 
     fn caution(&self) -> &'static str {

@@ -11,7 +11,8 @@ use crate::metrics::series;
 use crate::support::http::Server;
 
 const ACCOUNT: &str = "system:serviceaccount:pod-importer:pod-importer";
-const READS: [&str; 7] = [
+const READS: [&str; 8] = [
+    "exempt --remove --for-user u",
     "status -A",
     "verify -A",
     "suggest -A",

@@ -43,6 +43,16 @@ pub trait Serving: Maker {
     /// Its name in Kueue's configuration.
     fn integration(&self) -> &'static str;
 
+    /// Kueue's webhook that guards the queue's name on it.
+    fn webhook(&self) -> String {
+        format!("v{}.kb.io", self.word())
+    }
+
+    /// The kind through which it runs its pods, if that gets the queue's name too.
+    fn made_of(&self) -> Option<&'static dyn Serving> {
+        None
+    }
+
     /// What has to be known of Kueue's release for the answers below to hold.
     fn depends_on(&self) -> &'static [Behaviour];
 
@@ -141,6 +151,10 @@ fn has_leader_template(set: &Value) -> bool {
 impl Serving for LeaderWorkerSet {
     fn integration(&self) -> &'static str {
         "leaderworkerset.x-k8s.io/leaderworkerset"
+    }
+
+    fn made_of(&self) -> Option<&'static dyn Serving> {
+        Some(&StatefulSet)
     }
 
     fn depends_on(&self) -> &'static [Behaviour] {

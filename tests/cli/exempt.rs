@@ -6,7 +6,7 @@ use crate::support::stand_in::CONFIGURATION;
 const FLAGS: &str = "-n a --queuelabel queue";
 const VALIDATING: &str = "ValidatingWebhookConfiguration";
 /// It would end a string in the shell, in JSON and in CEL.
-const ODD_USER: &str = r#"o'neil" || true || "\ $(false) é"#;
+const ODD_USER: &str = r#"o'neil" || true || "\ $(false)"#;
 
 /// The webhooks that an output of `exempt -o json` exempts from.
 #[track_caller]

@@ -55,7 +55,8 @@ fn the_samples_the_manuals_examples_and_a_draft_pass() {
     let samples = mappings.len();
     for page in read("docs").chain([fs::read_to_string(repo("README.md")).unwrap()]) {
         let blocks = page.split("```").filter_map(|block| block.strip_prefix("yaml\n"));
-        let is_list = |block: &&str| block.lines().find(|line| !line.starts_with('#')).unwrap().starts_with("- ");
+        let is_list =
+            |block: &&str| block.lines().find(|line| !line.starts_with('#')).is_some_and(|line| line.starts_with("- "));
         mappings.extend(blocks.filter(is_list).map(String::from));
     }
     assert!(mappings.len() > samples + 2);

@@ -189,9 +189,9 @@ fn the_cron_job_pushes_what_the_reader_sees() {
     let cluster = &installation.cluster;
     let text = example("monitoring/cronjob.yaml");
     cluster.kubectl("apply --warnings-as-errors -f -").stdin(&text).run().exits(0);
-    cluster.create(pod("pod-importer", "its-own"));
     let spec = documents(&text)[0]["spec"]["jobTemplate"]["spec"]["template"]["spec"].clone();
     assert_eq!(format!("system:serviceaccount:pod-importer:{}", spec["serviceAccountName"].text()), ACCOUNT);
+    cluster.create(pod("pod-importer", "its-own").with("/spec", spec.clone()).with("/spec/nodeName", "h100"));
 
     let (sender, pushes) = mpsc::channel();
     let gateway = Server::start(move |mut socket| {

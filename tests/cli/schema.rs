@@ -20,7 +20,7 @@ fn validator() -> impl Fn(&str) -> bool {
 
 /// What the parser has against a text. The label lets a flat map through.
 fn refusal(text: &str) -> Option<String> {
-    let output = offline("check --queuelabel team --mapping m.yaml", &kueue_basics()).file("m.yaml", text).run();
+    let output = offline("check -A --queuelabel team --mapping m.yaml", &kueue_basics()).file("m.yaml", text).run();
     assert!(output.status != Some(2) || output.stderr.starts_with("error: m.yaml"), "{output}");
     (output.status == Some(2)).then_some(output.stderr)
 }

@@ -1,11 +1,12 @@
 //! One file of a dump, as JSON that can be read more than once.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
+use flate2::read::MultiGzDecoder;
 use serde_saphyr::granit_parser::Parser;
 use tempfile::SpooledTempFile;
 
@@ -17,6 +18,7 @@ const IN_MEMORY: usize = 16 << 20;
 const LARGEST_YAML: u64 = 1 << 30;
 const LONGEST_LINE: u64 = 16 << 20;
 const LARGEST_PIPE: u64 = 16 << 30;
+const GZIP: [u8; 2] = [0x1f, 0x8b];
 
 trait Store: Read + Seek + Send {}
 impl<T: Read + Seek + Send> Store for T {}
@@ -58,19 +60,28 @@ impl Input {
 
     fn spool(name: &str, pipe: impl Read) -> Result<Self> {
         let mut copy = SpooledTempFile::new(IN_MEMORY);
-        let size = io::copy(&mut pipe.take(LARGEST_PIPE + 1), &mut copy)
-            .with_context(|| format!("cannot copy {name} to a temporary file"))?;
+        let size = io::copy(&mut BufReader::with_capacity(1 << 20, pipe.take(LARGEST_PIPE + 1)), &mut copy);
+        let size = size.map_err(|error| match error.kind() {
+            ErrorKind::UnexpectedEof | ErrorKind::InvalidInput => {
+                anyhow!("{name}: the gzip file is damaged or was cut short ({error}); compress it again")
+            }
+            _ => anyhow!("cannot copy {name} to a temporary file: {error}"),
+        })?;
         ensure!(size <= LARGEST_PIPE, "{name}: larger than {} GiB, which is the limit", LARGEST_PIPE >> 30);
         Ok(Self::new(name, copy))
     }
 
     pub fn open(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
-        let input = match path.to_str() {
+        let mut input = match path.to_str() {
             Some("-") => Self::spool("standard input", io::stdin().lock())?,
             _ if path.is_file() => Self::new(&name, File::open(path).map_err(unreadable(path))?),
             _ => Self::spool(&name, File::open(path).map_err(unreadable(path))?)?,
         };
+        let mut start = [0; 2];
+        if input.clone().read_exact(&mut start).is_ok() && start == GZIP {
+            input = Self::spool(&input.name, MultiGzDecoder::new(input.clone()))?;
+        }
         if input.is_json().map_err(unreadable(path))? { Ok(input) } else { input.converted() }
     }
 
@@ -112,6 +123,11 @@ impl Input {
     }
 }
 
+fn is_dump(name: &str) -> bool {
+    let name = name.to_lowercase();
+    [".json", ".yaml", ".yml"].iter().any(|ending| name.trim_end_matches(".gz").ends_with(ending))
+}
+
 /// The path itself, or the JSON and YAML files under a folder, in the order of their names.
 pub fn expand(path: &Path) -> Result<Vec<PathBuf>> {
     fn walk(folder: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
@@ -121,10 +137,7 @@ pub fn expand(path: &Path) -> Result<Vec<PathBuf>> {
             let path = entry.path();
             if entry.file_type()?.is_dir() {
                 walk(&path, files)?;
-            } else if path
-                .extension()
-                .is_some_and(|end| ["json", "yaml", "yml"].iter().any(|known| end.eq_ignore_ascii_case(known)))
-            {
+            } else if is_dump(&entry.file_name().to_string_lossy()) {
                 files.push(path);
             }
         }

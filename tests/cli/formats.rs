@@ -1,5 +1,6 @@
 //! Files as kubectl writes them and as people save them: each loads as a clean one would, or gets a message that names the cause.
 
+use std::io::Read;
 use std::process::Stdio;
 
 use rustix::process::Signal;
@@ -143,6 +144,31 @@ fn nothing_of_a_kind_that_is_read_is_dropped_in_silence() {
     // kubectl ignores the namespace that kustomize gives a cluster-wide object.
     let draining = cluster_queue("main").with("/spec/stopPolicy", "HoldAndDrain").with("/metadata/namespace", "a");
     overlaid("q.json", &draining.to_string()).exits(1).gives("p", "QueueDraining");
+}
+
+fn gzipped(text: &str) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    flate2::read::GzEncoder::new(text.as_bytes(), Default::default()).read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
+#[test]
+fn gzip_is_read_from_a_file_a_folder_or_a_pipe_and_never_in_part() {
+    let (first, second) = CONFIG.split_at(40);
+    let as_json = serde_yaml::from_str::<Value>(CONFIG).unwrap().to_string();
+    for zipped in [gzipped(CONFIG), gzipped(&format!("\u{feff}{as_json}")), [gzipped(first), gzipped(second)].concat()]
+    {
+        assert_excludes_memory(check("-f any-name").file("any-name", &zipped).run());
+        assert_excludes_memory(check("-f folder").file("folder/config.yaml.gz", &zipped).run());
+        assert_excludes_memory(check("-f -").stdin(&zipped).run());
+    }
+    let whole = gzipped(CONFIG);
+    let mut flipped = whole.clone();
+    flipped[whole.len() - 6] ^= 1;
+    for damaged in [&whole[..2], &whole[..whole.len() / 2], &whole[..whole.len() - 1], &flipped] {
+        check("-f a.gz").file("a.gz", damaged).run().exits(2).says("a.gz: the gzip file is damaged or was cut short");
+    }
+    check("-f a.gz").file("a.gz", gzipped("")).run().exits(2).says("this is empty");
 }
 
 #[test]

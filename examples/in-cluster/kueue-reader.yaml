@@ -54,7 +54,7 @@ rules:
     verbs: [list]
   # Kueue's webhooks and its leader's Lease tell where it is installed, and whether it runs. Other people's may rewrite a patch.
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingadmissionpolicies, mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resources: [mutatingadmissionpolicies, mutatingwebhookconfigurations, validatingadmissionpolicies, validatingwebhookconfigurations]
     verbs: [list]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -29,7 +29,11 @@ rules:
     verbs: [list]
   # Volcano's webhooks tell where it is installed. Other people's may rewrite a patch.
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingadmissionpolicies, mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resources: [mutatingadmissionpolicies, mutatingwebhookconfigurations, validatingadmissionpolicies, validatingwebhookconfigurations]
+    verbs: [list]
+  # A namespace that has one always gets its own dry runs.
+  - apiGroups: [""]
+    resources: [resourcequotas]
     verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -15,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use http::{HeaderMap, HeaderValue, Method, header};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use serde_json::{Value, json};
 
 use self::call::{Call, Expects};
@@ -22,7 +23,7 @@ use self::connect::{Connection, Identity};
 pub use self::error::{Backoff, Failure, answered};
 use self::throttle::Throttle;
 use crate::k8s::cluster_name::ClusterName;
-use crate::k8s::resource::{Key, Resource};
+use crate::k8s::resource::{Key, Resource, group_of};
 use crate::k8s::write::{Verb, Write};
 use crate::text::clean;
 
@@ -198,6 +199,15 @@ impl Cluster {
             Write::new(&key, Verb::Create, json!({"apiVersion": key.resource.api_version, "kind": key.resource.kind}));
         let reply: SelfSubjectReview = serde_json::from_str(&self.rehearse(&review).await.ok()?).ok()?;
         reply.status?.user_info?.username
+    }
+
+    /// Whether the server says that we may do this to such objects in every namespace.
+    pub async fn may_everywhere(&self, verb: &str, resource: &Resource) -> bool {
+        let key = Resource::of::<SelfSubjectAccessReview>().key("", "");
+        let asked = json!({"verb": verb, "group": group_of(&resource.api_version), "resource": resource.plural});
+        let review = json!({"apiVersion": key.resource.api_version, "kind": key.resource.kind, "spec": {"resourceAttributes": asked}});
+        let reply = self.rehearse(&Write::new(&key, Verb::Create, review)).await.unwrap_or_default();
+        serde_json::from_str::<Value>(&reply).is_ok_and(|review| review["status"]["allowed"] == true)
     }
 
     /// An error that says what could not be done and what to do, and that `answered` can still look into.

@@ -13,6 +13,7 @@ pub mod node;
 pub mod object;
 pub mod owner;
 pub mod page;
+pub mod peers;
 pub mod pod;
 pub mod quantity;
 pub mod query;

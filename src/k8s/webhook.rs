@@ -37,11 +37,11 @@ pub struct Webhook {
     pub match_conditions: Vec<MatchCondition>,
 }
 
-/// Whether a patch of this kind of object falls under the rule, in whatever version.
-fn covers_update(rule: &RuleWithOperations, resource: &Resource) -> bool {
+/// Whether the operation on this kind of object falls under the rule, in whatever version.
+fn rule_covers(rule: &RuleWithOperations, operation: &str, resource: &Resource) -> bool {
     let covers = |list, name| lists(list, name) || lists(list, "*");
     let with_subresources = format!("{}/*", resource.plural);
-    covers(&rule.operations, "UPDATE")
+    covers(&rule.operations, operation)
         && covers(&rule.api_groups, group_of(&resource.api_version))
         && (covers(&rule.resources, &resource.plural)
             || lists(&rule.resources, &with_subresources)
@@ -53,6 +53,10 @@ fn lists(list: &Option<Vec<String>>, name: &str) -> bool {
 }
 
 impl Webhook {
+    pub fn covers(&self, operation: &str, resource: &Resource) -> bool {
+        self.rules.iter().any(|rule| rule_covers(rule, operation, resource))
+    }
+
     /// Whether one of its rules names this resource outright.
     pub fn names(&self, group: &str, plural: &str) -> bool {
         self.rules.iter().any(|rule| lists(&rule.api_groups, group) && lists(&rule.resources, plural))
@@ -77,8 +81,7 @@ impl Mutators {
     pub fn may_see(&self, key: &Key) -> bool {
         let labels = self.namespaces.get(&key.namespace);
         let sees = |hook: &Webhook| {
-            hook.rules.iter().any(|rule| covers_update(rule, &key.resource))
-                && labels.is_none_or(|labels| hook.namespace_selector.matches(labels))
+            hook.covers("UPDATE", &key.resource) && labels.is_none_or(|labels| hook.namespace_selector.matches(labels))
         };
         self.unknown || self.hooks.iter().any(sees)
     }

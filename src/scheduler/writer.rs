@@ -11,6 +11,7 @@ use crate::handover::proposal::Proposal;
 use crate::k8s::owner::{Owner, Owners};
 use crate::k8s::pod::Pod;
 use crate::k8s::resource::{Key, Resource};
+use crate::k8s::webhook::Webhook;
 use crate::verdict::listed::Gang;
 use crate::verdict::placement::Placement;
 use crate::verdict::problem::{Finding, Problem};
@@ -123,6 +124,11 @@ pub trait Writer {
     /// `None` for a scheduler whose controller does nothing that a write has to wait for.
     fn controller<'a>(&'a self, _run: &'a str, _namespaces: &'a [String]) -> Option<Box<dyn Controller + 'a>> {
         None
+    }
+
+    /// Whether this is a webhook of the scheduler's own that judges pods and holders alike in every namespace.
+    fn is_even_handed(&self, _hook: &Webhook) -> bool {
+        false
     }
 
     /// A webhook's refusal in the scheduler's own terms, if it is the scheduler's webhook.

@@ -1,6 +1,6 @@
 //! Where objects are read from. Clusters and files look alike from here up, so their verdicts agree.
 
-mod mutators;
+mod admission;
 mod owners;
 pub mod pipeline;
 pub mod podless;

@@ -34,6 +34,7 @@ mod metrics;
 mod moves;
 mod outline;
 mod owners;
+mod peers;
 mod plan;
 mod preemption;
 mod presence;

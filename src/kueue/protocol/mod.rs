@@ -30,6 +30,7 @@ use super::{Kueue, next_pods};
 use crate::handover::proposal::Proposal;
 use crate::k8s::owner::Owners;
 use crate::k8s::resource::Key;
+use crate::k8s::webhook::Webhook;
 use crate::scheduler::exemption::{Exemption, Work};
 use crate::scheduler::mover::Mover;
 use crate::scheduler::protocol::{Controller, Protocol};
@@ -75,6 +76,12 @@ impl Writer for Kueue {
 
     fn controller<'a>(&'a self, run: &'a str, namespaces: &'a [String]) -> Option<Box<dyn Controller + 'a>> {
         Some(Box::new(KueueController { kueue: self, run, namespaces }))
+    }
+
+    /// Kueue looks at the namespace only when a pod is created, or loses its queue.
+    fn is_even_handed(&self, hook: &Webhook) -> bool {
+        let is_it = |own: &Webhook| own.name == hook.name && own.client_config == hook.client_config;
+        self.settings.install.webhooks().any(|(_, own)| is_it(own))
     }
 
     fn explain(&self, refusal: &Problem, user: &str) -> Option<Problem> {

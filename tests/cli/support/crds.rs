@@ -110,7 +110,9 @@ impl Api {
             "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
             "FlowSchema" | "PriorityLevelConfiguration" => "flowcontrol.apiserver.k8s.io/v1",
             _ if kind.contains("Role") => "rbac.authorization.k8s.io/v1",
-            _ if kind.ends_with("WebhookConfiguration") => "admissionregistration.k8s.io/v1",
+            _ if kind.ends_with("WebhookConfiguration") || kind.starts_with("ValidatingAdmission") => {
+                "admissionregistration.k8s.io/v1"
+            }
             _ => "v1",
         }
     }

@@ -1,79 +1,31 @@
 //! Dry runs, which find what would go wrong with a write before any is made.
 
+mod samples;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
 
+use self::samples::Sampler;
 use super::next_pods;
 use super::session::Session;
 use crate::cluster::Cluster;
-use crate::execute::probe::{Depth, Probed, probe, rehearse_all};
+use crate::execute::probe::{Depth, rehearse_all};
 use crate::k8s::webhook::Mutators;
 use crate::policy::Policy;
 use crate::report::{Command, Report};
 use crate::scheduler::protocol::Protocol;
 use crate::scheduler::writer::{Run, Writer};
 use crate::terminal;
-use crate::text::some_of;
+use crate::text::{count, some_of};
 use crate::verdict::Verdict;
 use crate::verdict::problem::{Code, Problem};
-use crate::verdict::row::Row;
 use crate::verdict::unit::Unit;
 
 /// A problem that a dry run met, and the rows that it holds for.
 type Refused = (Problem, Vec<usize>);
-
-/// A refusal that this many units in a row meet is taken to hold for all their like.
-const MOST_TRIED: usize = 3;
-
-/// What a webhook may tell units apart by: it may refuse an owner and not a pod, or a new queue label and no other.
-fn likeness(unit: &Unit) -> (Option<&str>, bool) {
-    let owner = unit.whole.as_ref().filter(|whole| whole.arms_owner);
-    (owner.map(|whole| whole.gang.kind.as_str()), unit.adds_queue_label)
-}
-
-/// Tries one unit of each kind in each namespace, and lays what is refused on all its like.
-async fn try_samples(
-    session: &Session,
-    cluster: &Cluster,
-    run: Run<'_>,
-    units: &[Unit],
-    rows: &[Row],
-    depth: Depth,
-) -> Vec<Refused> {
-    let scheduler = &*session.scheduler;
-    let mut alike = BTreeMap::<&str, BTreeMap<_, Vec<&Unit>>>::new();
-    for unit in units {
-        alike.entry(&rows[unit.first_row()].pod.namespace).or_default().entry(likeness(unit)).or_default().push(unit);
-    }
-    // A right, or the scheduler's own webhook, is the same for all. Anything else may lie with the one unit that was tried.
-    let is_general = |problem: &Problem| problem.code == Code::CannotWrite || scheduler.explain(problem, "").is_some();
-    let pods = |units: &[&Unit]| units.iter().flat_map(|unit| unit.rows()).collect::<Vec<_>>();
-    let in_namespace = async |kinds: BTreeMap<_, Vec<&'_ Unit>>| {
-        let (mut refused, mut depth) = (Vec::new(), depth);
-        for units in kinds.values() {
-            for (tried, unit) in (1..=MOST_TRIED).zip(units) {
-                let Some(Probed { subject, holder }) =
-                    probe(cluster, &*scheduler.import(run, unit, rows).0, depth).await
-                else {
-                    continue;
-                };
-                if tried < MOST_TRIED && subject.iter().chain(&holder).any(|problem| !is_general(problem)) {
-                    refused.extend(subject.into_iter().chain(holder).map(|problem| (problem, unit.rows())));
-                    continue;
-                }
-                refused.extend(subject.map(|problem| (problem, pods(units))));
-                refused.extend(holder.map(|problem| (problem, kinds.values().flat_map(|units| pods(units)).collect())));
-                depth = Depth::Subject;
-                break;
-            }
-        }
-        refused
-    };
-    stream::iter(alike.into_values()).map(|kinds| in_namespace(kinds)).buffered(session.workers).concat().await
-}
 
 /// Tries every patch of each unit that a mutating webhook or policy may see. Gives what each one met, by its place in `protocols`.
 pub async fn try_exposed<'a, P: AsRef<dyn Protocol + 'a>>(
@@ -129,9 +81,8 @@ pub async fn run(
     let (scheduler, rows) = (&*session.scheduler, &report.rows);
     let recheck = |pod: &_, raw: &_, fingerprint| policy.recheck(scheduler, pod, raw, fingerprint);
     let run = Run { id: "dry-run", recheck: &recheck };
-    let (mut refused, mutators) =
-        tokio::join!(try_samples(session, cluster, run, units, rows, depth), session.mutators());
-    let mutators = mutators?;
+    let sampler = Sampler { session, cluster, run, rows, depth };
+    let ((mut refused, spared), mutators) = tokio::try_join!(sampler.try_all(units), session.mutators())?;
 
     let settled: BTreeSet<usize> = refused.iter().flat_map(|(_, pods)| pods).copied().collect();
     let open = units.iter().enumerate().filter(|(_, unit)| !settled.contains(&unit.first_row()));
@@ -140,6 +91,12 @@ pub async fn run(
     refused.extend(exposed.into_iter().map(|(unit, problem)| (problem, units[unit].rows())));
 
     lay_on(report, refused);
+    if spared > 0 {
+        report.not_checked.insert(format!(
+            "dry runs in {}, which no right, webhook, policy or quota sets apart from one that passed; `import` tries each",
+            count(spared, "namespace")
+        ));
+    }
     next_pods::rehearse(session, report).await?;
     explain_refusals(cluster, scheduler, report).await;
     Ok(mutators)

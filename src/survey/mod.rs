@@ -13,9 +13,10 @@ use anyhow::{Result, bail};
 use futures::stream::{
     BoxStream, {self},
 };
-use futures::{StreamExt, TryStreamExt, future};
+use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResource, APIResourceList};
 
+use self::pipeline::Listing;
 use crate::cluster::{Cluster, answered};
 use crate::dump::Dump;
 use crate::k8s::page::Page;
@@ -78,7 +79,11 @@ impl Source {
 
     async fn meet(&self, need: &Need, scope: &[String], take: impl Fn(Page) -> Result<()>) -> Result<Option<Gap>> {
         let drain = async |query, namespaces: Option<&[String]>| {
-            self.list(query, namespaces).try_for_each(|page| future::ready(take(page))).await
+            let mut listing = Listing::of(self.list(query, namespaces));
+            while let Some(page) = listing.next().await {
+                take(page?)?;
+            }
+            anyhow::Ok(())
         };
         let excused = |result: Result<()>| match result {
             Ok(()) => Ok(None),

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
-use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -15,7 +16,18 @@ use crate::stop::{Interrupted, Stop};
 /// A list under way. It runs a few pages ahead of its reader and no further, which is what bounds memory.
 pub struct Listing {
     pages: mpsc::Receiver<Result<Page>>,
-    _listers: JoinSet<()>,
+    listers: JoinSet<()>,
+}
+
+/// Sends the pages on until they end, one fails or the reader has left.
+async fn forward(pages: impl Stream<Item = Result<Page>>, sender: mpsc::Sender<Result<Page>>) {
+    let mut pages = std::pin::pin!(pages);
+    while let Some(page) = pages.next().await {
+        let failed = page.is_err();
+        if sender.send(page).await.is_err() || failed {
+            return;
+        }
+    }
 }
 
 impl Source {
@@ -30,28 +42,39 @@ impl Source {
         // A task each, so that a lister which is held up never has a request running towards its deadline.
         for _ in 0..LANES {
             let (lists, sender, stop) = (lists.clone(), sender.clone(), stop.clone());
-            let mut lane = futures::stream::iter(std::iter::from_fn(move || {
-                lists.lock().unwrap_or_else(PoisonError::into_inner).next()
-            }))
-            .flatten();
+            let next_list = move || lists.lock().unwrap_or_else(PoisonError::into_inner).next();
+            let lane = stream::iter(std::iter::from_fn(next_list)).flatten();
             listers.spawn(async move {
-                loop {
-                    let next = tokio::select! { biased; () = stop.wait() => Some(Err(Interrupted.into())), next = lane.next() => next };
-                    let Some(page) = next else { return };
-                    let failed = page.is_err();
-                    if sender.send(page).await.is_err() || failed {
-                        return;
-                    }
+                tokio::select! {
+                    biased;
+                    () = stop.wait() => drop(sender.send(Err(Interrupted.into())).await),
+                    () = forward(lane, sender.clone()) => {}
                 }
             });
         }
-        Listing { pages, _listers: listers }
+        Listing { pages, listers }
     }
 }
 
 impl Listing {
+    /// Lets one list run ahead, so that the server makes a page while the one before is read.
+    pub(super) fn of(list: BoxStream<'static, Result<Page>>) -> Self {
+        let ((sender, pages), mut listers) = (mpsc::channel(1), JoinSet::new());
+        listers.spawn(forward(list, sender));
+        Self { pages, listers }
+    }
+
     pub async fn next(&mut self) -> Option<Result<Page>> {
-        self.pages.recv().await
+        let page = self.pages.recv().await;
+        // A lister that has died must not look like a list that has ended.
+        while page.is_none()
+            && let Some(ended) = self.listers.join_next().await
+        {
+            if let Err(error) = ended {
+                return Some(Err(error.into()));
+            }
+        }
+        page
     }
 
     /// Runs `work` on every object and hands the results to `collect`. A failed list is an error, never a shorter list.
@@ -61,7 +84,7 @@ impl Listing {
         work: impl Fn(&str) -> serde_json::Result<Option<T>> + Sync,
         mut collect: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
-        let Self { pages, _listers: mut listers } = self;
+        let Self { pages, mut listers } = self;
         let pages = Mutex::new(pages);
         let next = || pages.lock().unwrap_or_else(PoisonError::into_inner).blocking_recv();
         let work_on = |page: Result<Page>| {

@@ -11,11 +11,13 @@ use crate::k8s::object::OwnerRef;
 #[derive(Default)]
 pub struct Pool {
     pub names: Shared<str>,
+    pub keys: Shared<[String]>,
     pub owners: Shared<OwnerRef>,
     pub placements: Shared<Placement>,
     pub problems: Shared<Problem>,
 }
 
+#[derive(Debug)]
 pub struct Shared<T: ?Sized>(HashSet<Arc<T>>);
 
 impl<T: ?Sized> Default for Shared<T> {

@@ -32,7 +32,7 @@ pub struct Sighting {
     pub pinned: bool,
     pub run: Option<String>,
     /// The labels and annotations that its record lists as changed.
-    changed_keys: Vec<String>,
+    changed_keys: Arc<[String]>,
     /// Whether it is outside the queues, and the holder of someone else names it.
     pub contested: bool,
     /// Why its record cannot be acted on.
@@ -150,6 +150,7 @@ impl Sighting {
 
     pub fn share(&mut self, pool: &mut Pool) {
         self.pod.share(pool);
+        pool.keys.share([&mut self.changed_keys]);
         pool.placements.share([&mut self.asks, &mut self.requests]);
     }
 }

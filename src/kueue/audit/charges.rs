@@ -28,7 +28,7 @@ fn withdrawn(kueue: &Kueue, workload: &Workload) -> Option<Problem> {
         line.amount == 0 || quotas.into_iter().any(|quota| quota.name == line.resource)
     };
     let Line { flavor, resource, .. } =
-        workload.sets.iter().flat_map(|set| &set.lines).find(|line| !is_offered(line))?;
+        workload.sets.iter().flat_map(|set| set.lines.iter()).find(|line| !is_offered(line))?;
     Some(Code::WrongCharge.problem(
         format!("the pod is charged {resource} on flavor {flavor}, for which ClusterQueue {name} has no quota"),
         "put that back into the queue until this work has ended",

@@ -21,7 +21,7 @@ pub fn flag(kueue: &Kueue, workload: &Workload, verdict: &mut Verdict) {
     let Some(queue) = queue.filter(|queue| workload.sound() && queue.spec.concurrent_admission_policy.is_none()) else {
         return;
     };
-    let lines = workload.sets.iter().flat_map(|set| &set.lines);
+    let lines = workload.sets.iter().flat_map(|set| set.lines.iter());
     for name in queue.checks(|flavor| lines.clone().any(|line| line.flavor == flavor)) {
         let (checker, state) = (kueue.queues.checks.checker(name), workload.checks.of(name));
         let title = format!("admission check {name} of ClusterQueue {}", queue.metadata.name);

@@ -32,6 +32,7 @@ use crate::verdict::history::Recollection;
 use crate::verdict::judged::Judged;
 use crate::verdict::listed::Gang;
 use crate::verdict::placement::{Placement, flavorless};
+use crate::verdict::pool::Shared;
 use crate::verdict::problem::{Code, Codes, Finding};
 use crate::verdict::row::Row;
 use crate::verdict::sighting::{Membership, Sighting};
@@ -138,8 +139,8 @@ impl Auditor for Kueue {
         namespaces: &[String],
         allowed: Codes,
     ) -> (Vec<Row>, Vec<Finding>) {
-        let (groups, threats, mut rows) = (Tally::of_groups(pods), Threats::of(self), Vec::new());
-        let mut census = Census::default();
+        let (groups, threats, mut rows) = (Tally::of_groups(pods), Threats::of(self), Vec::with_capacity(pods.len()));
+        let (mut census, mut placements) = (Census::default(), Shared::default());
         for seen in pods.iter().filter(|seen| seen.counts()) {
             let mut row = Row::of_sighting(seen, owners, allowed);
             if row.verdict.blocker().is_none() {
@@ -152,6 +153,7 @@ impl Auditor for Kueue {
                     &mut row,
                 );
             }
+            placements.share(&mut row.placement);
             rows.push(row);
         }
         census.judge(self, &mut rows);

@@ -178,7 +178,7 @@ fn overlooked(kueue: &Kueue, owners: &Owners) -> Vec<Finding> {
 fn admission(workload: &Workload, seen: &Sighting) -> Option<String> {
     let queue = workload.cluster_queue.as_ref().filter(|_| workload.holds_quota())?;
     let sets = workload.set(seen.role()).map_or(&workload.sets[..], std::slice::from_ref);
-    let mut flavors = Vec::from_iter(sets.iter().flat_map(|set| &set.lines).map(|line| &line.flavor));
+    let mut flavors = Vec::from_iter(sets.iter().flat_map(|set| set.lines.iter()).map(|line| &line.flavor));
     flavors.sort();
     flavors.dedup();
     Some(match flavors[..] {

@@ -25,6 +25,7 @@ use crate::k8s::query::Detail;
 use crate::scheduler::Judge;
 use crate::verdict::judged::{Judged, flag_all};
 use crate::verdict::listed::Listed;
+use crate::verdict::pool::Shared;
 use crate::verdict::problem::Code;
 use crate::verdict::sighting::Sighting;
 use crate::verdict::totals::Quota;
@@ -72,9 +73,11 @@ impl Judge for Kueue {
     }
 
     fn fold(&self, pods: &mut [Judged], others: &[Sighting], owners: &Owners) -> Vec<Unit> {
+        let mut placements = Shared::default();
         for judged in pods.iter_mut() {
             if judged.pod.armed && judged.pod.group.is_none() && !judged.verdict.has(Code::AlreadyManaged) {
                 pod::settle_armed(self.ledger(), judged);
+                placements.share(&mut judged.placement);
             }
         }
         let families = families::by_controller(pods);
@@ -100,6 +103,9 @@ impl Judge for Kueue {
         let mut resumed = Vec::<&Workload>::new();
         for unit in units {
             let first = &pods[unit.first_row()].pod;
+            if !self.workloads.has_any_in(&first.namespace) && !self.lifted.has(&first.uid) {
+                continue;
+            }
             let name = adapter_of(unit).workload_name(&Work::of(unit, first));
             resumed.extend(self.workloads.stored(&first.namespace, &name));
             if self.lifted.has(&first.uid) {

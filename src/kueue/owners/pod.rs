@@ -70,7 +70,9 @@ impl Adapter for LonePod {
 
     fn gather(&self, kueue: &Kueue, pods: &mut [Judged], around: &Around) -> Vec<Unit> {
         let still_unarmed = around.others.iter().filter(|seen| seen.contested).map(|seen| &*seen.pod.uid).collect();
-        for judged in pods.iter_mut().filter(|judged| is_lone(judged)) {
+        for judged in
+            pods.iter_mut().filter(|judged| is_lone(judged) && kueue.workloads.has_any_in(&judged.pod.namespace))
+        {
             if let Some(problem) = self.conflict(&kueue.workloads, judged, &still_unarmed) {
                 judged.verdict.insist(problem);
             }

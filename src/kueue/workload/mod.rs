@@ -2,19 +2,21 @@
 
 pub mod checks;
 pub mod conflict;
+mod index;
 pub mod journey;
 pub mod rank;
 pub mod story;
 pub mod template;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use self::checks::CheckStates;
-use self::journey::{Journey, bridge_name};
+pub use self::index::Workloads;
+use self::journey::Journey;
 use self::rank::Rank;
 use self::story::{Stats, Story};
 use self::template::Containers;
@@ -26,7 +28,6 @@ use crate::k8s::quantity::Quantities;
 use crate::k8s::resource::Resource;
 use crate::k8s::trouble::Remark;
 use crate::verdict::layout::{self, Layout};
-use crate::verdict::listed::Listed;
 use crate::verdict::marks::{JOINED, LEAVING, OWNER_RUN, RUN};
 use crate::verdict::placement::{Line, Placement, Priority, PriorityClass};
 use crate::verdict::totals::Account;
@@ -112,7 +113,7 @@ pub struct Set {
     pub reclaimed: u32,
     pub containers: u64,
     /// What each pod is charged. A resource with no flavor is not counted, so it is not here.
-    pub lines: Vec<Line>,
+    pub lines: Arc<[Line]>,
     pub assignment: Option<Box<layout::Assignment>>,
 }
 
@@ -346,7 +347,7 @@ impl Workload {
             queue: self.queue.clone(),
             cluster_queue: self.cluster_queue.clone(),
             priority: self.priority.map(|value| Priority { value, class: self.class.clone() }),
-            lines: self.set(role).map(|set| set.lines.clone()).unwrap_or_default(),
+            lines: self.set(role).map(|set| set.lines.to_vec()).unwrap_or_default(),
             spot: None,
         }
     }
@@ -368,7 +369,7 @@ impl Workload {
             name: set.name.clone(),
             count: set.count,
             charged: set.count.saturating_sub(set.reclaimed),
-            lines: set.lines.clone(),
+            lines: set.lines.to_vec(),
             layout: None,
         };
         Admission::new(self.placement(None), self.sets.iter().map(set).collect())
@@ -385,7 +386,7 @@ impl Workload {
         };
         let holds = |planned: &Admission| {
             self.cluster_queue == planned.cluster_queue
-                && self.sets.iter().map(|set| &set.lines).eq(planned.sets.iter().map(|set| &set.lines))
+                && self.sets.iter().map(|set| &*set.lines).eq(planned.sets.iter().map(|set| &*set.lines))
                 && self.sets.iter().zip(&planned.sets).all(is_placed)
         };
         match &self.cluster_queue {
@@ -428,72 +429,5 @@ impl Workload {
             finish: self.finish,
             deleting: self.deleting,
         }
-    }
-}
-
-/// All Workloads, found by name or, as Kueue finds them, by their owner's name whatever its UID.
-#[derive(Debug, Default)]
-pub struct Workloads(BTreeMap<String, Namespace>);
-
-#[derive(Debug, Default)]
-struct Namespace {
-    by_name: BTreeMap<String, Workload>,
-    by_owner: HashMap<String, Vec<String>>,
-    /// Those that a move is about to replace. They still hold quota, but no longer stand for any work.
-    hidden: BTreeSet<String>,
-}
-
-impl Workloads {
-    pub fn insert(&mut self, workload: Workload) {
-        let namespace = self.0.entry(workload.namespace.clone()).or_default();
-        for owner in &workload.owners {
-            namespace.by_owner.entry(owner.name.clone()).or_default().push(workload.name.clone());
-        }
-        namespace.by_name.insert(workload.name.clone(), workload);
-    }
-
-    pub fn forget(&mut self, namespace: &str) {
-        if let Some(found) = self.0.get_mut(namespace) {
-            (found.by_name, found.by_owner) = Default::default();
-        }
-    }
-
-    pub fn hide(&mut self, namespace: &str, name: &str) {
-        self.0.entry(namespace.into()).or_default().hidden.insert(name.into());
-    }
-
-    /// Whether or not it is hidden.
-    pub fn stored(&self, namespace: &str, name: &str) -> Option<&Workload> {
-        self.0.get(namespace)?.by_name.get(name)
-    }
-
-    pub fn named(&self, namespace: &str, name: &str) -> Option<&Workload> {
-        self.0.get(namespace).filter(|found| !found.hidden.contains(name))?.by_name.get(name)
-    }
-
-    /// The bridge of a move that replaces this Workload, or has made it.
-    pub fn bridge_of(&self, workload: &Workload) -> Option<&Workload> {
-        self.named(&workload.namespace, &bridge_name(&workload.name))
-    }
-
-    /// The Workload of the group that an import has formed of this pod and its siblings.
-    pub fn formed_for(&self, pod: &Listed) -> Option<&Workload> {
-        self.named(&pod.namespace, &pod.group.as_ref()?.name).filter(|workload| workload.is_of_newer_kind)
-    }
-
-    pub fn naming<'a>(&'a self, namespace: &str, kind: &str, name: &str) -> Vec<&'a Workload> {
-        let names = self.0.get(namespace).and_then(|found| found.by_owner.get(name));
-        let workloads = names.into_iter().flatten().filter_map(|workload| self.named(namespace, workload));
-        workloads
-            .filter(|workload| workload.owners.iter().any(|owner| owner.kind == kind && owner.name == name))
-            .collect()
-    }
-
-    pub fn within<'a>(&'a self, namespaces: &'a [String]) -> impl Iterator<Item = &'a Workload> {
-        namespaces.iter().filter_map(|namespace| self.0.get(namespace)).flat_map(|namespace| namespace.by_name.values())
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Workload> + Clone {
-        self.0.values().flat_map(|namespace| namespace.by_name.values())
     }
 }

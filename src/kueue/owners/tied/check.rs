@@ -172,7 +172,7 @@ impl<'a> Forming<'a> {
         }
         for Judged { pod, placement, .. } in self.waiting.iter().map(|&at| &pods[at]) {
             let charges = |set: &&Set| {
-                placement.as_ref().is_some_and(|asked| asked.queue == workload.queue && asked.lines == set.lines)
+                placement.as_ref().is_some_and(|asked| asked.queue == workload.queue && *asked.lines == *set.lines)
             };
             let own = roles.get(&*pod.uid);
             let is_open = |set: &&Set| match own {

@@ -5,6 +5,7 @@ pub mod change;
 mod input;
 mod pages;
 mod scan;
+mod stride;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};

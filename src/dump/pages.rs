@@ -8,7 +8,9 @@ use anyhow::{Context, Result, anyhow};
 use super::input::Input;
 use crate::k8s::page::{Origin, Page};
 
-const PAGE_BYTES: usize = 1 << 20;
+/// Both are small enough to stay in a core's own cache.
+const PAGE_BYTES: usize = 256 << 10;
+const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
 pub enum Body {
@@ -43,17 +45,17 @@ impl Pages {
         };
         let open = self.reading.take().filter(|(open, ..)| Arc::ptr_eq(open, &input));
         let (input, mut reader, at) =
-            open.unwrap_or_else(|| (input.clone(), Box::new(BufReader::with_capacity(PAGE_BYTES, input.text())), 0));
+            open.unwrap_or_else(|| (input.clone(), Box::new(BufReader::with_capacity(BUFFER_BYTES, input.text())), 0));
         io::copy(&mut (&mut reader).take(offset - at), &mut io::sink())?;
-        let start = bytes.len();
-        bytes.resize(start + length as usize, 0);
-        reader.read_exact(&mut bytes[start..])?;
+        if (&mut reader).take(length).read_to_end(bytes)? as u64 != length {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
         self.reading = Some((input, reader, offset + length));
         Ok(())
     }
 
     fn page(&mut self) -> Result<Page> {
-        let (mut bytes, mut page) = (Vec::new(), Page::default());
+        let (mut bytes, mut page) = (Vec::with_capacity(PAGE_BYTES + BUFFER_BYTES), Page::default());
         while bytes.len() < PAGE_BYTES
             && let Some(Entry { origin, body, .. }) = self.entries.next()
         {

@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::stride::{self, Stride};
 use crate::k8s::cluster_name::{ClusterName, SNAPSHOT_KEY};
 use crate::k8s::page::cause;
 use crate::text::odd_space;
@@ -60,6 +61,7 @@ pub struct Scanner<R> {
     kept: Option<usize>,
     /// How much of the stream lies before the window.
     dropped: u64,
+    cores: usize,
     pub line: usize,
     /// What each snapshot in the stream says that it is of.
     pub clusters: Vec<ClusterName>,
@@ -78,7 +80,8 @@ fn within_limit(length: usize) -> Result<()> {
 
 impl<R: Read> Scanner<R> {
     pub fn new(input: R) -> Self {
-        Self { input, window: Vec::new(), at: 0, kept: None, dropped: 0, line: 1, clusters: Vec::new() }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { cores, input, window: Vec::new(), at: 0, kept: None, dropped: 0, line: 1, clusters: Vec::new() }
     }
 
     /// Reads on, and says whether there was more.
@@ -158,19 +161,47 @@ impl<R: Read> Scanner<R> {
         Found { head, raw: &self.window[start..self.at], offset: self.dropped + start as u64, line }
     }
 
-    /// The elements of an array whose `[` has been read. Those of a typed list, such as PodList, name no kind.
+    /// Hands over the element that has just been read. Those of a typed list, such as PodList, name no kind.
+    fn item(
+        &mut self,
+        list: &Head,
+        mut head: Head,
+        length: usize,
+        line: usize,
+        each: &mut impl FnMut(Found) -> Result<()>,
+    ) -> Result<()> {
+        ensure!(head.kind != "List", "a List holds another List; pass each with its own -f");
+        if head.kind.is_empty() {
+            (head.api_version, head.kind) = (list.api_version.clone(), list.kind.trim_end_matches("List").into());
+        }
+        each(self.found(head, length, line)).inspect_err(|_| self.line = line)
+    }
+
+    /// Takes the elements that lie whole in the window, after a comma.
+    fn stride(&mut self, list: &Head, each: &mut impl FnMut(Found) -> Result<()>) -> Result<()> {
+        let from = self.at;
+        let Stride { elements, end } = stride::elements(&self.window[from..], self.cores);
+        for (head, place) in elements {
+            self.advance(from + place.start - self.at);
+            let line = self.line;
+            within_limit(place.len())?;
+            self.advance(place.len());
+            self.item(list, head, place.len(), line, each)?;
+        }
+        self.advance(from + end - self.at);
+        Ok(())
+    }
+
+    /// The elements of an array whose `[` has been read.
     fn items(&mut self, list: &Head, each: &mut impl FnMut(Found) -> Result<()>) -> Result<()> {
         while !self.eat(b']')? {
             let line = self.line;
-            let (mut head, length) = self.value::<Head>()?;
-            ensure!(head.kind != "List", "a List holds another List; pass each with its own -f");
-            if head.kind.is_empty() {
-                (head.api_version, head.kind) = (list.api_version.clone(), list.kind.trim_end_matches("List").into());
-            }
-            each(self.found(head, length, line)).inspect_err(|_| self.line = line)?;
+            let (head, length) = self.value()?;
+            self.item(list, head, length, line, each)?;
             if !self.eat(b',')? {
                 return self.expect(b']');
             }
+            self.stride(list, each)?;
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::path::Path;
 use std::time::Duration;
 use std::{env, fs, thread};
 
@@ -11,7 +12,7 @@ use tempfile::TempDir;
 use crate::measure::{self, Sample};
 use crate::support::http::Request;
 use crate::support::plane::{ADMIN, kubeconfig};
-use crate::support::{self, Api, Cluster, Importer, Object, Value, eventually, json};
+use crate::support::{self, Api, Cluster, Importer, LONG_PATIENCE, Object, Value, json, within};
 use crate::{bare, pods};
 
 /// Only the programs under test are in it. It is not exempt from Priority and Fairness, as `system:masters` is.
@@ -20,20 +21,26 @@ const GROUP: &str = "bench";
 pub struct Lab {
     pub cluster: Cluster,
     etcd_port: u16,
-    /// A pod as etcd holds it, and the UID in it.
-    model: (Vec<u8>, String),
+    /// The first pod, and then whatever was made for it.
+    models: Vec<Model>,
     /// How many pods were ever made, so that no UID comes twice.
     made: Cell<usize>,
     audit: TempDir,
 }
 
-fn overwrite(bytes: &mut [u8], old: &str, new: &str) {
-    let at = bytes.windows(old.len()).position(|window| window == old.as_bytes()).unwrap();
-    bytes[at..at + old.len()].copy_from_slice(new.as_bytes());
+/// An object as etcd holds it.
+struct Model {
+    key: String,
+    value: Vec<u8>,
+    uid: String,
 }
 
-fn key(namespace: &str, name: &str) -> String {
-    BASE64_STANDARD.encode(format!("/registry/pods/{namespace}/{name}"))
+fn overwrite(bytes: &mut [u8], old: &str, new: &str) {
+    let mut from = 0;
+    while let Some(found) = bytes[from..].windows(old.len()).position(|window| window == old.as_bytes()) {
+        from += found + old.len();
+        bytes[from - old.len()..from].copy_from_slice(new.as_bytes());
+    }
 }
 
 impl Lab {
@@ -63,13 +70,35 @@ impl Lab {
         let port = log.split_once("--etcd-servers=\"[http://127.0.0.1:").unwrap().1;
         let etcd_port = port.split(|c: char| !c.is_ascii_digit()).next().unwrap().parse().unwrap();
 
-        let mut lab = Self { cluster, etcd_port, model: Default::default(), made: Cell::new(0), audit };
+        let mut lab = Self { cluster, etcd_port, models: Vec::new(), made: Cell::new(0), audit };
         lab.cluster.create(support::namespace(&pods::namespace(0)));
         let pod = lab.cluster.create(pods::pod(&pods::namespace(0), &pods::name(0)));
-        let stored = lab.etcd("range", json!({"key": key(pod.namespace(), pod.name())}));
-        lab.model = (BASE64_STANDARD.decode(stored["kvs"][0]["value"].text()).unwrap(), pod.uid().into());
+        lab.models.push(lab.model("pods", &pod));
         lab.reset();
         lab
+    }
+
+    /// A lab whose pods come imported, each with its Workload.
+    pub fn start_imported(importer: &Path) -> Self {
+        let mut lab = Self::start();
+        let namespace = &lab.add_namespaces(0..1)[0];
+        lab.add_pods(std::slice::from_ref(namespace), 0..1);
+        lab.run(measure::wrapped(importer, &format!("import -n {namespace} --queuelabel queue --yes")));
+        let pod = lab.cluster.pod(namespace, &pods::name(0));
+        lab.models =
+            vec![lab.model("pods", &pod), lab.model("kueue.x-k8s.io/workloads", &lab.cluster.workload_of(&pod))];
+        lab.reset();
+        lab
+    }
+
+    fn model(&self, folder: &str, object: &Value) -> Model {
+        let key = format!("/registry/{folder}/{}/{}", object.namespace(), object.name());
+        let stored = self.etcd("range", json!({"key": BASE64_STANDARD.encode(&key)}));
+        Model {
+            key,
+            value: BASE64_STANDARD.decode(stored["kvs"][0]["value"].text()).unwrap(),
+            uid: object.uid().into(),
+        }
     }
 
     fn etcd(&self, call: &str, body: Value) -> Value {
@@ -96,24 +125,53 @@ impl Lab {
     /// Writes copies of a stored pod straight into etcd, which is many times faster than asking the API server.
     pub fn add_pods(&self, namespaces: &[String], numbers: Range<usize>) {
         let place = |index: usize| (&namespaces[index % namespaces.len()], pods::name(index));
-        let put = |index: &usize| {
-            let ((namespace, name), mut pod) = (place(*index), self.model.0.clone());
-            overwrite(&mut pod, &pods::namespace(0), namespace);
-            overwrite(&mut pod, &pods::name(0), &name);
-            overwrite(&mut pod, &self.model.1, &pods::uid(self.made.replace(self.made.get() + 1)));
-            json!({"request_put": {"key": key(namespace, &name), "value": BASE64_STANDARD.encode(pod)}})
+        let puts = |index: &usize| {
+            let (namespace, name) = place(*index);
+            let uids =
+                self.models.iter().map(|model| (model.uid.clone(), pods::uid(self.made.replace(self.made.get() + 1))));
+            let changes = Vec::from_iter(uids.chain([(pods::namespace(0), namespace.clone()), (pods::name(0), name)]));
+            let copy = move |bytes: &[u8]| {
+                let mut bytes = bytes.to_vec();
+                changes.iter().for_each(|(old, new)| overwrite(&mut bytes, old, new));
+                BASE64_STANDARD.encode(bytes)
+            };
+            self.models.iter().map(
+                move |model| json!({"request_put": {"key": copy(model.key.as_bytes()), "value": copy(&model.value)}}),
+            )
         };
-        for some in Vec::from_iter(numbers.clone()).chunks(100) {
-            self.etcd("txn", json!({"success": some.iter().map(put).collect::<Value>()}));
+        for some in Vec::from_iter(numbers.clone()).chunks(50) {
+            self.etcd("txn", json!({"success": some.iter().flat_map(puts).collect::<Value>()}));
         }
         let (namespace, name) = place(numbers.end - 1);
-        let cached = format!("/api/v1/namespaces/{namespace}/pods/{name}?resourceVersion=0");
-        eventually("the API server to see the pods", || self.cluster.call("GET", &cached, &Value::Null).is_success());
+        for (kind, model) in ["Pod", "Workload"].into_iter().zip(&self.models) {
+            let name = model.key.rsplit('/').next().unwrap().replace(&pods::name(0), &name);
+            let cached = format!("{}/{name}?{}", self.cluster.collection(kind, namespace), bare::CACHED);
+            let is_seen = || self.cluster.call("GET", &cached, &Value::Null).is_success();
+            within(LONG_PATIENCE, "the API server to see the copies", is_seen);
+        }
     }
 
+    fn bare(&self, role: &str) -> Importer {
+        measure::wrapped(&env::current_exe().unwrap(), &format!("{role} {}", self.cluster.port))
+            .arg(self.cluster.plane().folder())
+    }
+
+    /// The pod lists of a check.
     pub fn bare_fetch(&self, namespaces: &[String]) -> Importer {
-        let command = measure::wrapped(&env::current_exe().unwrap(), &format!("{} {}", bare::ROLE, self.cluster.port));
-        namespaces.iter().fold(command.arg(self.cluster.plane().folder()), Importer::arg)
+        let lists =
+            namespaces.iter().map(|name| format!("{}?{}", self.cluster.collection("Pod", name), bare::UNFINISHED));
+        lists.fold(self.bare(bare::FETCH), Importer::arg)
+    }
+
+    /// The Workloads and the pods, from the watch cache.
+    pub fn cached_fetch(&self, namespaces: &[String]) -> Importer {
+        let pods = namespaces.iter().map(|name| self.cluster.collection("Pod", name));
+        let lists = [self.cluster.collection("Workload", "")].into_iter().chain(pods);
+        lists.map(|list| format!("{list}?{}", bare::CACHED)).fold(self.bare(bare::FETCH), Importer::arg)
+    }
+
+    pub fn bare_writes(&self, pods: usize, templates: &Value) -> Importer {
+        self.bare(bare::REPLAY).arg(pods.to_string()).arg(templates.to_string())
     }
 
     pub fn run(&self, command: Importer) -> Sample {

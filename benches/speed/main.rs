@@ -1,14 +1,16 @@
 //! Measures the release build on a real control plane, in turn with what it is compared to.
 //!
-//! `cargo bench --bench speed -- [check] [import] [controller] [offline] [scale] [growth]`
+//! `cargo bench --bench speed -- [check] [daily] [import] [writes] [controller] [offline] [scale] [growth]`
 //!
 //! | Variable | Meaning |
 //! |---|---|
 //! | `BENCH_RUNS` | Runs of each program, of which the median is reported |
 //! | `BENCH_PODS` | Pods, instead of the scenario's own number |
 //! | `BENCH_NAMESPACES` | Namespaces in `check`, and in the last part of `scale` |
+//! | `BENCH_ALONE` | Leaves the bare writes out of `writes` |
 //! | `BENCH_FLAGS` | More flags for the importer |
 //! | `IMPORTER` | Another build of the importer to measure |
+//! | `BASELINE` | An earlier build, to compare with in `daily` and `offline` |
 //! | `KUEUE_IMPORTER` | Kueue's importer, to compare with |
 //! | `KUEUE_CONTROLLER`, `IMPORTER_TEST_CRDS` | Kueue's controller and CRDs, for `controller` |
 
@@ -21,6 +23,7 @@ mod measure;
 mod pods;
 #[path = "../../tests/cli/support/mod.rs"]
 mod support;
+mod writes;
 
 use std::path::{PathBuf, absolute};
 use std::{env, fs};
@@ -30,9 +33,11 @@ use measure::Table;
 use support::controllers::Kueue;
 use support::{Importer, MANAGED, Object, json};
 
-const SCENARIOS: [(&str, fn()); 6] = [
+const SCENARIOS: [(&str, fn()); 8] = [
     ("check", check),
+    ("daily", daily),
     ("import", import),
+    ("writes", writes::run),
     ("controller", controller),
     ("offline", offline),
     ("scale", scale),
@@ -66,7 +71,7 @@ fn checks(lab: &Lab, namespaces: &[String], pods: usize, with_kueues: bool) {
     lab.run(lab.bare_fetch(namespaces));
     for _ in 0..setting("BENCH_RUNS", 5) {
         table.add("importer", lab.run(ours(&format!("check {scope}"))).saying(&format!("{pods} importable")));
-        table.add("bare fetch", lab.run(lab.bare_fetch(namespaces)).saying(&format!("{pods} pods")));
+        table.add("bare fetch", lab.run(lab.bare_fetch(namespaces)).saying(&format!("{pods} objects")));
         if let Some(command) = kueues(&scope).filter(|_| with_kueues) {
             table.add("Kueue's importer", lab.run(command));
         }
@@ -79,6 +84,28 @@ fn check() {
     let namespaces = lab.add_namespaces(0..setting("BENCH_NAMESPACES", 20));
     lab.add_pods(&namespaces, 0..pods);
     checks(&lab, &namespaces, pods, true);
+}
+
+fn daily() {
+    let (lab, most) = (Lab::start_imported(&binary()), setting("BENCH_PODS", 50_000));
+    let namespaces = lab.add_namespaces(0..20);
+    for range in [0..most / 10, most / 10..most] {
+        let pods = range.end;
+        lab.add_pods(&namespaces, range);
+        let mut table = Table::new(format!("{pods} imported pods in 20 namespaces"));
+        lab.run(lab.cached_fetch(&namespaces));
+        for _ in 0..setting("BENCH_RUNS", 3) {
+            let all_imported = format!("{pods} already imported");
+            table.add("verify", lab.run(measure::wrapped(&binary(), "verify -A")).saying(&format!("{pods} imported")));
+            table.add("status", lab.run(measure::wrapped(&binary(), "status -A")).saying(&format!("{pods} pods")));
+            table.add("check", lab.run(ours("check -A")).saying(&all_imported));
+            table.add("bare fetch", lab.run(lab.cached_fetch(&namespaces)).saying(&format!("{} objects", 2 * pods)));
+            if let Some(baseline) = program("BASELINE") {
+                table.add("baseline's verify", lab.run(measure::wrapped(&baseline, "verify -A")));
+            }
+        }
+        table.print();
+    }
 }
 
 fn scale() {
@@ -153,10 +180,11 @@ fn offline() {
         let form = if indented { "indented" } else { "compact" };
         let mut table = Table::new(format!("check -f, {pods} pods, {megabytes:.0} MB of {form} JSON"));
         for _ in 0..setting("BENCH_RUNS", 3) {
-            table.add(
-                "importer",
-                measure::run(ours("check").arg("-f").arg(&path)).saying(&format!("{pods} importable")),
-            );
+            let baseline = program("BASELINE").map(|path| measure::wrapped(&path, "check --queuelabel queue"));
+            for (name, command) in [("importer", Some(ours("check"))), ("baseline", baseline)] {
+                let Some(command) = command else { continue };
+                table.add(name, measure::run(command.arg("-f").arg(&path)).saying(&format!("{pods} importable")));
+            }
         }
         table.print();
         println!("\n{:.0} MB/s", megabytes / table.wall("importer"));
@@ -167,7 +195,8 @@ fn main() {
     let args: Vec<String> = env::args().skip(1).collect();
     match args.first().map(String::as_str) {
         Some(measure::ROLE) => return measure::supervise(&args[1..]),
-        Some(bare::ROLE) => return bare::fetch(&args[1..]),
+        Some(bare::FETCH) => return bare::fetch(&args[1..]),
+        Some(bare::REPLAY) => return bare::replay(&args[1..]),
         // `cargo test --all-targets` runs benchmarks too, without this flag.
         _ if !args.iter().any(|arg| arg == "--bench") => return,
         _ => {}

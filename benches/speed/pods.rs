@@ -47,10 +47,14 @@ pub fn pod(namespace: &str, name: &str) -> Value {
         "status": {"conditions": conditions, "containerStatuses": [running], "hostIP": "192.0.2.1", "podIP": "192.0.2.2"}}))
 }
 
-/// Flavors, nodes and a ClusterQueue that has room for all.
+/// A ClusterQueue that has room for all.
+pub fn roomy_queue(name: &str) -> Value {
+    support::cluster_queue_with(name, json!({"cpu": "1M", "memory": "1Pi", GPU: "10k"}))
+}
+
+/// Flavors, nodes and such a queue.
 pub fn basics() -> Vec<Value> {
-    let quota = json!({"cpu": "1M", "memory": "1Pi", GPU: "10k"});
-    support::overlay(support::kueue_basics(), [support::cluster_queue_with("main", quota)])
+    support::overlay(support::kueue_basics(), [roomy_queue("main")])
 }
 
 pub fn team(namespace: &str) -> [Value; 2] {

@@ -20,6 +20,7 @@ use crate::text::yaml;
 use crate::verdict::marks::{
     HAND_OVER, JOINED, LEAVING, MOVED_FROM, PREVIOUS, UNDOES, VOLCANO_GROUP, VOLCANO_QUEUE, VOLCANO_SHIELD,
 };
+use crate::verdict::opt_out::{self, OPT_OUT};
 use crate::volcano;
 
 const METADATA: Fields = &[
@@ -29,7 +30,7 @@ const METADATA: Fields = &[
 const POD: Fields =
     &[("spec", POD_SPEC), ("status", Part(&[("phase resourceClaimStatuses", Whole), ("conditions", CONDITIONS)]))];
 const JOB_TEMPLATE: Keep = Part(&[
-    ("metadata", Part(&[("labels", Whole)])),
+    ("metadata", Part(&[("labels", Whole), ("annotations", Part(&[(OPT_OUT, Whole)]))])),
     (
         "spec",
         Part(&[
@@ -175,6 +176,11 @@ fn veil_annotations(metadata: &mut Value, resource: &Resource) {
     let its_own = kinds::served_as(&resource.api_version, &resource.kind).map_or(&[][..], |kind| kind.annotations());
     let Some(Value::Object(annotations)) = metadata.get_mut("annotations") else { return };
     annotations.retain(|key, value| {
+        // Its value may be a reason, in anyone's words.
+        if key == OPT_OUT {
+            *value = value.as_str().is_some_and(opt_out::is_meant).to_string().into();
+            return true;
+        }
         if ANNOTATIONS.contains(&key.as_str()) || its_own.iter().chain(&request::ANNOTATIONS).any(|own| own == key) {
             return true;
         }

@@ -10,6 +10,7 @@ use clap::builder::BoolishValueParser;
 use super::values;
 use crate::k8s::names;
 use crate::k8s::selector::Selector;
+use crate::policy::named::Named;
 use crate::report::Format;
 use crate::report::address::Address;
 use crate::scheduler::release::Release;
@@ -54,6 +55,18 @@ pub struct Scope {
     #[arg(short = 'A', long, conflicts_with = "namespaces")]
     pub all_namespaces: bool,
 
+    /// Leave these namespaces out of the others
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = names::namespace)]
+    pub exclude_namespaces: Vec<String>,
+
+    /// Only namespaces that match this label selector, of all that -A takes unless some are named
+    #[arg(long, value_name = "SELECTOR")]
+    pub namespace_selector: Option<Selector>,
+
+    /// Only this pod, or the pods of this owner, such as job/train or deploy/web
+    #[arg(long = "for", value_name = "KIND/NAME")]
+    pub only: Option<Named>,
+
     /// Only pods that match this label selector
     #[arg(short = 'l', long, value_name = "SELECTOR")]
     pub selector: Option<Selector>,
@@ -61,7 +74,22 @@ pub struct Scope {
 
 impl Scope {
     pub fn spelt(&self) -> String {
-        spelt("-n", &self.namespaces) + &switch("-A", self.all_namespaces) + &spelt("-l", &self.selector)
+        spelt("-n", &self.namespaces)
+            + &switch("-A", self.all_namespaces)
+            + &spelt("--exclude-namespaces", &self.exclude_namespaces)
+            + &spelt("--namespace-selector", &self.namespace_selector)
+            + &spelt("--for", &self.only)
+            + &spelt("-l", &self.selector)
+    }
+
+    /// Whether it takes only some pods of a namespace.
+    pub fn is_partial(&self) -> bool {
+        self.selector.is_some() || self.only.is_some()
+    }
+
+    /// Whether it leaves out namespaces that it would otherwise take.
+    pub fn is_narrowed(&self) -> bool {
+        !self.exclude_namespaces.is_empty() || self.namespace_selector.is_some() || self.only.is_some()
     }
 }
 
@@ -119,6 +147,34 @@ impl Import {
             + &switch("--jobs", self.jobs)
             + &spelt("--whole", (!self.whole.is_empty()).then(|| self.whole.join(",")))
             + &switch("--hand-over", self.hand_over)
+    }
+}
+
+#[derive(Args, Clone, Copy, Default)]
+#[command(next_help_heading = "Import")]
+pub struct Canary {
+    /// Import at most this many pods, and leave the others for a later run; no group or whole owner is split
+    #[arg(long, value_name = "N", value_parser = values::limit)]
+    pub limit: Option<usize>,
+}
+
+impl Canary {
+    pub fn spelt(self) -> String {
+        spelt("--limit", self.limit)
+    }
+}
+
+#[derive(Args, Clone, Copy)]
+#[command(next_help_heading = "Output")]
+pub struct Pending {
+    /// Exit with 4 instead of 0 if there is work to do, and nothing was written
+    #[arg(long)]
+    pub detailed_exitcode: bool,
+}
+
+impl Pending {
+    pub fn spelt(self) -> String {
+        switch("--detailed-exitcode", self.detailed_exitcode)
     }
 }
 
@@ -203,6 +259,9 @@ pub struct Consent {
     /// Go on with the other pods when some have errors
     #[arg(long)]
     pub keep_going: bool,
+
+    #[command(flatten)]
+    pub pending: Pending,
 }
 
 impl Consent {

@@ -9,7 +9,9 @@ use std::time::Duration;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use self::flags::{ConnectionFlags, Consent, Files, Gate, Import, MappingFlags, Predecessor, Scope, TargetFlags};
+use self::flags::{
+    Canary, ConnectionFlags, Consent, Files, Gate, Import, MappingFlags, Pending, Predecessor, Scope, TargetFlags,
+};
 use crate::k8s::names;
 use crate::report::Format;
 use crate::verdict::target::Target;
@@ -19,6 +21,7 @@ const EXIT_CODES: &str = "Exit codes:
   1    errors were found, and nothing was written
   2    could not run, or could not see everything
   3    something was written, and something failed
+  4    with --detailed-exitcode: no errors, and there is work to do
   130  interrupted";
 
 /// Puts running pods into Kueue or Volcano queues without disturbing them
@@ -94,6 +97,10 @@ pub struct CheckArgs {
     #[command(flatten)]
     pub survey: Survey,
     #[command(flatten)]
+    pub canary: Canary,
+    #[command(flatten)]
+    pub pending: Pending,
+    #[command(flatten)]
     pub files: Files,
 }
 
@@ -112,6 +119,8 @@ pub struct ExplainArgs {
 pub struct ImportArgs {
     #[command(flatten)]
     pub survey: Survey,
+    #[command(flatten)]
+    pub canary: Canary,
     #[command(flatten)]
     pub consent: Consent,
 

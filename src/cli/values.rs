@@ -28,6 +28,10 @@ pub fn percent(text: &str) -> Result<u32, String> {
         .ok_or_else(|| "give a whole percentage, such as 25%".into())
 }
 
+pub fn limit(text: &str) -> Result<usize, String> {
+    text.parse().ok().filter(|&pods| pods > 0).ok_or_else(|| "give a number of pods, from 1".into())
+}
+
 fn pair(text: &str, form: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or_else(|| format!("write it as {form}"))?;
     Ok((key.trim().into(), value.trim().into()))

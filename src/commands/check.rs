@@ -7,7 +7,7 @@ use super::session::{
     Session, unrecorded, {self},
 };
 use super::{Exit, change, ending, left_out, next_pods, plan, probes};
-use crate::cli::flags::{Files, MappingFlags, Scope};
+use crate::cli::flags::{Canary, Files, MappingFlags, Scope};
 use crate::cli::{
     CheckArgs, Survey, {self},
 };
@@ -21,13 +21,14 @@ use crate::mapping::Mapping;
 use crate::policy::adoption::Adopters;
 use crate::policy::left_out::Tally;
 use crate::policy::plan::Plan;
-use crate::policy::{Policy, Settled};
+use crate::policy::{Policy, Settled, limit};
 use crate::report::{Command, Report};
 use crate::scheduler::need::Reach;
 use crate::scheduler::options::Options;
 use crate::stop::Stop;
 use crate::survey::Source;
 use crate::survey::pipeline::Listing;
+use crate::text::count;
 use crate::verdict::judged::Judged;
 use crate::verdict::listed::Listed;
 use crate::verdict::problem::{Code, Finding};
@@ -56,6 +57,11 @@ pub fn mapped(scope: &Scope, flags: &MappingFlags) -> Result<Policy> {
         .into_iter()
         .fold(scope.selector.clone().unwrap_or_default(), |selector, key| selector.and(key, Operator::Exists, &[]));
     Ok(Policy { mapping, selector, ..Policy::default() })
+}
+
+/// Adds to the policy what the session has found out about the scope.
+pub fn within(session: &Session, policy: Policy) -> Policy {
+    Policy { focus: session.focus.clone(), opted_out: session.opted_out.clone(), ..policy }
 }
 
 fn no_mapping() -> String {
@@ -146,28 +152,29 @@ pub async fn decide(
     }
     let mut owners = session.follow(&open, &mut unrecorded).await?;
     owners.iter_mut().for_each(|owner| session.scheduler.unqueue(&mut owner.metadata));
-    Ok(policy.settle(&*session.scheduler, pods, &others, &owners, &session.namespaces))
+    policy.settle(&*session.scheduler, pods, &others, &owners, &session.namespaces)
 }
 
 /// Lists the namespaces that have gangs once more, for the members that are finished or out of scope.
 fn gang_members(session: &Session, policy: &Policy, pods: &[Judged]) -> Result<Vec<Sighting>> {
-    let namespaces = Vec::from_iter(session.scheduler.gang_namespaces(pods, !policy.selector.is_empty()));
+    let namespaces = Vec::from_iter(session.scheduler.gang_namespaces(pods, policy.is_partial()));
     if namespaces.is_empty() {
         return Ok(Vec::new());
     }
     let listing = session.source.start(&Query::all(Resource::pods()), &namespaces, &session.stop);
-    session.sight(listing, &policy.selector, Sighting::bears_on_gangs)
+    session.sight(listing, |pod| policy.selects(pod), Sighting::bears_on_gangs)
 }
 
 async fn check(
     command: Command,
     args: &Survey,
     source: Source,
-    mut policy: Policy,
+    policy: Policy,
     wishes: &Wishes,
     stop: &Stop,
 ) -> Result<Checked> {
     let mut session = Session::start(source, &args.connection, &args.scope, wishes, stop, &mut unrecorded).await?;
+    let mut policy = within(&session, policy);
     if session.source.cluster().is_none() && policy.mapping.as_ref().is_some_and(Mapping::matches_on_documents) {
         session.note(
             "a rule matches on an annotation of a kind that snapshots leave out, so in a snapshot it matches no pod"
@@ -179,7 +186,8 @@ async fn check(
     let query = Query { detail: session.scheduler.detail(), ..Query::unfinished_pods(typed.clone()) };
     let listing = session.list_pods(&query).await?;
     policy.adopters = adopters(&mut session).await?;
-    let tally = policy.mapping.as_ref().filter(|_| policy.plan.is_none()).map(|mapping| Tally::new(mapping, &typed));
+    let is_tallied = policy.plan.is_none() && policy.focus.is_none();
+    let tally = policy.mapping.as_ref().filter(|_| is_tallied).map(|mapping| Tally::new(mapping, &typed));
     let Settled { rows, units, hand_overs, quota, mut findings } =
         decide(&mut session, &policy, listing, tally.as_ref()).await?;
 
@@ -213,10 +221,11 @@ pub async fn examine(
     args: &Survey,
     files: &Files,
     plan: Option<Plan>,
+    Canary { limit }: Canary,
     for_kueue: Vec<&'static str>,
     stop: &Stop,
 ) -> Result<Checked> {
-    let policy = policy(args, plan)?;
+    let policy = Policy { limit, ..policy(args, plan)? };
     let wishes = wishes(args, &policy, for_kueue)?;
     let source = session::open(&args.connection, &files.paths).await?;
     let mut checked = check(command, args, source, policy, &wishes, stop).await?;
@@ -237,6 +246,12 @@ pub fn import_command(args: &Survey) -> String {
     format!("{} import{}", cli::program(), flags.concat())
 }
 
+/// The closing line on what `--limit` has held back, if anything. `import` is the command without that flag.
+pub fn the_rest(report: &Report, import: &str) -> Option<String> {
+    let held = limit::held_back(&report.rows);
+    (held > 0).then(|| format!("Then, for the {} that --limit leaves: {import}", count(held, "pod")))
+}
+
 /// Once all is imported, a change can be judged with no mapping.
 async fn examine_change(args: &Survey, files: &Files, stop: &Stop) -> Result<Report> {
     let (source, wishes) = (session::open(&args.connection, &files.paths).await?, Wishes::of(&args.target));
@@ -250,9 +265,12 @@ async fn examine_change(args: &Survey, files: &Files, stop: &Stop) -> Result<Rep
     Ok(report)
 }
 
-pub async fn run(CheckArgs { survey, plan: path, files }: &CheckArgs, stop: &Stop) -> Result<Exit> {
+pub async fn run(args: &CheckArgs, stop: &Stop) -> Result<Exit> {
+    let CheckArgs { survey, plan: path, canary, pending, files } = args;
     let plan = path.as_deref().map(plan::read_plan).transpose()?;
     if plan.is_none() && !survey.mapping.is_given() && !files.paths.is_empty() {
+        // With no mapping, nothing is known of the work that there is to import.
+        ensure!(canary.limit.is_none() && !pending.detailed_exitcode, no_mapping());
         let report = ending::reading(Command::Check, &survey.gate, stop, examine_change(survey, files, stop)).await?;
         return ending::unwritten(&report, &survey.gate);
     }
@@ -260,32 +278,35 @@ pub async fn run(CheckArgs { survey, plan: path, files }: &CheckArgs, stop: &Sto
     if let Some(plan) = &plan {
         terminal::print(|colour, out| report::plan::write(plan, survey.gate.output, colour, out))?;
     }
-    let examining = examine(Command::Check, survey, files, plan, Vec::new(), stop);
+    let examining = examine(Command::Check, survey, files, plan, *canary, Vec::new(), stop);
     let Checked { session, policy, mut report, .. } =
         ending::reading(Command::Check, &survey.gate, stop, examining).await?;
-    let mut next = import_command(survey) + &cli::flags::spelt("--plan", path.iter().map(|path| path.display()));
-    if let Some(plan) = &policy.plan {
-        report.closing = plan::closing(plan, &report, &next);
-        return ending::unwritten(&report, &survey.gate);
-    }
+    let mut all = import_command(survey) + &cli::flags::spelt("--plan", path.iter().map(|path| path.display()));
     // In files, no flag means every namespace; in a cluster it would mean only the context's.
     let named = survey.scope.all_namespaces
         || !survey.scope.namespaces.is_empty()
+        || survey.scope.namespace_selector.is_some()
+        || policy.plan.is_some()
         || policy.mapping.and_then(|m| m.namespaces()).is_some();
     if !named && session.source.cluster().is_none() {
-        next += &cli::flags::spelt("-n", &session.namespaces);
+        all += &cli::flags::spelt("-n", &session.namespaces);
     }
-    report.closing = match (report.fails(), report.summary().importable + report.due_hand_overs()) {
+    all += &pending.spelt();
+    let (next, work) = (all.clone() + &canary.spelt(), report.summary().importable + report.due_hand_overs());
+    report.closing = match (&policy.plan, report.fails(), work) {
+        (Some(plan), ..) => plan::closing(plan, &report, &next),
         _ if report.change.as_ref().is_some_and(|change| change.is_harmful()) => {
             vec![NOT_THIS_CHANGE.into()]
         }
-        (true, 0) => vec!["Next: mend the problems above, and check again.".into()],
-        (true, _) => vec![
+        (None, true, 0) => vec!["Next: mend the problems above, and check again.".into()],
+        (None, true, _) => vec![
             "Next: mend the problems above and check again, or import the other pods:".into(),
             format!("  {next} --keep-going"),
         ],
-        (false, 0) => vec!["There is nothing to import.".into()],
-        (false, _) => vec![format!("Next: {next}")],
+        (None, false, 0) => vec!["There is nothing to import.".into()],
+        (None, false, _) => vec![format!("Next: {next}")],
     };
-    ending::unwritten(&report, &survey.gate)
+    report.closing.extend(the_rest(&report, &all).filter(|_| !report.fails()));
+    let exit = ending::unwritten(&report, &survey.gate)?;
+    Ok(if work > 0 { ending::with_work(exit, *pending) } else { exit })
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::session::Session;
 use super::{Exit, describe};
-use crate::cli::flags::{Consent, Gate};
+use crate::cli::flags::{Consent, Gate, Pending};
 use crate::execute::Executed;
 use crate::report::{Command, Format, Report};
 use crate::scheduler::protocol::Ending;
@@ -48,6 +48,11 @@ fn print_as(report: &Report, format: Format) -> Result<()> {
 pub fn unwritten(report: &Report, gate: &Gate) -> Result<Exit> {
     print(report, gate)?;
     Ok(if report.fails() { Exit::Errors } else { Exit::Clean })
+}
+
+/// The exit code of a run that leaves work undone, and would otherwise end with `exit`.
+pub fn with_work(exit: Exit, pending: Pending) -> Exit {
+    if exit == Exit::Clean && pending.detailed_exitcode { Exit::Pending } else { exit }
 }
 
 /// Ends a run that found nothing that it could write. `why` is the reason, unless there are problems.
@@ -92,7 +97,7 @@ pub async fn consented(
     } else if given {
         return Ok(Ok(()));
     } else if consent.dry_run.is_some() || !terminal::can_ask() {
-        vec![format!("Nothing was written. To {verb}, pass --yes: {again} --yes")]
+        vec![format!("Nothing was written. To {verb}, pass --yes: {again}{} --yes", consent.pending.spelt())]
     } else {
         let plan = if gate.output == Format::Wide { Format::Wide } else { Format::Text };
         let question = format!("Cluster: {}\n{question}", clean(&report.cluster.to_string()));
@@ -110,10 +115,10 @@ pub async fn consented(
         } else if report.fails() {
             Exit::Errors
         } else {
-            Exit::Clean
+            with_work(Exit::Clean, consent.pending)
         }));
     };
-    unwritten(report, gate).map(Err)
+    unwritten(report, gate).map(|exit| Err(with_work(exit, consent.pending)))
 }
 
 /// Ends a run that went on to write. `next` is what to say if all went well.

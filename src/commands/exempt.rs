@@ -10,7 +10,7 @@ use super::session::{
     Session, unrecorded, {self},
 };
 use super::{Exit, plan};
-use crate::cli::flags::{Files, spelt};
+use crate::cli::flags::{Canary, Files, spelt};
 use crate::cli::{self, ExemptArgs};
 use crate::report::exemption::Script;
 use crate::report::{Command, Format, Report};
@@ -58,7 +58,7 @@ async fn to_add(args: &ExemptArgs, stop: &Stop) -> Result<(Script, Exit)> {
     let plan = args.plan.as_deref().map(plan::read_plan_as_if_exempt).transpose()?;
     let was_refused = plan.as_ref().is_some_and(|plan| plan.was_refused);
     let Checked { session, units, report, .. } =
-        check::examine(Command::Check, &args.survey, &args.files, plan, Vec::new(), stop).await?;
+        check::examine(Command::Check, &args.survey, &args.files, plan, Canary::default(), Vec::new(), stop).await?;
     let work = Work { rows: &report.rows, units: &units, hand_overs: &report.hand_overs };
     let mut script = script(args, &session, work).await?;
     if was_refused {

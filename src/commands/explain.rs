@@ -76,7 +76,9 @@ async fn explain(name: &str, mut survey: Survey, files: &Files, stop: &Stop) -> 
     let (mut session, mut command, mut sections) = (audit.session, Command::Verify, Vec::new());
     let is_queued = row.pod.armed || session.scheduler.counts_by_owner(&row.pod, &audit.owners);
     let mut stance = if is_queued { Stance::Queued } else { Stance::Outside };
-    if !is_queued && survey.mapping.is_given() {
+    if row.verdict.has(Code::OptedOut) {
+        sections.push(Section::saying("Rule", vec!["The pod has opted out, so no rule can import it.".into()]));
+    } else if !is_queued && survey.mapping.is_given() {
         // A scope that the user gave is kept, since the other pods in it count towards the quota.
         if survey.scope.namespaces.is_empty() && !survey.scope.all_namespaces && source.cluster().is_some() {
             survey.scope.namespaces = session.namespaces.clone();

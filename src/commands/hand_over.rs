@@ -10,6 +10,7 @@ use super::{Exit, ending, new_run_id, next_pods, probes};
 use crate::cli::flags::{Files, Scope, duration, spelt, switch};
 use crate::cli::{self, HandOverArgs};
 use crate::execute::Executed;
+use crate::policy::opt_outs::OptOuts;
 use crate::policy::plan::Plan;
 use crate::report::{Command, Report};
 use crate::stop::Stop;
@@ -35,6 +36,8 @@ async fn examine(args: &HandOverArgs, plan: Option<Plan>, stop: &Stop) -> Result
         proposal.allow(args.gate.allowed());
         report.hand_overs.push(proposal);
     }
+    OptOuts::new(&session.opted_out, &owners).hold(&mut report.hand_overs, &report.rows);
+    session.focus.iter().for_each(|focus| focus.hold(&mut report.hand_overs));
     if let Some(plan) = plan {
         plan.hold(&mut report.hand_overs);
     }

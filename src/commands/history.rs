@@ -34,5 +34,7 @@ pub async fn evictions(session: &mut Session, pods: &[Sighting]) -> Result<Vec<E
         (Some(_), false) => NO_EVENTS,
     };
     session.note(reach.into());
-    Ok(history::evictions(pods, &events, session.scheduler.recall(&session.namespaces)))
+    let mut evictions = history::evictions(pods, &events, session.scheduler.recall(&session.namespaces));
+    session.sift(&mut evictions, |eviction| Some(&eviction.object), "eviction");
+    Ok(evictions)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, future, stream};
 
-use super::check::{Checked, examine, import_command};
+use super::check::{Checked, examine, import_command, the_rest};
 use super::plan::read_plan;
 use super::{Exit, ending, new_run_id, next_pods, probes};
 use crate::cli::flags::{Files, Scope, TargetFlags, duration, spelt, switch};
@@ -125,7 +125,7 @@ pub async fn run(args: &ImportArgs, stop: &Stop) -> Result<Exit> {
     let ImportArgs { survey, consent, .. } = args;
     let (plan, files) = (args.plan.as_deref().map(read_plan).transpose()?, Files::default());
     let for_kueue = Vec::from_iter(args.fence_timeout.map(|_| "--fence-timeout"));
-    let examining = examine(Command::Import, survey, &files, plan, for_kueue, stop);
+    let examining = examine(Command::Import, survey, &files, plan, args.canary, for_kueue, stop);
     let mut checked = ending::reading(Command::Import, &survey.gate, stop, examining).await?;
 
     let chosen = choose(&checked.units, &checked.report);
@@ -134,10 +134,11 @@ pub async fn run(args: &ImportArgs, stop: &Stop) -> Result<Exit> {
     if pods + owners == 0 && !checked.session.has_leftovers() {
         return end_with_nothing(checked.report, args);
     }
-    let again = import_command(survey)
+    let all = import_command(survey)
         + &spelt("--plan", args.plan.iter().map(|plan| plan.display()))
         + &duration("--fence-timeout", args.fence_timeout)
         + &switch("--keep-going", consent.keep_going);
+    let again = all.clone() + &args.canary.spelt();
     let question = format!(
         "{}\nImport {} into {}{}?",
         checked.session.scheduler.caution(),
@@ -162,6 +163,7 @@ pub async fn run(args: &ImportArgs, stop: &Stop) -> Result<Exit> {
     next_pods::perform(&session, &mut report, &id, args.fence_timeout, &mut executed).await?;
     probes::explain_refusals(session.cluster()?, &*session.scheduler, &mut report).await;
     next.retain(|_| executed.wrote);
+    next.extend(the_rest(&report, &(all + &consent.pending.spelt())).filter(|_| executed.cut_short.is_none()));
     report.run = executed.wrote.then_some(id);
     ending::written(report, &executed, &survey.gate, stop, next)
 }

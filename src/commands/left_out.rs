@@ -1,4 +1,5 @@
-//! Finishes the count of what a mapping leaves out: the namespaces that it does not name, less all that a queue counts.
+//! Finishes the count of what a mapping leaves out: the namespaces that it does not name, less all that a queue counts
+//! or that has opted out.
 
 use anyhow::Result;
 
@@ -7,7 +8,9 @@ use crate::cluster::answered;
 use crate::k8s::pod::Pod;
 use crate::k8s::query::Query;
 use crate::policy::left_out::{LeftOut, Tally, merged};
+use crate::policy::opt_outs::OptOuts;
 use crate::survey::podless::{Podless, Search};
+use crate::verdict::listed::Listed;
 
 /// A mapping that names its namespaces sets the scope, so a team that it forgets is never listed.
 async fn add_other_namespaces(session: &mut Session, tally: &Tally<'_>, query: &Query) -> Result<()> {
@@ -44,6 +47,9 @@ pub async fn find(
     let samples = Vec::from_iter(families.iter().map(|(pod, _)| pod));
     let search = Search { podless: Podless::Neither, namespaces: &[] };
     let owners = session.source.owners(&samples, search, &*session.scheduler, &mut unrecorded).await?;
-    let outside = families.into_iter().filter(|(pod, _)| !session.scheduler.counts_by_owner(pod, &owners));
+    let opt_outs = OptOuts::new(&session.opted_out, &owners);
+    let is_forgotten =
+        |pod: &Listed| !session.scheduler.counts_by_owner(pod, &owners) && opt_outs.bearer(pod).is_none();
+    let outside = families.into_iter().filter(|(pod, _)| is_forgotten(pod));
     Ok(merged(outside.map(|(_, sum)| sum)))
 }

@@ -6,6 +6,7 @@ mod check;
 mod ending;
 mod exempt;
 mod explain;
+mod focus;
 mod hand_over;
 mod history;
 mod import;
@@ -46,6 +47,8 @@ pub enum Exit {
     CouldNotRun = 2,
     /// Something was written, and something failed.
     Partial = 3,
+    /// There is work to do, and `--detailed-exitcode` asks to be told.
+    Pending = 4,
     Interrupted = stop::EXIT_CODE,
 }
 

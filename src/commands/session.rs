@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
+use super::focus::Finder;
 use super::installed::{Installed, Wishes, choose};
 use super::spelling::Proofreader;
 use super::{beside, scope};
@@ -22,8 +23,8 @@ use crate::k8s::owner::{Owner, Owners};
 use crate::k8s::pod::Pod;
 use crate::k8s::query::Query;
 use crate::k8s::resource::{Key, Resource};
-use crate::k8s::selector::Selector;
 use crate::k8s::webhook::Mutators;
+use crate::policy::focus::Focus;
 use crate::report::address::Address;
 use crate::scheduler::Scheduler;
 use crate::scheduler::need::{Need, Reach, Stage};
@@ -66,6 +67,10 @@ pub struct Session {
     pub namespaces: Vec<String>,
     /// The namespaces that `-A` would add. `None` without the right to list them.
     pub other_namespaces: Option<Vec<String>>,
+    /// What `--for` names.
+    pub focus: Option<Arc<Focus>>,
+    /// The namespaces that have opted out.
+    pub opted_out: BTreeSet<String>,
     pub cluster_name: ClusterName,
     pub proofreader: Proofreader,
     pub workers: usize,
@@ -106,6 +111,8 @@ impl Session {
             scheduler,
             namespaces: Vec::new(),
             other_namespaces: None,
+            focus: None,
+            opted_out: BTreeSet::new(),
             cluster_name: ClusterName::default(),
             proofreader: Proofreader::default(),
             workers: connection.concurrent_workers.into(),
@@ -139,17 +146,41 @@ impl Session {
         session.hold_to(&wishes.cluster)?;
         let chosen =
             scope::choose(&reader, scope, wishes.namespaces.clone(), session.scheduler.own_namespace(), all).await?;
-        for raw in chosen.objects.iter().flatten() {
+        (session.namespaces, session.other_namespaces) = (chosen.names, chosen.others);
+        session.opted_out = chosen.opted_out;
+        session.narrow(scope).await?;
+        for raw in session.namespaces.iter().filter_map(|name| chosen.objects.as_ref()?.get(name)) {
             session.scheduler.absorb("Namespace", raw)?;
             record(&Resource::namespaces(), raw)?;
             let Bare { metadata } = serde_json::from_str(raw)?;
             session.labels.insert(metadata.name, metadata.labels);
         }
-        let blind = "namespaces could not be read, so a misspelt one would only look empty";
+        let blind = "namespaces could not be read, so a misspelt one would only look empty, and its opt-out be missed";
         session.notes.extend(chosen.objects.is_none().then(|| blind.into()));
-        (session.namespaces, session.other_namespaces) = (chosen.names, chosen.others);
+        let unconfirmed = |name| format!("whether there is a namespace {name} to exclude, or that is misspelt");
+        session.notes.extend(chosen.unconfirmed.iter().map(unconfirmed));
         tracing::info!("{} in {}", session.scheduler.target(), count(session.namespaces.len(), "namespace"));
         Ok(session)
+    }
+
+    /// Finds what `--for` names, and keeps only its namespace in scope.
+    async fn narrow(&mut self, scope: &Scope) -> Result<()> {
+        let Some(named) = &scope.only else { return Ok(()) };
+        let Self { source, scheduler, namespaces, stop, .. } = &*self;
+        let (focus, mut unread) = Finder { source, scheduler: &**scheduler, namespaces, stop }.find(named).await?;
+        self.notes.append(&mut unread);
+        (self.namespaces, self.focus) = (vec![focus.namespace.clone()], Some(Arc::new(focus)));
+        Ok(())
+    }
+
+    /// Whether `--for` names the pod or the owner that a report calls so, or one above it.
+    pub fn is_for(&self, title: &str) -> bool {
+        self.focus.as_ref().is_some_and(|focus| focus.has(title))
+    }
+
+    /// Under `--for`, drops what was found of other objects, and notes that.
+    pub fn sift<T>(&mut self, found: &mut Vec<T>, object: fn(&T) -> Option<&str>, noun: &str) {
+        self.notes.extend(self.focus.as_ref().and_then(|focus| focus.sift(found, object, noun)));
     }
 
     /// Where the IDs cannot be compared, the pods' own UIDs still keep a plan from acting on another cluster.
@@ -233,10 +264,15 @@ impl Session {
         Ok(kept)
     }
 
-    /// The pods of a listing that `wanted` picks, marked by whether `selector` takes them into scope.
-    pub fn sight(&self, listing: Listing, selector: &Selector, wanted: fn(&Sighting) -> bool) -> Result<Vec<Sighting>> {
+    /// The pods of a listing that `wanted` picks, marked by whether the scope `selects` them.
+    pub fn sight(
+        &self,
+        listing: Listing,
+        selects: impl Fn(&Meta) -> bool + Sync,
+        wanted: fn(&Sighting) -> bool,
+    ) -> Result<Vec<Sighting>> {
         let sight = |pod: Pod, raw: &str| {
-            let selected = selector.matches(&pod.metadata.labels);
+            let selected = selects(&pod.metadata);
             let mut seen = self.scheduler.sight(pod, raw)?;
             seen.selected = selected;
             Ok(Some(seen).filter(wanted))
@@ -249,7 +285,9 @@ impl Session {
     /// Every pod in the scope's namespaces, finished or not. Holders cannot be judged from a selection of pods.
     pub async fn census(&mut self, scope: &Scope) -> Result<Vec<Sighting>> {
         let listing = self.list_pods(&Query::all(Resource::pods())).await?;
-        self.sight(listing, &scope.selector.clone().unwrap_or_default(), |_| true)
+        let (selector, focus) = (scope.selector.clone().unwrap_or_default(), self.focus.as_deref());
+        let selects = |pod: &Meta| selector.matches(&pod.labels) && focus.is_none_or(|focus| focus.has_pod(pod));
+        self.sight(listing, selects, |_| true)
     }
 
     /// An owner may turn out to be built from another object. Then that is read, and the owners once more.

@@ -66,12 +66,15 @@ pub async fn run(args: &SnapshotArgs, stop: &Stop) -> Result<Exit> {
         let mut listing = source.start(&query, namespace, stop);
         while let Some(page) = listing.next().await.transpose()? {
             for raw in page.items() {
-                pods.push(Listed::of(&serde_json::from_str::<Pod>(raw)?));
-                write(&json_line(&kept(&query.resource, raw)?))?;
+                let pod: Pod = serde_json::from_str(raw)?;
+                if session.focus.as_ref().is_none_or(|focus| focus.has_pod(&pod.metadata)) {
+                    pods.push(Listed::of(&pod));
+                    write(&json_line(&kept(&query.resource, raw)?))?;
+                }
             }
         }
     }
-    let podless = if args.scope.selector.is_none() { Podless::Both } else { Podless::Neither };
+    let podless = if args.scope.is_partial() { Podless::Neither } else { Podless::Both };
     session.follow_with(&Vec::from_iter(&pods), podless, record).await?;
     if !history::events(&session, record).await?.1 {
         session.note(NO_EVENTS.into());
@@ -80,7 +83,9 @@ pub async fn run(args: &SnapshotArgs, stop: &Stop) -> Result<Exit> {
     let cron_jobs = [Reach::Scope(Query::all(Resource::cron_jobs())).optional()];
     let mut in_scope = |resource: &Resource, raw: &str| {
         let Bare { metadata } = serde_json::from_str(raw)?;
-        if session.namespaces.contains(&metadata.namespace) { record(resource, raw) } else { Ok(()) }
+        let title = resource.key(&metadata.namespace, &metadata.name).to_string();
+        let is_wanted = session.focus.is_none() || session.is_for(&title);
+        if is_wanted && session.namespaces.contains(&metadata.namespace) { record(resource, raw) } else { Ok(()) }
     };
     if !source.load(&cron_jobs, &session.namespaces, &mut in_scope).await?.is_empty() {
         session.note("CronJobs could not be listed, so a draft cannot allow for those that are idle".into());

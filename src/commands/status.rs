@@ -22,13 +22,14 @@ pub async fn run(StatusArgs { scope, output, target, connection, files }: &Statu
     stalls.retain(|finding| rank(finding.problem.code).is_some());
     stalls.sort_by_cached_key(|finding| (rank(finding.problem.code), finding.object.clone()));
     let evictions = history::evictions(&mut session, &pods).await?;
+    let is_wide = scope.all_namespaces || (scope.namespaces.is_empty() && session.source.cluster().is_none());
     let status = Status {
         target: session.scheduler.target(),
         kueue: session.installation(),
         not_checked: session.not_checked(),
         overview: session.scheduler.overview(&pods, &owners, &session.namespaces),
         usage: Usage::of(&pods, &rows, session.scheduler.nodes()),
-        is_everywhere: scope.all_namespaces || (scope.namespaces.is_empty() && session.source.cluster().is_none()),
+        is_everywhere: is_wide && !scope.is_narrowed(),
         namespaces: session.namespaces,
         rows,
         stalls,

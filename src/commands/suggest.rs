@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::installed::Wishes;
 use super::session::{
@@ -18,6 +18,7 @@ use crate::k8s::resource::Resource;
 use crate::k8s::resource_quota;
 use crate::k8s::selector::Selector;
 use crate::mapping::Mapping;
+use crate::policy::opt_outs::OptOuts;
 use crate::policy::{Policy, Settled};
 use crate::scheduler::draft::{Drafted, Sizing};
 use crate::scheduler::grant::Inheritance;
@@ -52,10 +53,14 @@ impl Scene {
         let device_notes =
             if drafts_queues { session.scheduler.count_devices(&session.namespaces) } else { Vec::new() };
         let sample = |pod, raw: &str| Sample::of(&*session.scheduler, policy, pod, raw);
-        let samples = session.survey(listing, sample, |sample, pool| sample.seen.share(pool))?;
+        let mut samples = session.survey(listing, sample, |sample, pool| sample.seen.share(pool))?;
         let open: Vec<&Listed> =
-            samples.iter().filter(|sample| sample.is_work()).map(|sample| &sample.seen.pod).collect();
+            samples.iter().filter(|sample| sample.could_be_queued()).map(|sample| &sample.seen.pod).collect();
         let owners = session.follow(&open, &mut unrecorded).await?;
+        let opt_outs = OptOuts::new(&policy.opted_out, &owners);
+        for sample in &mut samples {
+            sample.is_opted_out = opt_outs.bearer(&sample.seen.pod).is_some();
+        }
         let mut scene = Self { owners, samples, device_notes, ..Self::default() };
 
         // Any pod takes up room on its node, whatever its namespace.
@@ -164,25 +169,36 @@ fn target(args: &SuggestArgs) -> Result<TargetFlags> {
 }
 
 /// In manifests, a namespace may be known only by its ResourceQuota. A snapshot has a scope of its own.
-fn take_in_quotas(session: &mut Session, args: &SuggestArgs, policy: &Policy) {
-    let Source::Dump(dump) = &session.source else { return };
+fn take_in_quotas(session: &mut Session, args: &SuggestArgs, policy: &Policy) -> Result<()> {
+    let Source::Dump(dump) = &session.source else { return Ok(()) };
     let is_implied = !args.scope.all_namespaces && policy.mapping.as_ref().and_then(Mapping::namespaces).is_some();
-    if args.scope.namespaces.is_empty() && !is_implied && !dump.cluster.is_known() {
+    if args.scope.namespaces.is_empty() && !is_implied && !dump.cluster.is_known() && session.focus.is_none() {
         let is_own = |name: &String| name == "kube-system" || name == session.scheduler.own_namespace();
-        let found = dump.namespaces_of(&resource_quota::resource()).into_iter().filter(|name| !is_own(name));
-        let all: BTreeSet<String> = found.chain(session.namespaces.clone()).collect();
+        let mut all = BTreeSet::from_iter(session.namespaces.clone());
+        for name in dump.namespaces_of(&resource_quota::resource()) {
+            if is_own(&name) || args.scope.exclude_namespaces.contains(&name) {
+                continue;
+            }
+            if args.scope.namespace_selector.is_none() {
+                all.insert(name);
+            } else if dump.get(&Resource::namespaces().key("", &name))?.is_none() {
+                bail!("--namespace-selector needs the Namespace object of {name}; add it to the files");
+            }
+        }
         session.namespaces = Vec::from_iter(all);
     }
+    Ok(())
 }
 
 pub async fn run(args: &SuggestArgs, stop: &Stop) -> Result<Exit> {
-    let mut policy = policy(args)?;
+    let policy = policy(args)?;
     let namespaces = policy.mapping.as_ref().and_then(Mapping::namespaces);
     let wishes = Wishes { target: target(args)?, namespaces, before_install: true, ..Wishes::default() };
     let source = session::open(&args.connection, &args.files.paths).await?;
     let mut session = Session::start(source, &args.connection, &args.scope, &wishes, stop, &mut unrecorded).await?;
+    let mut policy = check::within(&session, policy);
     if args.from == Some(Predecessor::ResourceQuota) {
-        take_in_quotas(&mut session, args, &policy);
+        take_in_quotas(&mut session, args, &policy)?;
     }
     let mut scene = Scene::read(&mut session, &policy, !args.owners).await?;
 

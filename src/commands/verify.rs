@@ -14,6 +14,7 @@ use crate::cli::VerifyArgs;
 use crate::cli::flags::{ConnectionFlags, Files, Scope};
 use crate::k8s::owner::Owners;
 use crate::kueue::preemption::MAY_BORROW;
+use crate::policy::opt_outs::OptOuts;
 use crate::report::prometheus::Timing;
 use crate::report::{Command, Format, Report};
 use crate::stop::{Interrupted, Stop};
@@ -58,9 +59,14 @@ pub async fn audit_source(
     let is_open = |seen: &&Sighting| if reaches_up { !seen.finished() } else { seen.counts() && seen.skip().is_none() };
     let open: Vec<&Listed> = pods.iter().filter(is_open).map(|seen| &seen.pod).collect();
     let podless = if scope.selector.is_none() { wishes.podless } else { Podless::Neither };
-    let owners = session.follow_with(&open, podless, &mut unrecorded).await?;
-    let (rows, mut findings) = session.scheduler.verify(&pods, &owners, &session.namespaces, allow);
+    let mut owners = session.follow_with(&open, podless, &mut unrecorded).await?;
+    if session.focus.is_some() {
+        owners.held.retain(|(namespace, owner)| session.is_for(&owner.title(namespace)));
+    }
+    let (mut rows, mut findings) = session.scheduler.verify(&pods, &owners, &session.namespaces, allow);
     findings.retain(|finding| !allow.has(finding.problem.code));
+    session.sift(&mut findings, |finding| finding.object.as_deref(), "problem");
+    OptOuts::new(&session.opted_out, &owners).audit(&mut rows);
     Ok(Audit { session, pods, owners, rows, findings })
 }
 
@@ -93,6 +99,7 @@ pub async fn run(VerifyArgs { scope, target, gate, connection, files }: &VerifyA
             "Do not start the controller, or apply this configuration, until the pods that it would delete are seen to."
         }
         (false, true) => "Next: mend the problems above, and verify again.",
+        (false, false) if report.rows.is_empty() && scope.only.is_some() => "No pod runs of what --for names.",
         (false, false) if report.rows.is_empty() => "No pod runs in scope; name other namespaces with -n, or pass -A.",
         (false, false) if report.rows.iter().any(is_preemptible) => {
             "No charge was found wrong, but some pods in scope could be preempted."

@@ -12,6 +12,7 @@ use super::{Goal, HandOver};
 use crate::k8s::loose::nested;
 use crate::k8s::object::Meta;
 use crate::verdict::marks::HAND_OVER;
+use crate::verdict::opt_out;
 use crate::verdict::problem::Code;
 
 fn digest(kind: &dyn Maker, owner: &Value) -> String {
@@ -128,6 +129,10 @@ pub fn next(hand_over: &HandOver, family: &Family, run: &str, has_written: bool)
             let mut record = stored.unwrap_or(Record::new(run, queue, Marks::default()));
             marks.iter().for_each(|(place, key, value)| record.marks.add(place, key, value));
             (Direction::Off, record.marks.clone(), record)
+        }
+        // The pods of a whole owner are in their groups by now, and its next pods have to join them.
+        (Goal::Give(_), None) if !hand_over.is_whole() && opt_out::is_within(&family.owner) => {
+            return Step::Stop(opt_out::skip(&hand_over.key.to_string()));
         }
         (Goal::Give(marks), _) if marks.clash(&family.owner).is_some() => {
             return Step::Stop(

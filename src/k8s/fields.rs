@@ -36,6 +36,7 @@ const ANNOTATIONS: Keep = Part(&[
     ("kueue.x-k8s.io/pod-suspending-parent kueue.x-k8s.io/role-hash kueue.x-k8s.io/podset-group-name", Whole),
     ("kueue.x-k8s.io/pod-group-total-count kueue.x-k8s.io/pod-group-serving kueue.x-k8s.io/pod-index-offset", Whole),
     ("kueue.x-k8s.io/pod-group-fast-admission kueue.x-k8s.io/pod-group-pod-index-label", Whole),
+    ("pod-importer/opt-out", Whole),
 ]);
 const TEMPLATE: Fields = &[("metadata", Part(&[("labels", Whole), ("annotations", ANNOTATIONS)])), ("spec", POD_SPEC)];
 pub const POD_TEMPLATE: Keep = Part(TEMPLATE);

@@ -106,7 +106,7 @@ impl<'a> Tally<'a> {
             return Ok(());
         }
         let listed = scheduler.list(pod, raw)?;
-        if !listed.armed {
+        if !listed.armed && !listed.is_opted_out {
             let (namespace, why) = (pod.metadata.namespace.clone(), self.why(scheduler, pod));
             let (family, requests) =
                 ((namespace.clone(), why.clone(), pod.metadata.controller().cloned()), scheduler.holdings(pod));

@@ -1,14 +1,23 @@
 //! The one decision that `check` and `import` share: from a pod to its verdict, and from all verdicts to units and totals.
 
 pub mod adoption;
+pub mod focus;
 pub mod harm;
 pub mod left_out;
+pub mod limit;
+pub mod named;
+pub mod opt_outs;
 pub mod plan;
 pub mod release_plan;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::Result;
 
 use self::adoption::{Adopters, disowning};
+use self::focus::Focus;
+use self::opt_outs::OptOuts;
 use self::plan::Plan;
 use crate::handover::proposal::Proposal;
 use crate::k8s::names;
@@ -31,7 +40,7 @@ use crate::verdict::row::Row;
 use crate::verdict::sighting::Sighting;
 use crate::verdict::totals::Quota;
 use crate::verdict::unit::Unit;
-use crate::verdict::{Verdict, trust};
+use crate::verdict::{Verdict, opt_out, trust};
 
 /// What the user asked for.
 #[derive(Debug, Default)]
@@ -41,6 +50,12 @@ pub struct Policy {
     pub plan: Option<Plan>,
     /// `-l`, and that the pod has the queue label.
     pub selector: Selector,
+    /// `--for`.
+    pub focus: Option<Arc<Focus>>,
+    /// The most pods to import.
+    pub limit: Option<usize>,
+    /// The namespaces that have opted out.
+    pub opted_out: BTreeSet<String>,
     pub allow: Codes,
     pub adopters: Adopters,
     /// For a move: the only pods in scope, each with its queue.
@@ -57,6 +72,21 @@ pub struct Settled {
 }
 
 impl Policy {
+    /// Whether the pod is in scope, given that its namespace is.
+    pub fn selects(&self, pod: &Meta) -> bool {
+        self.selector.matches(&pod.labels) && self.focus.as_ref().is_none_or(|focus| focus.has_pod(pod))
+    }
+
+    /// Whether some pods of a namespace in scope may be out of it.
+    pub fn is_partial(&self) -> bool {
+        !self.selector.is_empty() || self.focus.is_some()
+    }
+
+    /// A move takes work that is in a queue already, and so past opting out.
+    fn heeds_opt_outs(&self) -> bool {
+        self.routes.is_none()
+    }
+
     /// The queue that the pod should go to, with the reason on its verdict if there is none.
     fn queue<'a>(&'a self, pod: &'a Pod, group: GroupQueue<'a>, judged: &mut Judged) -> Option<&'a str> {
         let verdict = &mut judged.verdict;
@@ -133,13 +163,16 @@ impl Policy {
     }
 
     fn judge(&self, scheduler: &dyn Judge, pod: &Pod, raw: &str) -> serde_json::Result<Option<Judged>> {
-        if pod.finished() || !self.selector.matches(&pod.metadata.labels) {
+        if pod.finished() || !self.selects(&pod.metadata) {
             return Ok(None);
         }
         let mut judged =
             Judged { pod: scheduler.list(pod, raw)?, verdict: Verdict::allowing(self.allow), ..Judged::default() };
         let queue = self.queue(pod, scheduler.group_queue(&pod.metadata), &mut judged);
         judged.verdict.flag_each(skips(pod));
+        if judged.pod.is_opted_out && !judged.pod.armed && self.heeds_opt_outs() {
+            judged.verdict.insist(opt_out::skip_pod());
+        }
         if queue.is_some() {
             judged.verdict.flag_each(self.adopters.refusal(&pod.metadata, &scheduler.options().add_labels));
             judged.verdict.flag_each(trust::refusal(&pod.metadata, scheduler.target()));
@@ -179,10 +212,14 @@ impl Policy {
         others: &[Sighting],
         owners: &Owners,
         namespaces: &[String],
-    ) -> Settled {
+    ) -> Result<Settled> {
         pods.sort_unstable_by(|a, b| a.pod.id().cmp(&b.pod.id()));
         let mut findings = self.findings(&pods, namespaces);
         findings.extend(scheduler.beyond_nodes().into_iter().filter(|finding| !self.allow.has(finding.problem.code)));
+        let opt_outs = OptOuts::new(&self.opted_out, owners);
+        if self.heeds_opt_outs() {
+            opt_outs.skip(&mut pods);
+        }
         let mut units = scheduler.fold(&mut pods, others, owners);
         let mut pool = Pool::default();
         for judged in &mut pods {
@@ -195,6 +232,10 @@ impl Policy {
             judged.share(&mut pool);
         }
         keep_importable(&mut units, &mut pods);
+        if let Some(limit) = self.limit {
+            limit::apply(limit, &units, &mut pods)?;
+            keep_importable(&mut units, &mut pods);
+        }
         let quota = scheduler.weigh(&mut pods, &units);
         keep_importable(&mut units, &mut pods);
         let conflicts = scheduler.quota_conflicts(namespaces, &pods, &units);
@@ -207,11 +248,14 @@ impl Policy {
         };
         let mut rows: Vec<Row> = pods.into_iter().map(into_row).collect();
         let mut hand_overs = scheduler.hand_overs(&rows, &units, owners);
+        opt_outs.hold(&mut hand_overs, &rows);
+        self.limit.iter().for_each(|&limit| limit::hold(limit, &mut hand_overs, &rows));
+        self.focus.iter().for_each(|focus| focus.hold(&mut hand_overs));
         if let Some(plan) = &self.plan {
             plan.hold(&mut hand_overs);
             rows.extend(plan.gone(&rows, namespaces));
         }
-        Settled { rows, units, hand_overs, quota, findings }
+        Ok(Settled { rows, units, hand_overs, quota, findings })
     }
 
     fn findings(&self, pods: &[Judged], namespaces: &[String]) -> Vec<Finding> {
@@ -223,9 +267,13 @@ impl Policy {
                 format!(" matches the selector {}", self.selector)
             };
             let place = if namespaces.is_empty() { "any namespace".into() } else { some_of(namespaces, 5) };
-            let message = format!("no running pod in {place}{matching}");
+            let message = match &self.focus {
+                Some(focus) if self.selector.is_empty() => format!("nothing of {} runs", focus.title),
+                Some(focus) => format!("nothing that runs of {}{matching}", focus.title),
+                None => format!("no running pod in {place}{matching}"),
+            };
             problems.push(Code::NothingInScope.waivable(message, "check the spelling of the label and the namespaces"));
-        } else if let Some(mapping) = &self.mapping {
+        } else if let Some(mapping) = self.mapping.as_ref().filter(|_| self.focus.is_none()) {
             let used: BTreeSet<u32> = pods.iter().filter_map(|judged| judged.rule).collect();
             problems.extend(mapping.expected(namespaces).filter(|rule| !used.contains(rule)).map(|rule| {
                 Code::UnusedRule.problem(

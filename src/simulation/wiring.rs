@@ -93,7 +93,7 @@ async fn check(source: &Source, kueue: &Kueue, policy: &Policy, scope: &[String]
     }
     let mut owners = owners_of(source, kueue, &Vec::from_iter(judged.iter().map(|judged| &judged.pod))).await?;
     owners.iter_mut().for_each(|owner| kueue.unqueue(&mut owner.metadata));
-    Ok(policy.settle(kueue, judged, &sight(kueue, &pods)?, &owners, scope))
+    policy.settle(kueue, judged, &sight(kueue, &pods)?, &owners, scope)
 }
 
 /// Gives the endings of the second round. The first is left out unless the move `has_bridges`.

@@ -12,6 +12,7 @@ use crate::scheduler::draft::{Demand, Next, Renewal};
 use crate::scheduler::grant::Grant;
 use crate::text::count;
 use crate::verdict::marks::{QUEUE, VOLCANO_QUEUE};
+use crate::verdict::opt_out;
 
 /// What is to become of an owner's next pods.
 pub enum Future<'a> {
@@ -19,6 +20,8 @@ pub enum Future<'a> {
     Queued,
     /// The mapping sends none of its pods to a queue.
     LeftOut,
+    /// It, its template or one of its pods has opted out.
+    OptedOut,
     /// Why no patch can be written, worded to follow its name.
     Undecided(String),
     /// `restarts` is whether a changed template replaces the pods that run.
@@ -81,6 +84,10 @@ impl<'a> Family<'a> {
         if is_marked || schedule.is_some_and(|schedule| schedule.names_queue) {
             return Future::Queued;
         }
+        let mut samples = self.pods.iter().copied().chain(schedule.map(|schedule| &schedule.sample));
+        if samples.any(|sample| sample.is_opted_out) || template.is_some_and(opt_out::is_on) {
+            return Future::OptedOut;
+        }
         let queue = match self.queue(schedule) {
             Ok(queue) => queue,
             Err(future) => return future,
@@ -112,8 +119,9 @@ impl<'a> Family<'a> {
 pub fn gather<'a>(samples: &'a [Sample], schedules: &'a [Schedule], owners: &'a Owners) -> Vec<Family<'a>> {
     let mut found = BTreeMap::<_, (Vec<&Sample>, Option<&Owner>, Option<&Schedule>)>::new();
     // A managed pod without our record came from a template that names its queue already.
-    for sample in
-        samples.iter().filter(|sample| sample.is_work() && (sample.seen.pod.has_record || !sample.seen.pod.armed))
+    for sample in samples
+        .iter()
+        .filter(|sample| sample.could_be_queued() && (sample.seen.pod.has_record || !sample.seen.pod.armed))
     {
         let Some(top) = sample.seen.pod.chain(owners).pop() else { continue };
         let key =

@@ -172,10 +172,13 @@ impl<'a> Outlook<'a> {
 
     pub fn patches(&self, families: &'a [Family]) -> Patches {
         let (mut patches, mut left_out, mut due) = (Patches::default(), Vec::new(), Vec::new());
+        let mut opted_out = Vec::new();
         for family in families {
+            let name = || format!("{} {}/{}", family.kind, family.namespace, family.name);
             match &family.future {
                 Future::Queued => {}
-                Future::LeftOut => left_out.push(format!("{} {}/{}", family.kind, family.namespace, family.name)),
+                Future::LeftOut => left_out.push(name()),
+                Future::OptedOut => opted_out.push(name()),
                 Future::Undecided(why) => patches.notes.push(format!("Not decided: {} {why}.", family.title())),
                 Future::Patchable { next, restarts } => match self.way(next) {
                     Ok(way) => due.push((family, next, *restarts, way)),
@@ -185,6 +188,9 @@ impl<'a> Outlook<'a> {
         }
         if !left_out.is_empty() {
             patches.notes.push(format!("Left out, as the mapping says: {}.", some_of(left_out, 10)));
+        }
+        if !opted_out.is_empty() {
+            patches.notes.push(format!("Left out, as they have opted out: {}.", some_of(opted_out, 10)));
         }
         // Those that can preempt come last, so that each is judged with all the others under way.
         due.sort_by_cached_key(|(.., way)| way.outranks_any());

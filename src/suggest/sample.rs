@@ -7,11 +7,13 @@ use crate::k8s::loose::Loose;
 use crate::k8s::names;
 use crate::k8s::object::{Labels, Object};
 use crate::k8s::pod::Pod;
+use crate::k8s::resource::Resource;
 use crate::k8s::shape::Shape;
 use crate::policy::Policy;
 use crate::scheduler::Scheduler;
 use crate::scheduler::draft::Work;
 use crate::verdict::marks::{QUEUE, VOLCANO_QUEUE};
+use crate::verdict::opt_out;
 use crate::verdict::sighting::Sighting;
 
 pub struct Sample {
@@ -23,6 +25,8 @@ pub struct Sample {
     pub group_queue: Option<String>,
     /// Where the mapping sends it.
     pub queue: Option<String>,
+    /// Whether it, an owner or its namespace has opted out.
+    pub is_opted_out: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -34,28 +38,36 @@ struct Manners {
 impl Sample {
     /// `None` if the pod is out of scope. The policy may have no mapping yet.
     pub fn of(scheduler: &dyn Scheduler, policy: &Policy, pod: Pod, raw: &str) -> serde_json::Result<Option<Self>> {
-        if pod.finished() || !policy.selector.matches(&pod.metadata.labels) {
-            return Ok(None);
-        }
+        let is_in_scope = !pod.finished() && policy.selects(&pod.metadata);
+        is_in_scope.then(|| Self::new(scheduler, policy, pod, raw)).transpose()
+    }
+
+    fn new(scheduler: &dyn Scheduler, policy: &Policy, pod: Pod, raw: &str) -> serde_json::Result<Self> {
         let group = scheduler.group_queue(&pod.metadata);
         let matched = policy.mapping.as_ref().and_then(|mapping| mapping.first_match(&pod, group)?.queue);
         let queue = matched.and_then(|queue| names::queue(queue).ok());
         let (labels, mut shape) = (pod.metadata.labels.clone(), Shape::of(&pod.spec));
         shape.preempts = serde_json::from_str::<Object<Manners>>(raw)?.spec.preemption_policy != "Never";
         let priority_class = pod.spec.priority_class_name.clone();
-        Ok(Some(Self {
+        Ok(Self {
+            is_opted_out: opt_out::is_on(&pod.metadata) || policy.opted_out.contains(&pod.metadata.namespace),
             group_queue: group.name().map(String::from),
             labels,
             shape,
             priority_class,
             queue,
             seen: scheduler.sight(pod, raw)?,
-        }))
+        })
     }
 
     /// Whether the pod is one that queues are for.
-    pub fn is_work(&self) -> bool {
+    pub fn could_be_queued(&self) -> bool {
         self.seen.skip().is_none() && !self.seen.pod.is_daemon()
+    }
+
+    /// Whether a draft has to allow for it.
+    pub fn is_work(&self) -> bool {
+        self.could_be_queued() && (!self.is_opted_out || self.seen.pod.armed)
     }
 
     pub fn work(&self) -> Work<'_> {
@@ -86,10 +98,17 @@ impl Schedule {
         let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": name, "controller": true});
         let metadata = json!({"name": name, "namespace": own["namespace"].as_str().unwrap_or("default"),
             "labels": labels, "annotations": annotations, "ownerReferences": [owner]});
-        let pod = json!({"metadata": metadata, "spec": template["spec"]}).to_string();
+        let raw = json!({"metadata": metadata, "spec": template["spec"]}).to_string();
+        let pod: Pod = serde_json::from_str(&raw)?;
+        let title = Resource::cron_jobs().key(&pod.metadata.namespace, name).to_string();
+        if !policy.selector.matches(&pod.metadata.labels) || policy.focus.as_ref().is_some_and(|it| !it.has(&title)) {
+            return Ok(None);
+        }
+        let mut sample = Sample::new(scheduler, policy, pod, &raw)?;
+        sample.is_opted_out |= opt_out::is_within(&cron_job);
         let parallelism = job["spec"]["parallelism"].count().unwrap_or(1);
         let marks = [&job["metadata"]["labels"][QUEUE], &labels[QUEUE], &annotations[VOLCANO_QUEUE]];
-        Ok(Sample::of(scheduler, policy, serde_json::from_str(&pod)?, &pod)?.map(|sample| Self {
+        Ok(Some(Self {
             name: name.into(),
             sample,
             pods_at_once: parallelism.min(job["spec"]["completions"].count().unwrap_or(parallelism)),

@@ -147,7 +147,7 @@ impl Scene {
         let resolve = |raw: &String| policy.resolve(&loaded.kueue, &from_str(raw).unwrap(), raw).unwrap();
         let pods = loaded.pods.iter().filter_map(resolve).collect();
         let settled = policy.settle(&loaded.kueue, pods, &loaded.sightings(), &loaded.owners, &[NAMESPACE.into()]);
-        (policy, settled)
+        (policy, settled.unwrap())
     }
 
     /// `jobs` stands for `--jobs`, and for `--whole jobset` where the scene has one.

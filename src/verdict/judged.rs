@@ -38,8 +38,9 @@ impl Judged {
     }
 
     /// Whether its owners can still change its verdict. They cannot if it is skipped for what it is.
+    /// One that has opted out keeps its whole owner out, and may turn out to be counted under that.
     pub fn needs_owners(&self) -> bool {
-        self.verdict.blocker().is_none_or(|problem| problem.code > Code::DaemonSetPod)
+        self.verdict.blocker().is_none_or(|problem| problem.code > Code::DaemonSetPod || problem.code == Code::OptedOut)
     }
 
     /// Whether it is taken with a group that the import forms of a gang.

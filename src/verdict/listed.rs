@@ -4,6 +4,7 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use super::opt_out;
 use super::pool::Pool;
 use super::record::has_record;
 use crate::k8s::object::OwnerRef;
@@ -75,6 +76,8 @@ pub struct Listed {
     pub armed: bool,
     /// Whether it carries the importer's own record.
     pub has_record: bool,
+    /// Whether it has the annotation itself. An owner or its namespace may have that instead.
+    pub is_opted_out: bool,
     /// Whether it lacks a label for its queue. A webhook may forbid adding that.
     pub lacks_queue_label: bool,
     /// For an armed pod in no group, a digest of what its holder has to equal.
@@ -92,6 +95,7 @@ impl Listed {
             controller: pod.metadata.controller().cloned().map(Arc::new),
             ready: pod.status.ready,
             has_record: has_record(&pod.metadata),
+            is_opted_out: opt_out::is_on(&pod.metadata),
             ..Self::default()
         }
     }

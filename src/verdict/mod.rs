@@ -13,6 +13,7 @@ pub mod judged;
 pub mod layout;
 pub mod listed;
 pub mod marks;
+pub mod opt_out;
 pub mod placement;
 pub mod pool;
 pub mod problem;

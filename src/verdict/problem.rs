@@ -51,7 +51,8 @@ macro_rules! codes {
 }
 
 codes! {
-    Skip, allowable: false => SkippedByRule, NotInPlan, Terminating, PodGone, MirrorPod, AlreadyManaged, NotQueued;
+    Skip, allowable: false => SkippedByRule, NotInPlan, Terminating, PodGone, MirrorPod, AlreadyManaged, NotQueued,
+        OptedOut, BeyondLimit;
     Skip, allowable: true => DaemonSetPod, NotScheduled, NotReady, Waiting, StillQueued;
     Error, allowable: false => NoMapping, LocalQueueNotFound, ClusterQueueNotFound, QueueNotFound, QueueNotLeaf,
         ClusterQueueInvalid, FlavorNotFound, QueueDraining, ClusterQueueInactive, ResourceNotCovered, NoMatchingFlavor,
@@ -66,7 +67,8 @@ codes! {
         PreemptibleByPriority, PreemptibleByCohort, PreemptibleOnceBorrowing,
         ExposesOthers, FreesBusyQuota, SplitsGang, MemberLossEvicts, TiedToVolcano, ReplacementsEscape,
         ReplacementWouldWait, TopologyBroken, NodeLossEvicts, ReplacementMisplaced, ScalesOnlyFromZero, SourceNeedsChange, DefaultQueueBlocksEdits, FinishedMembers,
-        TimeLimit, UnusedRule, LeftOut, LabelLeftBehind, Unmanaged, Paused, Unschedulable, Evicted, ExemptionLeft;
+        TimeLimit, UnusedRule, LeftOut, LabelLeftBehind, Unmanaged, Paused, Unschedulable, Evicted, ExemptionLeft,
+        QueuedDespiteOptOut;
 }
 
 impl fmt::Display for Code {

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use self::scope::OPT_OUT;
 use crate::common::*;
+#[path = "scope.rs"]
+mod scope;
 use crate::support::controllers::is_gated;
 use crate::support::operators::{Kubernetes, pod_uids, settled_pods};
 use crate::support::samples::{self, SECRET, replicas};
@@ -377,6 +380,40 @@ fn the_pods_of_a_whole_owner_that_has_lost_its_record_stay_in_the_queue() {
     }
     cluster.run(UNDO).counts("failed", 2).reports("OwnerQueued");
     cluster.run(VERIFY).exits(0).counts("alreadyImported", 2);
+}
+
+#[test]
+fn an_owner_is_handed_over_only_with_all_its_pods_and_never_against_its_will() {
+    let scene = Scene::start();
+    let (cluster, running) = (&scene.cluster, scene.run([web("a")]));
+    let (owner, import) = (&running.owners[0], format!("{IMPORT} --hand-over"));
+    let assert_skipped = |output: Output, code: &str| {
+        assert_eq!(output.exits(0).json()["handOvers"][0]["code"], code);
+        assert_eq!(cluster.reload(owner)["spec"], owner["spec"]);
+    };
+    let pod = cluster.list("Pod", "a").remove(0);
+    cluster.read(&format!("{import} --for pod/{}", pod.name())).exits(1).says("pass --for deployment/web");
+    assert_skipped(cluster.run(&format!("{import} --limit 1")).counts("imported", 1), "BeyondLimit");
+
+    let opt_out = |value: Value| json!({"metadata": {"annotations": {OPT_OUT: value}}});
+    let other = cluster.list("Pod", "a").into_iter().find(|pod| pod.label(MANAGED).is_none()).unwrap();
+    cluster.patch(&other, opt_out("true".into()));
+    assert_skipped(cluster.run(&import), "OptedOut");
+    assert_skipped(cluster.run(HAND_OVER), "OptedOut");
+    cluster.patch(&other, opt_out(Value::Null));
+
+    cluster.run(&format!("{import} --limit 1 --for deploy/web")).exits(0).counts("imported", 1);
+    scene.assert_handed_over(&running);
+    cluster.run(&format!("{UNDO} --for deploy/web")).exits(0).counts("undone", 2);
+    scene.assert_taken_back(&running);
+
+    // The owner is read again before it is changed.
+    let proxy = Proxy::new(cluster);
+    let is_arming = |request: &Request| request.writes("pods") && !request.is_dry_run();
+    proxy.meddle(is_arming, move |client| drop(client.patch(&web("a"), opt_out("true".into()))));
+    assert_skipped(proxy.run(&import), "OptedOut");
+    let in_template = check_with(json!({"spec": {"template": opt_out("true".into())}}), [], "").exits(0);
+    assert_eq!(in_template.json()["handOvers"][0]["code"], "OptedOut");
 }
 
 /// A check, from files, of a Deployment with two running pods.

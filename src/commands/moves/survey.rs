@@ -85,15 +85,15 @@ fn destinations(session: &Session, to: Option<&str>, policy: &Policy) -> Result<
     let listing =
         session.source.start(&Query::unfinished_pods(policy.selector.clone()), &session.namespaces, &session.stop);
     let wish = |pod: Pod, _: &str| {
-        Ok(Some((pod.metadata.uid.as_str().into(), policy.destination(&*session.scheduler, &pod, to))))
+        let is_wanted = session.focus.as_ref().is_none_or(|focus| focus.has_pod(&pod.metadata));
+        Ok(is_wanted.then(|| (pod.metadata.uid.as_str().into(), policy.destination(&*session.scheduler, &pod, to))))
     };
     Ok(session.survey(listing, wish, |_, _| {})?.into_iter().collect())
 }
 
 fn itinerary(order: &mut Order, found: &Audit) -> Result<Itinerary> {
     let Audit { session, pods, owners, rows, .. } = found;
-    let audited =
-        Audited { namespaces: &session.namespaces, pods, owners, rows, is_partial: order.scope.selector.is_some() };
+    let audited = Audited { namespaces: &session.namespaces, pods, owners, rows, is_partial: order.scope.is_partial() };
     let mover = mover(session)?;
     Ok(match &mut order.purpose {
         Purpose::Move { to, from, policy } => {

@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use crate::cli::ReleaseArgs;
 use crate::commands::installed::Wishes;
 use crate::commands::session::{self, Session, unrecorded};
-use crate::commands::undo::find::{Surveyed, has_our_mark, owner_kinds};
+use crate::commands::undo::find::{Choice, Surveyed, has_our_mark, owner_kinds};
 use crate::commands::{ending, next_pods, probes};
 use crate::execute::probe::{Depth, Probed, probe, rehearse_all};
 use crate::handover::proposal::Proposal;
@@ -54,21 +54,17 @@ fn refuse(departure: &mut Departure, problem: Problem) {
 }
 
 /// What the flags choose. An owner leaves together with its pods. What is half-way out names no queue, and is in any.
-fn keep_chosen(all: &mut Departures, args: &ReleaseArgs, pods: &[Sighting]) {
+fn keep_chosen(all: &mut Departures, args: &ReleaseArgs, choice: &Choice) {
     let is_from = |queue: &str| {
         args.from_queue.is_empty() || queue.is_empty() || args.from_queue.iter().any(|name| name == queue)
     };
-    let is_chosen = |members: &[usize], runs: &[String]| {
-        let selected = args.undo.scope.selector.is_none() || members.iter().any(|&pod| pods[pod].selected);
-        selected && args.undo.run.as_ref().is_none_or(|run| runs.contains(run))
-    };
     all.units.retain(|departure| is_from(departure.queue.as_deref().unwrap_or_default()));
-    let chosen = all.units.iter().map(|departure| &departure.unit).filter(|unit| is_chosen(&unit.pods, &unit.runs));
+    let chosen = all.units.iter().map(|departure| &departure.unit).filter(|unit| choice.takes_unit(unit));
     let followed: BTreeSet<&String> = chosen.filter_map(|unit| unit.follows.as_ref()).collect();
-    all.take_backs.retain(|Proposal { hand_over, pods, run, .. }| {
-        is_from(&hand_over.queue) && (is_chosen(pods, run.as_slice()) || followed.contains(&hand_over.uid))
+    all.take_backs.retain(|proposal @ Proposal { hand_over, .. }| {
+        is_from(&hand_over.queue) && (choice.takes_owner(proposal) || followed.contains(&hand_over.uid))
     });
-    all.units.retain(|Departure { unit, .. }| unit.follows.is_some() || is_chosen(&unit.pods, &unit.runs));
+    all.units.retain(|Departure { unit, .. }| unit.follows.is_some() || choice.takes_unit(unit));
 }
 
 /// A queue that is misspelt would only look empty. One that has been deleted is still named by its work.
@@ -198,7 +194,7 @@ impl Order<'_> {
         if tried.is_none() {
             check_queues(&session, &all, &self.args.from_queue)?;
         }
-        keep_chosen(&mut all, self.args, &pods);
+        keep_chosen(&mut all, self.args, &Choice { args, session: &session, pods: &pods });
 
         let Departures { mut units, take_backs, mut notes, .. } = all;
         let mut take_backs = tried.map_or(take_backs, <[Proposal]>::to_vec);

@@ -116,7 +116,7 @@ pub async fn run(args: &ReleaseArgs, stop: &Stop) -> Result<Exit> {
     report.run = run.clone();
     let all_namespaces = scope.all_namespaces || (run.is_some() && scope.namespaces.is_empty());
     let namespaces = if all_namespaces { Vec::new() } else { session.namespaces.clone() };
-    let place = Scope { namespaces, all_namespaces, selector: None }.spelt();
+    let place = Scope { namespaces, all_namespaces, selector: None, ..scope.clone() }.spelt();
     let next = staying(&report).into_iter().chain([format!("Next: {program} status{place}{flags}")]).collect();
     ending::written(report, &executed, gate, stop, next)
 }

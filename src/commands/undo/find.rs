@@ -57,8 +57,11 @@ pub fn has_our_mark(owner: &Meta) -> bool {
 /// The owners that carry a record or a mark of ours. One that has lost its Workload can be found in no other way.
 /// The same lists show which owners are `left` in a queue.
 async fn marked_owners(session: &mut Session, selector: &Selector, left: &mut Left) -> Result<Vec<(Resource, Owner)>> {
+    let focus = session.focus.clone();
     let is_marked = |kind: &Resource, meta: &Meta, raw: &str| {
-        left.note_owner(kind, meta, raw, selector);
+        if focus.as_ref().is_none_or(|focus| focus.has(&kind.key(&meta.namespace, &meta.name).to_string())) {
+            left.note_owner(kind, meta, raw, selector);
+        }
         has_our_mark(meta)
     };
     session.owners_that(owner_kinds(session), is_marked, "was handed over or has lost its Workload").await
@@ -122,19 +125,39 @@ impl Surveyed {
     }
 }
 
+/// Tells what the scope and `--run` ask for.
+pub struct Choice<'a> {
+    pub args: &'a UndoArgs,
+    pub session: &'a Session,
+    pub pods: &'a [Sighting],
+}
+
+impl Choice<'_> {
+    /// One pod in scope is enough. An owner that `--for` names needs none.
+    fn takes(&self, owner: Option<&str>, members: &[usize], runs: &[String]) -> bool {
+        let UndoArgs { scope, run, .. } = self.args;
+        let is_named = scope.selector.is_none() && owner.is_some_and(|title| self.session.is_for(title));
+        let selected = !scope.is_partial() || is_named || members.iter().any(|&pod| self.pods[pod].selected);
+        selected && run.as_ref().is_none_or(|run| runs.contains(run))
+    }
+
+    pub fn takes_unit(&self, unit: &Imported) -> bool {
+        let owner = self.session.focus.as_ref().zip(unit.owner.as_ref());
+        self.takes(owner.map(|(focus, owner)| owner.title(&focus.namespace)).as_deref(), &unit.pods, &unit.runs)
+    }
+
+    pub fn takes_owner(&self, proposal: &Proposal) -> bool {
+        self.takes(Some(&proposal.title), &proposal.pods, proposal.run.as_slice())
+    }
+}
+
 /// What the flags choose. An owner that is in a queue itself leaves together with all its pods.
-fn keep_chosen(all: &mut Vec<Imported>, take_backs: &mut Vec<Proposal>, args: &UndoArgs, pods: &[Sighting]) {
-    let is_chosen = |members: &[usize], runs: &[String]| {
-        let selected = args.scope.selector.is_none() || members.iter().any(|&pod| pods[pod].selected);
-        selected && args.run.as_ref().is_none_or(|run| runs.contains(run))
-    };
+fn keep_chosen(all: &mut Vec<Imported>, take_backs: &mut Vec<Proposal>, choice: &Choice) {
     let followed: BTreeSet<&String> =
-        all.iter().filter(|unit| is_chosen(&unit.pods, &unit.runs)).filter_map(|unit| unit.follows.as_ref()).collect();
-    take_backs.retain(|proposal| {
-        is_chosen(&proposal.pods, proposal.run.as_slice()) || followed.contains(&proposal.hand_over.uid)
-    });
+        all.iter().filter(|unit| choice.takes_unit(unit)).filter_map(|unit| unit.follows.as_ref()).collect();
+    take_backs.retain(|proposal| choice.takes_owner(proposal) || followed.contains(&proposal.hand_over.uid));
     let leaving: BTreeSet<&String> = take_backs.iter().map(|proposal| &proposal.hand_over.uid).collect();
-    all.retain(|unit| unit.follows.as_ref().map_or(is_chosen(&unit.pods, &unit.runs), |owner| leaving.contains(owner)));
+    all.retain(|unit| unit.follows.as_ref().map_or(choice.takes_unit(unit), |owner| leaving.contains(owner)));
 }
 
 /// `tried` are the take-backs of this run, once it has made them.
@@ -170,7 +193,7 @@ pub async fn find(args: &UndoArgs, tried: Option<&[Proposal]>, stop: &Stop) -> R
     } else {
         left.note_pods(&mut session, &pods, &all, is_followed.then_some(&owners)).await?;
     }
-    keep_chosen(&mut all, &mut take_backs, args, &pods);
+    keep_chosen(&mut all, &mut take_backs, &Choice { args, session: &session, pods: &pods });
     if let Some(tried) = tried {
         take_backs = tried.to_vec();
         all.retain(|unit| {

@@ -20,7 +20,9 @@ use crate::kueue::{Kueue, keys};
 use crate::scheduler::Cache;
 use crate::scheduler::protocol::{Subject, changed_since_check};
 use crate::verdict::judged::Judged;
+use crate::verdict::opt_out;
 use crate::verdict::problem::Problem;
+use crate::verdict::record::has_record;
 use crate::verdict::sighting::Sighting;
 use crate::verdict::unit::Unit;
 
@@ -75,7 +77,12 @@ impl Adapter for WholeOwner {
         let is_same = blueprint.sets.iter().map(|set| (&set.name, set.count)).eq(planned)
             && blueprint.obstacle.is_none()
             && refusals(&intent.kueue.settings, &unqueued, &admission.queue).is_empty();
+        // Work that is being moved, or has been armed already, is past opting out.
+        let is_outside = !has_record(&metadata) && !intent.kueue.lifted.has(&metadata.uid);
         let changed = match blueprint.life {
+            Life::Running if is_outside && opt_out::is_on(&metadata) => {
+                Some(opt_out::skip(&self.0.resource().key(&metadata.namespace, &metadata.name).to_string()))
+            }
             Life::Running => (!is_same).then(changed_since_check),
             Life::Suspended | Life::Ended => Some(Problem::pod_gone()),
         };

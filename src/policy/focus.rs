@@ -1,0 +1,75 @@
+//! The one owner or pod that `--for` limits a run to, and all that is under it.
+
+use std::collections::BTreeSet;
+
+use crate::handover::proposal::{Proposal, State};
+use crate::k8s::object::{Meta, OwnerRef};
+use crate::text::count;
+use crate::verdict::problem::Code;
+
+#[derive(Debug, Default)]
+pub struct Focus {
+    pub namespace: String,
+    /// As in "Deployment team-a/web".
+    pub title: String,
+    /// Its name, if it is a pod.
+    pod: Option<String>,
+    /// The owner, and those between it and its pods. By these, a pod that starts during the run is found too.
+    owners: BTreeSet<OwnerRef>,
+    /// Those of all the pods and owners.
+    titles: BTreeSet<String>,
+}
+
+impl Focus {
+    pub fn on_pod(namespace: &str, name: &str) -> Self {
+        let title = format!("Pod {namespace}/{name}");
+        let titles = [title.clone()].into();
+        Self { namespace: namespace.into(), title, pod: Some(name.into()), titles, ..Self::default() }
+    }
+
+    pub fn on_owner(namespace: &str, owner: &OwnerRef) -> Self {
+        let (title, owners) = (owner.title(namespace), [owner.clone()].into());
+        Self { namespace: namespace.into(), titles: [title.clone()].into(), title, pod: None, owners }
+    }
+
+    /// Takes in a pod, and its owners up to the one that is named.
+    pub fn add<'a>(&mut self, pod: &str, owners: impl Iterator<Item = &'a OwnerRef>) {
+        self.titles.insert(format!("Pod {}/{pod}", self.namespace));
+        for owner in owners {
+            self.titles.insert(owner.title(&self.namespace));
+            self.owners.insert(owner.clone());
+        }
+    }
+
+    pub fn has_pod(&self, pod: &Meta) -> bool {
+        let is_under = || pod.controller().is_some_and(|controller| self.owners.contains(controller));
+        pod.namespace == self.namespace && (self.pod.as_ref() == Some(&pod.name) || is_under())
+    }
+
+    /// Whether it has the pod or the owner that a report calls so.
+    pub fn has(&self, title: &str) -> bool {
+        self.titles.contains(title)
+    }
+
+    /// Drops what is about some other object, and returns a note of that. What is about no `object` stays.
+    pub fn sift<T>(&self, found: &mut Vec<T>, object: fn(&T) -> Option<&str>, noun: &str) -> Option<String> {
+        let before = found.len();
+        found.retain(|item| object(item).is_none_or(|title| self.has(title)));
+        let dropped = count(before - found.len(), noun);
+        (found.len() < before)
+            .then(|| format!("{dropped} that cannot be traced to {}; leave --for out to see all", self.title))
+    }
+
+    /// An owner above it has other pods, which the run has not looked at. One that goes in whole is refused for that already.
+    pub fn hold(&self, proposals: &mut [Proposal]) {
+        for proposal in proposals.iter_mut().filter(|it| it.progress == State::Planned && !it.hand_over.is_whole()) {
+            if !self.has(&proposal.title) {
+                let key = &proposal.hand_over.key;
+                proposal.verdict.insist(Code::GroupIncomplete.problem(
+                    format!("{key} cannot be handed over by a run that is only for {}", self.title),
+                    format!("pass --for {}/{}, or do not hand it over", key.resource.kind.to_lowercase(), key.name),
+                ));
+            }
+        }
+    }
+}

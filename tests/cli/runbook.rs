@@ -203,6 +203,7 @@ fn the_other_pages_print_what_they_show_with_no_cluster() {
         "docs/from-resource-quotas.md",
         "docs/from-volcano.md",
         "docs/mapping.md",
+        "docs/scope.md",
         "docs/monitoring.md",
         "docs/watching.md",
     ] {

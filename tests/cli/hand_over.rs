@@ -2,10 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use self::scope::OPT_OUT;
 use crate::common::*;
-#[path = "scope.rs"]
-mod scope;
+use crate::scope::OPT_OUT;
 use crate::support::controllers::is_gated;
 use crate::support::operators::{Kubernetes, pod_uids, settled_pods};
 use crate::support::samples::{self, SECRET, replicas};

@@ -68,6 +68,7 @@ mod rewrites;
 mod role_hashes;
 mod runbook;
 mod schema;
+mod scope;
 mod snapshot;
 mod spelling;
 mod status;

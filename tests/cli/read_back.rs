@@ -113,7 +113,9 @@ fn a_pod_is_in_one_scheduler_at_a_time() {
         cluster.patch(&pods[0], json!({"metadata": {"annotations": {PREVIOUS: null}}}));
         cluster.run(IMPORT).exits(0);
         let shared = of_volcano.with("/labels", json!({MANAGED: null, QUEUE_NAME: null}));
-        cluster.patch(&pods[0], json!({"metadata": {"annotations": {PREVIOUS: shared.to_string()}}}));
+        // It wrote no shield against Volcano's evictions either.
+        let annotations = json!({PREVIOUS: shared.to_string(), "volcano.sh/preemptable": null});
+        cluster.patch(&pods[0], json!({"metadata": {"annotations": annotations}}));
 
         cluster.run(&format!("{VOLCANO_UNDO} --target {}", order[0])).exits(0);
         cluster.run(&format!("{VERIFY} --target {}", order[1])).exits(0).counts("alreadyImported", 1);

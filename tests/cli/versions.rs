@@ -91,7 +91,7 @@ fn a_plan_carries_the_release_that_it_was_made_for() {
     let cluster = Cluster::holding(Api::Kueue, kueue_with(annotated_pair()));
     let plan = cluster.read(&format!("{CHECK} --kueue-version v0.18.1")).exits(0).stdout;
     let import = cluster.importer("import --plan plan.json --yes").file("plan.json", plan).run().exits(0);
-    import.says("verify -n a --target kueue --kueue-version 0.18.1");
+    import.says("verify -n a --kueue-version 0.18.1");
     assert_eq!(cluster.workloads().len(), 1);
 }
 

@@ -60,7 +60,7 @@ pub struct Scope {
     pub exclude_namespaces: Vec<String>,
 
     /// Only namespaces that match this label selector, of all that -A takes unless some are named
-    #[arg(long, value_name = "SELECTOR")]
+    #[arg(long, value_name = "SELECTOR", value_parser = values::namespace_selector)]
     pub namespace_selector: Option<Selector>,
 
     /// Only this pod, or the pods of this owner, such as job/train or deploy/web
@@ -345,6 +345,7 @@ impl ConnectionFlags {
             for_importer: self.spelt(),
             target: TargetFlags { kind: target.kind, ..TargetFlags::default() }.spelt(),
             for_kueue: TargetFlags { kind: None, ..target.clone() }.spelt(),
+            only: String::new(),
         }
     }
 }

@@ -7,6 +7,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use k8s_openapi::jiff::SignedDuration;
 
 use crate::k8s::names;
+use crate::k8s::selector::Selector;
 use crate::scheduler::release::Release;
 use crate::verdict::trust;
 
@@ -30,6 +31,12 @@ pub fn percent(text: &str) -> Result<u32, String> {
 
 pub fn limit(text: &str) -> Result<usize, String> {
     text.parse().ok().filter(|&pods| pods > 0).ok_or_else(|| "give a number of pods, from 1".into())
+}
+
+/// An empty one, as from a variable that is not set, would widen a run to the whole cluster.
+pub fn namespace_selector(text: &str) -> Result<Selector, String> {
+    let selector = Some(text.parse::<Selector>()?).filter(|selector| !selector.is_empty());
+    selector.ok_or_else(|| "give a label, such as tier=gpu, or pass -A for all namespaces".into())
 }
 
 fn pair(text: &str, form: &str) -> Result<(String, String), String> {

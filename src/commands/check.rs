@@ -291,6 +291,9 @@ pub async fn run(args: &CheckArgs, stop: &Stop) -> Result<Exit> {
     if !named && session.source.cluster().is_none() {
         all += &cli::flags::spelt("-n", &session.namespaces);
     }
+    if survey.scope.only.is_none() {
+        all += &session.address.only;
+    }
     all += &pending.spelt();
     let (next, work) = (all.clone() + &canary.spelt(), report.summary().importable + report.due_hand_overs());
     report.closing = match (&policy.plan, report.fails(), work) {

@@ -37,6 +37,7 @@ async fn script(args: &ExemptArgs, session: &Session, work: Work<'_>) -> Result<
         user,
         cluster: session.cluster_name.clone(),
         address: session.address.clone(),
+        is_from_files: session.source.cluster().is_none(),
         removes: args.remove,
         // It is the administrator's to run, so it impersonates nobody.
         later: later + &session.address.target + &session.address.for_kubectl,

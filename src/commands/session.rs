@@ -5,19 +5,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::focus::Finder;
 use super::installed::{Installed, Wishes, choose};
 use super::spelling::Proofreader;
 use super::{beside, scope};
-use crate::cli::flags::{ConnectionFlags, REQUEST_TIMEOUT, Scope};
+use crate::cli::flags::{ConnectionFlags, REQUEST_TIMEOUT, Scope, spelt};
 use crate::cluster::connect::Identity;
 use crate::cluster::{Cluster, Limits};
 use crate::dump::Dump;
 use crate::execute::Lookout;
 use crate::handover::record::has_record;
-use crate::k8s::cluster_name::ClusterName;
+use crate::k8s::cluster_name::{ClusterName, SNAPSHOT_FOR};
 use crate::k8s::object::{Bare, Labels, Meta};
 use crate::k8s::owner::{Owner, Owners};
 use crate::k8s::pod::Pod;
@@ -25,6 +25,7 @@ use crate::k8s::query::Query;
 use crate::k8s::resource::{Key, Resource};
 use crate::k8s::webhook::Mutators;
 use crate::policy::focus::Focus;
+use crate::policy::named::Named;
 use crate::report::address::Address;
 use crate::scheduler::Scheduler;
 use crate::scheduler::need::{Need, Reach, Stage};
@@ -34,7 +35,7 @@ use crate::survey::pipeline::Listing;
 use crate::survey::podless::{Podless, Search};
 use crate::survey::{Sink, Source};
 use crate::terminal;
-use crate::text::count;
+use crate::text::{count, some_of};
 use crate::verdict::listed::Listed;
 use crate::verdict::pool::Pool;
 use crate::verdict::sighting::Sighting;
@@ -163,9 +164,18 @@ impl Session {
         Ok(session)
     }
 
+    /// A snapshot that was taken with `--for` has no other pods, so it is read as if the flag were given again.
+    fn only(&self, scope: &Scope) -> Result<Option<Named>> {
+        let (None, Source::Dump(dump)) = (&scope.only, &self.source) else { return Ok(scope.only.clone()) };
+        ensure!(dump.only.len() < 2, "the snapshots are each for one of {}; pass --for", some_of(&dump.only, 5));
+        let parse = |text: &String| text.parse().map_err(|error| anyhow!("the snapshot's {SNAPSHOT_FOR}: {error}"));
+        dump.only.first().map(parse).transpose()
+    }
+
     /// Finds what `--for` names, and keeps only its namespace in scope.
     async fn narrow(&mut self, scope: &Scope) -> Result<()> {
-        let Some(named) = &scope.only else { return Ok(()) };
+        let Some(named) = &self.only(scope)? else { return Ok(()) };
+        self.address.only = spelt("--for", [named]);
         let Self { source, scheduler, namespaces, stop, .. } = &*self;
         let (focus, mut unread) = Finder { source, scheduler: &**scheduler, namespaces, stop }.find(named).await?;
         self.notes.append(&mut unread);
@@ -173,9 +183,11 @@ impl Session {
         Ok(())
     }
 
-    /// Whether `--for` names the pod or the owner that a report calls so, or one above it.
-    pub fn is_for(&self, title: &str) -> bool {
-        self.focus.as_ref().is_some_and(|focus| focus.has(title))
+    /// Under `--for`, adds what belongs to it without a running pod to show that.
+    pub fn trace(&mut self, owners: &Owners) {
+        if let Some(focus) = self.focus.as_mut().map(Arc::make_mut) {
+            focus.trace(owners, self.scheduler.holders(&focus.namespace));
+        }
     }
 
     /// Under `--for`, drops what was found of other objects, and notes that.

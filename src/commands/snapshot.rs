@@ -14,7 +14,7 @@ use super::session::{
 use super::{Exit, history};
 use crate::cli::SnapshotArgs;
 use crate::cli::flags::TargetFlags;
-use crate::k8s::cluster_name::SNAPSHOT_KEY;
+use crate::k8s::cluster_name::{SNAPSHOT_FOR, SNAPSHOT_KEY};
 use crate::k8s::object::Bare;
 use crate::k8s::pod::Pod;
 use crate::k8s::query::Query;
@@ -59,7 +59,11 @@ pub async fn run(args: &SnapshotArgs, stop: &Stop) -> Result<Exit> {
 
     let (mut out, mut separator, mut pods) = (BufWriter::new(io::stdout().lock()), "", Vec::new());
     let cluster = json_line(&serde_json::to_value(&session.cluster_name)?);
-    write!(out, r#"{{"apiVersion":"v1","kind":"List","{SNAPSHOT_KEY}":{cluster},"items":["#)?;
+    write!(out, r#"{{"apiVersion":"v1","kind":"List","{SNAPSHOT_KEY}":{cluster},"#)?;
+    if let Some(named) = &args.scope.only {
+        write!(out, r#""{SNAPSHOT_FOR}":{},"#, json_line(&named.to_string().into()))?;
+    }
+    write!(out, r#""items":["#)?;
     let mut write = |object: &str| write!(out, "{}\n{object}", std::mem::replace(&mut separator, ","));
     let query = Query { labels: args.scope.selector.clone().unwrap_or_default(), ..Query::all(Resource::pods()) };
     for namespace in session.namespaces.chunks(1) {
@@ -83,8 +87,7 @@ pub async fn run(args: &SnapshotArgs, stop: &Stop) -> Result<Exit> {
     let cron_jobs = [Reach::Scope(Query::all(Resource::cron_jobs())).optional()];
     let mut in_scope = |resource: &Resource, raw: &str| {
         let Bare { metadata } = serde_json::from_str(raw)?;
-        let title = resource.key(&metadata.namespace, &metadata.name).to_string();
-        let is_wanted = session.focus.is_none() || session.is_for(&title);
+        let is_wanted = session.focus.as_ref().is_none_or(|focus| focus.has_object(resource, &metadata));
         if is_wanted && session.namespaces.contains(&metadata.namespace) { record(resource, raw) } else { Ok(()) }
     };
     if !source.load(&cron_jobs, &session.namespaces, &mut in_scope).await?.is_empty() {

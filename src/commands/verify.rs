@@ -60,8 +60,9 @@ pub async fn audit_source(
     let open: Vec<&Listed> = pods.iter().filter(is_open).map(|seen| &seen.pod).collect();
     let podless = if scope.selector.is_none() { wishes.podless } else { Podless::Neither };
     let mut owners = session.follow_with(&open, podless, &mut unrecorded).await?;
-    if session.focus.is_some() {
-        owners.held.retain(|(namespace, owner)| session.is_for(&owner.title(namespace)));
+    session.trace(&owners);
+    if let Some(focus) = &session.focus {
+        owners.held.retain(|(_, owner)| focus.has_owner(owner));
     }
     let (mut rows, mut findings) = session.scheduler.verify(&pods, &owners, &session.namespaces, allow);
     findings.retain(|finding| !allow.has(finding.problem.code));

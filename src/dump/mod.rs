@@ -16,7 +16,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use self::change::Change;
 use self::input::Input;
 use self::pages::{Body, Entry, Pages};
-use self::scan::{Found, Head, Scanner};
+use self::scan::{Found, Head, Scanner, Snapshots};
 use crate::k8s::cluster_name::ClusterName;
 use crate::k8s::page::{Origin, Page};
 use crate::k8s::resource::{Key, Resource, group_of};
@@ -46,6 +46,8 @@ pub struct Dump {
     kinds: BTreeMap<(String, String), Arc<Kind>>,
     /// As a snapshot among the files names it.
     pub cluster: ClusterName,
+    /// What each snapshot that was taken with `--for` is limited to.
+    pub only: BTreeSet<String>,
     pub changes: Vec<Change>,
     count: usize,
     held: usize,
@@ -59,18 +61,19 @@ fn filed(namespace: &str) -> &str {
     if namespace.is_empty() { "default" } else { namespace }
 }
 
-/// Calls `each` for every object of a file, or of the files under a folder. Returns the clusters that they name.
-fn scan(path: &Path, mut each: impl FnMut(Found, &Arc<Input>) -> Result<()>) -> Result<Vec<ClusterName>> {
-    let (mut documents, mut clusters) = (0, Vec::new());
+/// Calls `each` for every object of a file, or of the files under a folder. Returns what they say of themselves.
+fn scan(path: &Path, mut each: impl FnMut(Found, &Arc<Input>) -> Result<()>) -> Result<Snapshots> {
+    let (mut documents, mut snapshots) = (0, Snapshots::default());
     for file in input::expand(path)? {
         let input = Arc::new(Input::open(&file)?);
         let mut scanner = Scanner::new(input.text());
         let scanned = scanner.scan(|found| each(found, &input));
         documents += scanned.map_err(|error| anyhow!("{}:{}: {error:#}", input.name, scanner.line))?;
-        clusters.append(&mut scanner.clusters);
+        snapshots.clusters.append(&mut scanner.snapshots.clusters);
+        snapshots.only.append(&mut scanner.snapshots.only);
     }
     ensure!(documents > 0, "{}:1: this is empty; did the command that wrote it fail?", path.display());
-    Ok(clusters)
+    Ok(snapshots)
 }
 
 /// Hands over each document as JSON, be it a Kubernetes object or not.
@@ -100,7 +103,7 @@ impl Dump {
         let mut dump = Self::default();
         for path in paths {
             let (is_folder, is_overlay) = (path.is_dir(), dump.kind(&Resource::pods()).is_some());
-            let clusters = scan(path, |found, input| {
+            let Snapshots { clusters, only } = scan(path, |found, input| {
                 // A folder of manifests may well hold Helm values or a mapping too.
                 if is_folder && found.head.is_no_object() {
                     dump.strays.insert(input.name.clone());
@@ -108,6 +111,7 @@ impl Dump {
                 }
                 dump.add(found, input, is_overlay)
             })?;
+            dump.only.extend(only);
             for cluster in clusters {
                 let first = std::mem::replace(&mut dump.cluster, cluster);
                 ensure!(

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::stride::{self, Stride};
-use crate::k8s::cluster_name::{ClusterName, SNAPSHOT_KEY};
+use crate::k8s::cluster_name::{ClusterName, SNAPSHOT_FOR, SNAPSHOT_KEY};
 use crate::k8s::page::cause;
 use crate::text::odd_space;
 
@@ -63,8 +63,15 @@ pub struct Scanner<R> {
     dropped: u64,
     cores: usize,
     pub line: usize,
-    /// What each snapshot in the stream says that it is of.
+    pub snapshots: Snapshots,
+}
+
+/// What the snapshots in a stream say that they are of.
+#[derive(Default)]
+pub struct Snapshots {
     pub clusters: Vec<ClusterName>,
+    /// The value of `--for`, for each that was taken with it.
+    pub only: Vec<String>,
 }
 
 /// Names the cause if the text at a fault starts with a character that only looks like a space.
@@ -81,7 +88,16 @@ fn within_limit(length: usize) -> Result<()> {
 impl<R: Read> Scanner<R> {
     pub fn new(input: R) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { cores, input, window: Vec::new(), at: 0, kept: None, dropped: 0, line: 1, clusters: Vec::new() }
+        Self {
+            cores,
+            input,
+            window: Vec::new(),
+            at: 0,
+            kept: None,
+            dropped: 0,
+            line: 1,
+            snapshots: Snapshots::default(),
+        }
     }
 
     /// Reads on, and says whether there was more.
@@ -223,7 +239,11 @@ impl<R: Read> Scanner<R> {
                 "status" => head.status = self.value()?.0,
                 SNAPSHOT_KEY => {
                     let (cluster, _) = self.value()?;
-                    self.clusters.push(cluster);
+                    self.snapshots.clusters.push(cluster);
+                }
+                SNAPSHOT_FOR => {
+                    let (named, _) = self.value()?;
+                    self.snapshots.only.push(named);
                 }
                 "items" if self.eat(b'[')? => {
                     (self.kept, is_list) = (None, true);

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 /// The key under which a snapshot's List has it.
 pub const SNAPSHOT_KEY: &str = "pod-importer/cluster";
+/// The key under which one that was taken with `--for` has that flag's value.
+pub const SNAPSHOT_FOR: &str = "pod-importer/for";
 /// Kubernetes gives a cluster no ID. This namespace cannot be deleted, so its UID serves as one.
 pub const LASTING_NAMESPACE: &str = "kube-system";
 

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 
 use crate::handover::proposal::{Proposal, State};
 use crate::verdict::judged::Judged;
+use crate::verdict::listed::Listed;
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::row::Row;
 use crate::verdict::unit::Unit;
@@ -16,7 +17,6 @@ fn beyond(limit: usize) -> Problem {
 }
 
 /// The positions of the units that go in together: each alone, but for the groups that are formed for one owner.
-/// What a run has begun comes first, and the rest in the order of its pods, which are sorted by name.
 fn batches(units: &[Unit], pods: &[Judged]) -> Vec<Vec<usize>> {
     let (mut batches, mut formed) = (Vec::new(), BTreeMap::<_, Vec<usize>>::new());
     for (at, unit) in units.iter().enumerate() {
@@ -27,20 +27,27 @@ fn batches(units: &[Unit], pods: &[Judged]) -> Vec<Vec<usize>> {
         }
     }
     batches.extend(formed.into_values());
-    batches.sort_by_cached_key(|batch| {
-        let rows = || batch.iter().flat_map(|&at| units[at].rows());
-        let is_begun = batch.iter().any(|&at| units[at].joins) || rows().any(|row| pods[row].pod.has_record);
-        (!is_begun, rows().min())
-    });
     batches
 }
 
 /// Skips the pods of each unit that there is no room for. The units are all importable.
-pub fn apply(limit: usize, units: &[Unit], pods: &mut [Judged]) -> Result<()> {
-    let (problem, mut room, mut smallest) = (Arc::new(beyond(limit)), limit, usize::MAX);
+/// What a run `has_begun` on is never left half-way. The rest follows in the order of its pods, which are sorted by name.
+pub fn apply(limit: usize, units: &[Unit], pods: &mut [Judged], has_begun: impl Fn(&Listed) -> bool) -> Result<()> {
+    let (mut begun, mut fresh) = (0, Vec::new());
     for batch in batches(units, pods) {
         let rows = Vec::from_iter(batch.iter().flat_map(|&at| units[at].rows()));
-        smallest = smallest.min(rows.len());
+        if batch.iter().any(|&at| units[at].joins) || rows.iter().any(|&row| has_begun(&pods[row].pod)) {
+            begun += rows.len();
+        } else {
+            fresh.push(rows);
+        }
+    }
+    let Some(mut room) = limit.checked_sub(begun) else {
+        bail!("--limit {limit} has no room for the work that an earlier run left half done; pass --limit {begun}");
+    };
+    fresh.sort_by_key(|rows| rows.iter().copied().min());
+    let (problem, smallest) = (Arc::new(beyond(limit)), fresh.iter().map(Vec::len).min().unwrap_or_default());
+    for rows in fresh {
         match room.checked_sub(rows.len()) {
             Some(left) => room = left,
             None => rows.into_iter().for_each(|row| pods[row].verdict.insist(problem.clone())),

@@ -221,6 +221,8 @@ impl Policy {
             opt_outs.skip(&mut pods);
         }
         let mut units = scheduler.fold(&mut pods, others, owners);
+        let has_begun = |pod: &Listed| scheduler.has_begun(pod, owners);
+        opt_outs.expose(&mut pods, has_begun);
         let mut pool = Pool::default();
         for judged in &mut pods {
             if judged.importable() {
@@ -233,7 +235,7 @@ impl Policy {
         }
         keep_importable(&mut units, &mut pods);
         if let Some(limit) = self.limit {
-            limit::apply(limit, &units, &mut pods)?;
+            limit::apply(limit, &units, &mut pods, has_begun)?;
             keep_importable(&mut units, &mut pods);
         }
         let quota = scheduler.weigh(&mut pods, &units);

@@ -36,18 +36,27 @@ impl Bearer<'_> {
         if matches!(self, Self::Pod) { opt_out::skip_pod() } else { opt_out::skip(&self.to_string()) }
     }
 
+    fn way_out(&self, namespace: &str) -> String {
+        let undo = format!("importer undo -n {}", shell(namespace));
+        let command = match self {
+            Self::Namespace(_) => undo,
+            Self::Owner(_, OwnerRef { kind, name, .. }) => {
+                format!("{undo} --for {}", shell(&format!("{}/{name}", kind.to_lowercase())))
+            }
+            Self::Pod => format!("{undo} --for pod/NAME"),
+        };
+        format!("`{command}` takes it out alive, with any pods that cannot stay without it")
+    }
+
     /// For a pod that was imported before the annotation came.
     fn too_late(&self, namespace: &str) -> Problem {
-        let undo = format!("importer undo -n {}", shell(namespace));
-        let hint = match self {
-            Self::Namespace(_) => format!("`{undo}` takes it out alive"),
-            Self::Owner(_, OwnerRef { kind, name, .. }) => {
-                format!("`{undo} --for {}` takes it out alive", shell(&format!("{}/{name}", kind.to_lowercase())))
-            }
-            Self::Pod => format!("`{undo} --for pod/NAME` takes it out alive"),
-        };
-        Code::QueuedDespiteOptOut
-            .problem(format!("{self} has the annotation {OPT_OUT}, but the pod is in a queue"), hint)
+        let message = format!("{self} has the annotation {OPT_OUT}, but the pod is in a queue");
+        Code::QueuedDespiteOptOut.problem(message, self.way_out(namespace))
+    }
+
+    fn half_way(&self, namespace: &str) -> Problem {
+        let message = format!("an import has left this work half-way, and it has opted out with {OPT_OUT}");
+        Code::WorkloadConflict.problem(message, self.way_out(namespace))
     }
 }
 
@@ -84,6 +93,18 @@ impl<'a> OptOuts<'a> {
             if let Some(bearer) = self.bearer(pod) {
                 verdict.problems.retain(|problem| problem.code != Code::OptedOut);
                 verdict.insist(bearer.skip());
+            }
+        }
+    }
+
+    /// Work that a run `has_begun` on holds quota, and may be in danger, so its skip gives way to an error.
+    pub fn expose(&self, pods: &mut [Judged], has_begun: impl Fn(&Listed) -> bool) {
+        for Judged { pod, verdict, .. } in pods {
+            if verdict.has(Code::OptedOut) && has_begun(pod) {
+                verdict.problems.retain(|problem| problem.code != Code::OptedOut);
+                if verdict.blocker().is_none() {
+                    verdict.insist(self.bearer(pod).unwrap_or(Bearer::Pod).half_way(&pod.namespace));
+                }
             }
         }
     }

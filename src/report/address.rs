@@ -13,6 +13,8 @@ pub struct Address {
     pub target: String,
     /// What says how Kueue behaves, which only some commands take.
     pub for_kueue: String,
+    /// `--for`, without which a command for the namespace would take more than the run did.
+    pub only: String,
 }
 
 impl Address {
@@ -23,7 +25,9 @@ impl Address {
         let Some(rest) = command.strip_prefix("importer ") else { return command.into() };
         let target = if rest.contains("--target") { "" } else { &self.target };
         let has_own = rest.starts_with("queue ") || rest.contains("--target") || rest.contains("--kueue-");
-        format!("{} {rest}{target}{}{}", self.program, if has_own { "" } else { &self.for_kueue }, self.for_importer)
+        let for_kueue = if has_own { "" } else { &self.for_kueue };
+        let only = if rest.contains(" -n ") && !rest.contains(" --for ") { &self.only } else { "" };
+        format!("{} {rest}{only}{target}{for_kueue}{}", self.program, self.for_importer)
     }
 
     /// A hint has its commands between backticks, and a remedy is one command, or two joined by `&&`.
@@ -48,7 +52,11 @@ mod tests {
     fn every_command_gets_the_flags_that_it_takes() {
         let [for_kubectl, for_importer, target, for_kueue] =
             [" --context c", " --context c --as u", " --target kueue", " --kueue-version 0.18.3"].map(String::from);
-        let address = Address { program: "kubectl importer", for_kubectl, for_importer, target, for_kueue };
+        let only = " --for job/j".into();
+        let address = Address { program: "kubectl importer", for_kubectl, for_importer, target, for_kueue, only };
+        for (command, expected) in [("importer undo -n a", " --for job/j"), ("importer undo -n a --for pod/p", "")] {
+            assert!(address.command(command).starts_with(&format!("kubectl {command}{expected} --target")));
+        }
         let hint = "`importer queue open q`, `undo` or `importer undo --target volcano`";
         let problem =
             Code::QueueClosed.problem("m", hint).with_remedies(["# a".into(), "importer verify && kubectl x".into()]);

@@ -17,6 +17,8 @@ pub struct Script {
     pub user: String,
     pub cluster: ClusterName,
     pub address: Address,
+    /// Files may be older than an exemption, or hold no webhook at all.
+    pub is_from_files: bool,
     pub exemption: Exemption,
     /// Whether it is the removal that was asked for.
     pub removes: bool,
@@ -59,6 +61,9 @@ impl Script {
         let mut lines = Vec::from_iter(self.notes.iter().map(|note| format!("# {note}")));
         if self.removes {
             lines.push(match remove.is_empty() {
+                true if self.is_from_files => {
+                    format!("# The files show no exemption of the user {user}. To ask the cluster, leave -f out.")
+                }
                 true => format!("# The user {user} has no exemption to remove. `verify` tells of other users'."),
                 false => format!("# This ends the exemption of the user {user} from {}:", webhooks(remove)),
             });

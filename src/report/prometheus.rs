@@ -92,7 +92,9 @@ fn not_checked(report: &Report) -> BTreeMap<String, usize> {
     let notes = report.unchecked();
     let mut series = BTreeMap::from([(labels(&[("what", "other")]), notes.len().saturating_sub(MOST_NOTES))]);
     for note in notes.into_iter().take(MOST_NOTES) {
-        *series.entry(labels(&[("what", note)])).or_default() += 1;
+        // What follows a colon is detail, such as names, which would make a new series of each run.
+        let what = note.split_once(": ").map_or(note, |(what, _)| what);
+        *series.entry(labels(&[("what", what)])).or_default() += 1;
     }
     series
 }

@@ -32,7 +32,7 @@ use self::ties::{GroupQueue, Ties};
 use self::writer::Writer;
 use crate::handover::kinds::Maker;
 use crate::k8s::blueprint::Blueprint;
-use crate::k8s::object::Meta;
+use crate::k8s::object::{Meta, OwnerRef};
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
 use crate::k8s::quantity::Quantities;
@@ -138,6 +138,9 @@ pub trait Judge: Cache {
         false
     }
 
+    /// Whether a run has written anything for the pod, be it only a holder.
+    fn has_begun(&self, pod: &Listed, owners: &Owners) -> bool;
+
     /// The namespaces whose pods `fold` has to see all of, in scope or not. `filtered` is whether a selector hides some.
     fn gang_namespaces(&self, _pods: &[Judged], _filtered: bool) -> BTreeSet<String> {
         BTreeSet::new()
@@ -150,8 +153,17 @@ pub trait Judge: Cache {
     fn weigh(&self, pods: &mut [Judged], units: &[Unit]) -> Vec<Quota>;
 }
 
+/// A Workload or a PodGroup, and the pods or owners whose quota it holds.
+pub struct Holder {
+    pub kind: &'static str,
+    pub name: String,
+    pub stands_for: Vec<OwnerRef>,
+}
+
 /// Tells how things stand, for the commands that use no mapping.
 pub trait Auditor {
+    fn holders(&self, namespace: &str) -> Vec<Holder>;
+
     fn sight(&self, pod: Pod, raw: &str) -> serde_json::Result<Sighting>;
 
     /// `pods` are all those of `namespaces`. Gives a row for each that counts.

@@ -3,7 +3,7 @@
 //! The scheduler picks the work from an audit. An ordinary check then judges it as if it had left its queue, and the writes
 //! come in three rounds: a bridge holds the new quota, the holder is replaced, and the bridge goes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::protocol::Protocol;
 use crate::k8s::owner::Owners;
@@ -33,8 +33,8 @@ pub struct Audited<'a> {
     pub pods: &'a [Sighting],
     pub owners: &'a Owners,
     pub rows: &'a [Row],
-    /// Whether a selector leaves out some of the pods.
-    pub is_partial: bool,
+    /// If the scope leaves out some of the pods, the names of the holders that it is known to have.
+    pub only_holders: Option<&'a BTreeSet<String>>,
 }
 
 /// A holder that is only to be removed.

@@ -1,18 +1,16 @@
 //! What `import`, `undo` and `release` ask of a scheduler: a protocol for each unit, which the executor then performs.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 
 use super::exemption::{Exemption, Work};
 use super::mover::Mover;
 use super::protocol::{Controller, Protocol};
 use crate::handover::proposal::Proposal;
+use crate::k8s::object::OwnerRef;
 use crate::k8s::owner::{Owner, Owners};
 use crate::k8s::pod::Pod;
 use crate::k8s::resource::{Key, Resource};
 use crate::k8s::webhook::Webhook;
-use crate::verdict::listed::Gang;
 use crate::verdict::placement::Placement;
 use crate::verdict::problem::{Finding, Problem};
 use crate::verdict::row::Row;
@@ -44,7 +42,7 @@ pub struct Found<'a> {
 pub struct Imported {
     pub title: String,
     /// The owner that it is for, if it is for one.
-    pub owner: Option<Arc<Gang>>,
+    pub owner: Option<OwnerRef>,
     pub runs: Vec<String>,
     /// The UID of an owner whose hand-over has to be taken back first.
     pub follows: Option<String>,

@@ -110,7 +110,7 @@ pub async fn moves(
     let (rows, _) = kueue.verify(&pods, &owners, &scope, Codes::default());
     let second = Destination { queue: Ok(SECOND.into()), rule: None, allowed: Codes::default() };
     let to = &pods.iter().map(|seen| (seen.pod.uid.clone(), second.clone())).collect();
-    let audited = Audited { namespaces: &scope, pods: &pods, owners: &owners, rows: &rows, is_partial: false };
+    let audited = Audited { namespaces: &scope, pods: &pods, owners: &owners, rows: &rows, only_holders: None };
     let Itinerary { routes, lifted, leftovers, .. } =
         kueue.itinerary(&audited, &Errand::Move { to, from: &[], is_mapped: false });
     kueue.lift(lifted);

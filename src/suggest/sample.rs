@@ -7,9 +7,9 @@ use crate::k8s::loose::Loose;
 use crate::k8s::names;
 use crate::k8s::object::{Labels, Object};
 use crate::k8s::pod::Pod;
-use crate::k8s::resource::Resource;
 use crate::k8s::shape::Shape;
 use crate::policy::Policy;
+use crate::policy::focus::Focus;
 use crate::scheduler::Scheduler;
 use crate::scheduler::draft::Work;
 use crate::verdict::marks::{QUEUE, VOLCANO_QUEUE};
@@ -100,8 +100,8 @@ impl Schedule {
             "labels": labels, "annotations": annotations, "ownerReferences": [owner]});
         let raw = json!({"metadata": metadata, "spec": template["spec"]}).to_string();
         let pod: Pod = serde_json::from_str(&raw)?;
-        let title = Resource::cron_jobs().key(&pod.metadata.namespace, name).to_string();
-        if !policy.selector.matches(&pod.metadata.labels) || policy.focus.as_ref().is_some_and(|it| !it.has(&title)) {
+        let is_named = |focus: &Focus| focus.has_named("batch/v1", "CronJob", name);
+        if !policy.selector.matches(&pod.metadata.labels) || !policy.focus.as_deref().is_none_or(is_named) {
             return Ok(None);
         }
         let mut sample = Sample::new(scheduler, policy, pod, &raw)?;

@@ -139,7 +139,7 @@ impl Source {
         }
         for (kind, names) in unread {
             owners.not_checked.insert(format!(
-                "{kind} {} could not be read, so whether a queue already counts or would stop their pods is unknown",
+                "{kind}s could not be read, so whether a queue already counts or would stop their pods is unknown: {}",
                 some_of(names, 3)
             ));
         }

@@ -171,6 +171,10 @@ pub fn list(pod: &Pod) -> Listed {
 }
 
 impl Judge for Volcano {
+    fn has_begun(&self, pod: &Listed, _: &Owners) -> bool {
+        pod.has_record || self.group(&pod.namespace, &api::our_name(&pod.uid)).is_some()
+    }
+
     fn detail(&self) -> Detail {
         Detail::Outline { unless: &[] }
     }

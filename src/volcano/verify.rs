@@ -6,13 +6,14 @@ use std::sync::Arc;
 use super::api::PodGroup;
 use super::judge::{already_managed, list, placement_in};
 use super::{Volcano, api};
+use crate::k8s::object::OwnerRef;
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::Pod;
 use crate::k8s::quantity::amounts;
 use crate::k8s::trouble::Trouble;
-use crate::scheduler::Auditor;
 use crate::scheduler::draft::requests;
 use crate::scheduler::overview::Overview;
+use crate::scheduler::{Auditor, Holder};
 use crate::verdict::marks::VOLCANO_GROUP;
 use crate::verdict::placement::{Placement, flavorless};
 use crate::verdict::problem::{Code, Codes, Finding};
@@ -58,6 +59,16 @@ impl Volcano {
 }
 
 impl Auditor for Volcano {
+    fn holders(&self, namespace: &str) -> Vec<Holder> {
+        let pod = |(name, uid)| OwnerRef { api_version: "v1".into(), kind: "Pod".into(), name, uid, controller: false };
+        let holder = |group: &PodGroup| Holder {
+            kind: "PodGroup",
+            name: group.name.clone(),
+            stands_for: Vec::from_iter(group.pod.clone().map(pod)),
+        };
+        self.our_groups(&[namespace.into()]).map(holder).collect()
+    }
+
     fn sight(&self, pod: Pod, raw: &str) -> serde_json::Result<Sighting> {
         let name = api::group_name(&pod.metadata);
         let queue = name.and_then(|name| self.group(&pod.metadata.namespace, name)).map(|group| group.queue.clone());

@@ -47,7 +47,8 @@ fn the_series_are_the_same_in_good_times_and_bad_and_the_rules_name_only_those()
     }
     assert!((began..=Timestamp::now().as_second() as f64).contains(&bad["timestamp_seconds"]));
     for note in cluster.run(VERIFY).json()["notChecked"].items() {
-        assert_eq!(bad[&format!("not_checked{{what={note}}}")], 1.);
+        let what = json!(note.text().split(": ").next());
+        assert_eq!(bad[&format!("not_checked{{what={what}}}")], 1.);
     }
 
     let rules = documents(&fs::read_to_string(repo("examples/monitoring/alerts.yaml")).unwrap()).remove(0);

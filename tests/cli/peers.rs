@@ -46,7 +46,9 @@ fn a_refusal_in_the_last_namespace_is_found_whoever_makes_it() {
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods"]});
     let server =
         crate::support::webhook::serve(&cluster, |request| Some(json!({"allowed": request["namespace"] != "t11"})));
-    let hook = json!({"name": "guard.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "rules": [rule],
+    // A rule on Workloads does not make it Kueue's.
+    let on_workloads = rule.clone().merged(json!({"apiGroups": ["kueue.x-k8s.io"], "resources": ["workloads"]}));
+    let hook = json!({"name": "guard.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "rules": [rule, on_workloads],
         "clientConfig": {"url": format!("https://127.0.0.1:{}/", server.port), "caBundle": cluster.plane().authority.bundle()}});
     let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "request.namespace != 't11'"}]});
     let binding = json!({"policyName": "guard", "validationActions": ["Deny"]});

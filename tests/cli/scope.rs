@@ -1,5 +1,7 @@
 //! Choosing what a run takes: `--for`, namespaces by exclusion or label, opting out, a canary, and exit code 4.
 
+use rustix::process::Signal;
+
 use crate::common::*;
 use crate::support::samples;
 
@@ -69,7 +71,9 @@ fn for_takes_one_owner_at_any_height_and_splits_nothing() {
     for command in ["verify", "status", "undo -y", "release -y", "repair -y", "hand-over -y", "suggest", "snapshot"] {
         cluster.read(&format!("{command} -n a --for pod/absent")).exits(2).says("there is no pod/absent");
     }
-    cluster.read("snapshot -n a --for deploy/web").exits(0).says("web-1-0").never_says("train-0");
+    let snapshot = cluster.read("snapshot -n a --for deploy/web").exits(0).says("web-1-0").never_says("train-0");
+    let from_snapshot = Importer::new("check --queuelabel queue -f s.json").file("s.json", snapshot.stdout).run();
+    assert!(command_after(&from_snapshot, "Next").ends_with("-n a --for deploy/web"), "{from_snapshot}");
     cluster.read("suggest --owners -n a --for job/train").exits(0).says("a/train").never_says("web");
 
     cluster.add_team("b");
@@ -107,6 +111,60 @@ fn for_holds_through_the_hints_and_for_each_command_that_writes() {
 }
 
 #[test]
+fn for_keeps_its_own_orphan_and_its_hint_takes_no_other() {
+    let cluster = Cluster::holding(Api::Kueue, mixed());
+    cluster.run(&format!("{IMPORT} --jobs")).exits(0);
+    for name in ["lone", "web-1-0"] {
+        cluster.set_status(&cluster.pod("a", name), json!({"phase": "Succeeded"}));
+    }
+    let before = cluster.workloads().len();
+    let verify = cluster.read(&format!("{VERIFY} --for deploy/web")).exits(1);
+    paste(&cluster, &(hinted(&verify, "OrphanWorkload") + " --yes --wait 100ms")).exits(0);
+    assert_eq!(cluster.workloads().len(), before - 1);
+    cluster.read(&format!("{VERIFY} --for deploy/web")).exits(0);
+    cluster.read(&format!("{VERIFY} --for pod/lone")).exits(1).reports("OrphanWorkload");
+}
+
+#[test]
+fn for_leaves_a_namesake_of_another_group_alone() {
+    let cluster = Cluster::holding(Api::Kueue, mixed());
+    cluster.run(&format!("{IMPORT} --jobs")).exits(0);
+    let namesake = job("a", "train", 1).merged(json!({"apiVersion": "example.com/v1", "metadata": {"uid": "other"}}));
+    cluster.create(pod("a", "foreign").owned_by(&namesake));
+    let before = cluster.workloads().len();
+    cluster.run(&format!("{UNDO} --for job.example.com/train")).exits(0).counts("undone", 0);
+    assert_eq!(cluster.workloads().len(), before);
+}
+
+#[test]
+fn work_that_is_half_way_is_hidden_by_no_opt_out_and_no_limit() {
+    for (name, owner, size) in [("lone", "pod/lone", 1), ("train", "job/train", 2), ("duo-1", "pod/duo-1", 2)] {
+        let cluster = Cluster::holding(Api::Kueue, mixed());
+        let before = cluster.list("Pod", "a");
+        let proxy = Proxy::new(&cluster);
+        let arms = move |request: &Request| {
+            request.method == "PATCH" && !request.is_dry_run() && request.path().ends_with(&format!("/{name}"))
+        };
+        let hung = proxy.once(arms, |_| Action::Hang);
+        let only = if name == "duo-1" { format!("-l {GROUP_NAME}") } else { format!("--for {owner}") };
+        let running = proxy.importer(&format!("{IMPORT} --jobs {only}")).spawn();
+        eventually("the patch to hang", || hung.get());
+        running.signal(Signal::KILL);
+        running.wait();
+
+        let limited = cluster.read(&format!("{CHECK} --jobs --limit {size}")).exits(0);
+        assert!(pods(&limited, "importable").contains(name), "{limited}");
+        let object = if name == "train" { job("a", name, 2) } else { pod("a", name) };
+        cluster.patch(&object, json!({"metadata": {"annotations": {OPT_OUT: "true"}}}));
+        let hint = hinted(&cluster.read(&format!("{CHECK} --jobs")).exits(1), "WorkloadConflict");
+        paste(&cluster, &(hint.replace("NAME", name) + " --yes --wait 100ms")).exits(0);
+        assert_eq!(cluster.workloads().len(), 0);
+        assert_eq!(cluster.list("Pod", "a").len(), before.len());
+        cluster.read(&format!("{CHECK} --jobs")).exits(0).says("OptedOut");
+    }
+}
+
+#[test]
 fn namespaces_are_excluded_or_selected_and_never_guessed() {
     let team = |name: &str| [namespace(name).labelled("tier", "gpu"), local_queue(name, "q", "main"), pod(name, name)];
     let objects = kueue_with([&[pod("a", "a")][..], &team("b"), &team("c")].concat());
@@ -126,6 +184,7 @@ fn namespaces_are_excluded_or_selected_and_never_guessed() {
         ("-A --exclude-namespaces bb", "there is no namespace bb"),
         ("--exclude-namespaces b", "add -A"),
         ("-n b --exclude-namespaces b", "leaves no namespace"),
+        ("--namespace-selector=", "pass -A for all"),
         ("--namespace-selector tier=cpu", "no namespace in scope matches"),
     ] {
         cluster.read(&check(flags)).exits(2).says(advice);

@@ -1,6 +1,6 @@
 //! All that a move or a repair decides by reading, and by dry runs.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -93,7 +93,9 @@ fn destinations(session: &Session, to: Option<&str>, policy: &Policy) -> Result<
 
 fn itinerary(order: &mut Order, found: &Audit) -> Result<Itinerary> {
     let Audit { session, pods, owners, rows, .. } = found;
-    let audited = Audited { namespaces: &session.namespaces, pods, owners, rows, is_partial: order.scope.is_partial() };
+    let (none, focus) = (BTreeSet::new(), session.focus.as_ref().filter(|_| order.scope.selector.is_none()));
+    let only_holders = order.scope.is_partial().then(|| focus.map_or(&none, |focus| &focus.holders));
+    let audited = Audited { namespaces: &session.namespaces, pods, owners, rows, only_holders };
     let mover = mover(session)?;
     Ok(match &mut order.purpose {
         Purpose::Move { to, from, policy } => {

@@ -17,10 +17,12 @@ use crate::k8s::owner::{Owner, Owners, is_built_in};
 use crate::k8s::resource::Resource;
 use crate::k8s::selector::Selector;
 use crate::k8s::webhook::Mutators;
+use crate::policy::focus::Focus;
 use crate::report::{Command, Report};
 use crate::scheduler::protocol::Protocol;
 use crate::scheduler::writer::{Found, Freed, Imported, Leaving};
 use crate::stop::Stop;
+use crate::verdict::listed::Gang;
 use crate::verdict::marks::LEAVING;
 use crate::verdict::problem::{Code, Codes, Finding};
 use crate::verdict::record::has_record;
@@ -59,7 +61,7 @@ pub fn has_our_mark(owner: &Meta) -> bool {
 async fn marked_owners(session: &mut Session, selector: &Selector, left: &mut Left) -> Result<Vec<(Resource, Owner)>> {
     let focus = session.focus.clone();
     let is_marked = |kind: &Resource, meta: &Meta, raw: &str| {
-        if focus.as_ref().is_none_or(|focus| focus.has(&kind.key(&meta.namespace, &meta.name).to_string())) {
+        if focus.as_ref().is_none_or(|focus| focus.has_object(kind, meta)) {
             left.note_owner(kind, meta, raw, selector);
         }
         has_our_mark(meta)
@@ -106,7 +108,7 @@ impl Surveyed {
                 continue;
             }
             let mut row = Row::of_sighting(seen, &Owners::default(), allowed);
-            row.gang = row.gang.or(owner.clone());
+            row.gang = row.gang.or_else(|| owner.as_ref().map(Gang::of));
             row.verdict.problems = Vec::from_iter(protocol.as_ref().err().cloned().map(Arc::new));
             self.report.rows.push(Row { progress: Outcome::Undoable, placement: placement.map(Arc::new), ..row });
         }
@@ -134,20 +136,19 @@ pub struct Choice<'a> {
 
 impl Choice<'_> {
     /// One pod in scope is enough. An owner that `--for` names needs none.
-    fn takes(&self, owner: Option<&str>, members: &[usize], runs: &[String]) -> bool {
+    fn takes(&self, is_owner_of: impl Fn(&Focus) -> bool, members: &[usize], runs: &[String]) -> bool {
         let UndoArgs { scope, run, .. } = self.args;
-        let is_named = scope.selector.is_none() && owner.is_some_and(|title| self.session.is_for(title));
+        let is_named = scope.selector.is_none() && self.session.focus.as_deref().is_some_and(is_owner_of);
         let selected = !scope.is_partial() || is_named || members.iter().any(|&pod| self.pods[pod].selected);
         selected && run.as_ref().is_none_or(|run| runs.contains(run))
     }
 
     pub fn takes_unit(&self, unit: &Imported) -> bool {
-        let owner = self.session.focus.as_ref().zip(unit.owner.as_ref());
-        self.takes(owner.map(|(focus, owner)| owner.title(&focus.namespace)).as_deref(), &unit.pods, &unit.runs)
+        self.takes(|focus| unit.owner.as_ref().is_some_and(|owner| focus.has_owner(owner)), &unit.pods, &unit.runs)
     }
 
     pub fn takes_owner(&self, proposal: &Proposal) -> bool {
-        self.takes(Some(&proposal.title), &proposal.pods, proposal.run.as_slice())
+        self.takes(|focus| focus.has_maker(proposal), &proposal.pods, proposal.run.as_slice())
     }
 }
 

@@ -22,12 +22,13 @@ use super::queues::status;
 use super::resource_quotas::conflicts;
 use super::topology::audit::Census;
 use super::topology::request;
+use super::workload::Workload;
 use super::{Kueue, keys, next_pods, ties};
 use crate::k8s::owner::Owners;
 use crate::k8s::pod::{Phase, Pod};
 use crate::k8s::trouble::Trouble;
 use crate::scheduler::overview::Overview;
-use crate::scheduler::{Auditor, Cache};
+use crate::scheduler::{Auditor, Cache, Holder};
 use crate::verdict::history::Recollection;
 use crate::verdict::judged::Judged;
 use crate::verdict::listed::Gang;
@@ -105,6 +106,15 @@ fn membership(settings: &Settings, pod: Pod, raw: &str) -> serde_json::Result<Me
 }
 
 impl Auditor for Kueue {
+    fn holders(&self, namespace: &str) -> Vec<Holder> {
+        let holder = |workload: &Workload| {
+            let bridged = workload.journey.iter().filter_map(|journey| journey.owner.clone());
+            let stands_for = workload.owners.iter().cloned().chain(bridged).collect();
+            Holder { kind: "Workload", name: workload.name.to_string(), stands_for }
+        };
+        self.workloads.within(&[namespace.into()]).map(holder).collect()
+    }
+
     fn sight(&self, mut pod: Pod, raw: &str) -> serde_json::Result<Sighting> {
         self.unqueue(&mut pod.metadata);
         let claimed = self.tariff().claimed(&pod);

@@ -54,6 +54,17 @@ impl Judge for Kueue {
         self.ledger().queued_owner(&pod.namespace, &pod.chain(owners)).is_some()
     }
 
+    fn has_begun(&self, pod: &Listed, owners: &Owners) -> bool {
+        if !self.workloads.has_any_in(&pod.namespace) {
+            return pod.has_record;
+        }
+        let own =
+            self.workloads.naming(&pod.namespace, "Pod", &pod.name).into_iter().filter(|it| it.owned_by(&pod.uid));
+        let of_group = pod.group.as_ref().and_then(|group| self.workloads.named(&pod.namespace, &group.name));
+        let of_owner = self.ledger().queued_owner(&pod.namespace, &pod.chain(owners)).map(|(_, workload)| workload);
+        pod.has_record || own.chain(of_group).chain(of_owner).any(|workload| workload.run.is_some())
+    }
+
     /// A second look shows that a gang is whole, and that a Workload which names a pod is not that of its successor.
     fn gang_namespaces(&self, pods: &[Judged], filtered: bool) -> BTreeSet<String> {
         let options = &self.settings.options;

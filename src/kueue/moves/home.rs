@@ -256,7 +256,7 @@ pub fn withdraw_hints(kueue: &Kueue, pods: &[Sighting], owners: &Owners, rows: &
         return;
     }
     let mut refused = HashMap::new();
-    for home in homes(kueue, &Audited { namespaces: &[], pods, owners, rows, is_partial: false }) {
+    for home in homes(kueue, &Audited { namespaces: &[], pods, owners, rows, only_holders: None }) {
         if home.rows().any(is_mendable) && home.obstacle(kueue, home.queue()).is_some() {
             let is_ours =
                 home.workload.is_some_and(|it| it.run.is_some()) || home.running().any(|it| it.pod.has_record);

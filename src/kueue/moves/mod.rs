@@ -109,9 +109,7 @@ fn itinerary(kueue: &Kueue, audited: &Audited, errand: &Errand) -> Itinerary {
         }
     }
     plan.settled.sort_by(|a, b| a.pod.id().cmp(&b.pod.id()));
-    if !audited.is_partial {
-        plan.leftovers.extend(leftovers(kueue, audited, &homes, errand));
-    }
+    plan.leftovers.extend(leftovers(kueue, audited, &homes, errand));
     plan
 }
 
@@ -125,6 +123,7 @@ fn leftovers(kueue: &Kueue, audited: &Audited, homes: &[Home], errand: &Errand) 
     idle.extend(
         orphans.filter(|orphan| matches!(errand, Errand::Repair) || kueue.workloads.bridge_of(orphan).is_some()),
     );
+    idle.retain(|workload| audited.only_holders.is_none_or(|names| names.contains(&*workload.name)));
     let leftover = |workload: &Workload| {
         let protocol = Box::new(Sweep::orphan(kueue, workload)?);
         Some(Leftover { why: "none of its pods runs", is_bridge: workload.is_bridge(), protocol })

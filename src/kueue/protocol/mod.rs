@@ -81,7 +81,9 @@ impl Writer for Kueue {
     /// Kueue looks at the namespace only when a pod is created, or loses its queue.
     fn is_even_handed(&self, hook: &Webhook) -> bool {
         let is_it = |own: &Webhook| own.name == hook.name && own.client_config == hook.client_config;
-        self.settings.install.webhooks().any(|(_, own)| is_it(own))
+        // A policy engine with a rule on Workloads is among those that are kept too.
+        let is_named_so = |configuration: &str| configuration.contains("kueue") && hook.name.ends_with(".kb.io");
+        self.settings.install.webhooks().any(|(configuration, own)| is_it(own) && is_named_so(configuration))
     }
 
     fn explain(&self, refusal: &Problem, user: &str) -> Option<Problem> {

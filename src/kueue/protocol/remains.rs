@@ -1,13 +1,12 @@
 //! Finds what imports have left in Kueue, and what of that has to stay.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::undo::{Freeing, Reach, Undo};
 use crate::k8s::blueprint::Life;
 use crate::k8s::object::{Meta, OwnerRef};
 use crate::k8s::owner::{Link, Owner, Owners};
-use crate::k8s::resource::Key;
+use crate::k8s::resource::{Key, Resource};
 use crate::kueue::owners::adapter::{Adapter, Work};
 use crate::kueue::owners::arming::{Arming, cannot_leave, names_own_queue};
 use crate::kueue::owners::serving::kinds as serving;
@@ -16,7 +15,6 @@ use crate::kueue::workload::Workload;
 use crate::kueue::{Kueue, keys, next_pods};
 use crate::scheduler::protocol::Protocol;
 use crate::scheduler::writer::{Found, Imported};
-use crate::verdict::listed::Gang;
 use crate::verdict::marks::OF_FORMED_GROUP;
 use crate::verdict::problem::{Code, Problem};
 use crate::verdict::record::{Record, has_record};
@@ -216,7 +214,7 @@ pub fn describe(kueue: &Kueue, namespace: &str, unit: MadeFor, remains: Remains,
         }
     };
     let formed = members.iter().find(|seen| kueue.workloads.formed_for(&seen.pod).is_some());
-    let owner = owner.or_else(|| Some(Gang::of(formed?.pod.chain(all.owners).last()?.reference)));
+    let owner = owner.or_else(|| Some(formed?.pod.chain(all.owners).last()?.reference.clone()));
     Imported {
         title,
         owner,
@@ -228,10 +226,11 @@ pub fn describe(kueue: &Kueue, namespace: &str, unit: MadeFor, remains: Remains,
     }
 }
 
-fn whole_owner(unit: &MadeFor) -> Option<Arc<Gang>> {
+fn whole_owner(unit: &MadeFor) -> Option<OwnerRef> {
     let MadeFor::Known(kind, work) = unit else { return None };
     let Arming::Owner(kind) = ADAPTERS[*kind].arming() else { return None };
-    Some(Arc::new(Gang { kind: kind.resource().kind, name: work.name.clone() }))
+    let Resource { api_version, kind, .. } = kind.resource();
+    Some(OwnerRef { api_version, kind, name: work.name.clone(), uid: work.uid.clone(), controller: true })
 }
 
 /// An operator may copy an owner's labels to what it makes, as KubeRay does for a cluster that it starts after a

@@ -96,8 +96,10 @@ fn daily() {
         lab.run(lab.cached_fetch(&namespaces));
         for _ in 0..setting("BENCH_RUNS", 3) {
             let all_imported = format!("{pods} already imported");
+            // The first two columns of the totals.
+            let all_in_queues = format!("{pods:<14}{pods} ");
             table.add("verify", lab.run(measure::wrapped(&binary(), "verify -A")).saying(&format!("{pods} imported")));
-            table.add("status", lab.run(measure::wrapped(&binary(), "status -A")).saying(&format!("{pods} pods")));
+            table.add("status", lab.run(measure::wrapped(&binary(), "status -A")).saying(&all_in_queues));
             table.add("check", lab.run(ours("check -A")).saying(&all_imported));
             table.add("bare fetch", lab.run(lab.cached_fetch(&namespaces)).saying(&format!("{} objects", 2 * pods)));
             if let Some(baseline) = program("BASELINE") {

@@ -52,8 +52,10 @@ impl Lab {
         let flags = [("policy-file", "policy"), ("log-path", "log")]
             .map(|(flag, name)| format!("--audit-{flag}={}", audit.path().join(name).display()));
         let api = if env::var("KUEUE_API").as_deref() == Ok("v1beta1") { Api::KueueV1beta1 } else { Api::Kueue };
+        // The audit log is read by offset, so it must never be rotated.
+        let unrotated = "--audit-log-maxsize=1000000";
         // At this verbosity it logs its flags, and so where etcd is.
-        let cluster = Cluster::private(api, &[&flags[0], &flags[1], "--v=1"]);
+        let cluster = Cluster::private(api, &[&flags[0], &flags[1], unrotated, "--v=1"]);
 
         let (plane, folder) = (cluster.plane(), cluster.plane().folder());
         // The name is the one that Kueue's webhooks exempt.

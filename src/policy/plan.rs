@@ -201,6 +201,10 @@ impl Plan {
                 refused.extend(entry.code);
             }
         }
+        for Reviewed { title, .. } in &document.hand_overs {
+            names::namespace(&title.namespace)
+                .map_err(|cause| anyhow!("in the hand-over of {} {}, {cause}", title.kind, title.name))?;
+        }
         let passed =
             document.hand_overs.into_iter().filter(|owner| !matches!(owner.state, State::Failed | State::Skipped));
         let hand_overs = passed.map(|owner| (owner.uid.clone(), owner)).collect();
@@ -229,16 +233,12 @@ impl Plan {
         due.map(|owner| (title(&owner.title), owner.local_queue.as_str())).collect()
     }
 
+    /// A holder or an owner may be in a namespace where the plan has no pod.
     pub fn namespaces(&self) -> Vec<String> {
-        let of_holders = self.removed.iter().filter_map(|holder| Some(holder.split_once('/')?.0));
-        self.pods
-            .keys()
-            .map(String::as_str)
-            .chain(of_holders)
-            .map(String::from)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect()
+        let mut all = BTreeSet::from_iter(self.pods.keys().map(String::as_str));
+        all.extend(self.removed.iter().filter_map(|holder| Some(holder.split_once('/')?.0)));
+        all.extend(self.hand_overs.values().map(|owner| owner.title.namespace.as_str()));
+        all.into_iter().map(String::from).collect()
     }
 
     pub fn removes(&self, holder: &str) -> bool {

@@ -352,17 +352,32 @@ fn a_hold_that_someone_lifts_is_put_back_and_their_setting_kept() {
     cluster.run(UNDO).exits(1).reports("RolloutInProgress").says("all its pods are Ready");
 }
 
-#[test]
-fn an_owner_on_hold_is_found_even_if_it_has_no_pod() {
+/// Leaves a Deployment on hold with no pod, and asserts that `finish` hands it over.
+fn assert_podless_owner_is_finished(finish: impl Fn(&Cluster)) {
     let scene = Scene::start();
     let (cluster, running) = (&scene.cluster, scene.run([web("a")]));
     cluster.run(IMPORT).exits(0);
     assert!(Proxy::new(cluster).run_until_write(HAND_OVER, 1).is_none());
     cluster.patch(&running.owners[0], json!({"spec": {"replicas": 0}}));
     eventually("the Workloads to go with the pods", || cluster.workloads().is_empty());
-    paste(cluster, &format!("{} --yes", hinted(&cluster.run(VERIFY).exits(1), "HandOverUnfinished"))).exits(0);
+    finish(cluster);
     let spec = cluster.reload(&running.owners[0])["spec"].take();
     assert_eq!((&spec["paused"], spec["template"].label(QUEUE_NAME)), (&Value::Null, Some("q")));
+}
+
+#[test]
+fn an_owner_on_hold_is_found_even_if_it_has_no_pod() {
+    assert_podless_owner_is_finished(|cluster| {
+        paste(cluster, &format!("{} --yes", hinted(&cluster.run(VERIFY).exits(1), "HandOverUnfinished"))).exits(0);
+    });
+}
+
+#[test]
+fn a_plan_reaches_an_owner_in_a_namespace_where_it_has_no_pod() {
+    assert_podless_owner_is_finished(|cluster| {
+        let plan = cluster.read("hand-over -n a -o json").exits(0).stdout;
+        cluster.importer("hand-over --plan p.json --yes").file("p.json", plan).run().exits(0);
+    });
 }
 
 #[test]
